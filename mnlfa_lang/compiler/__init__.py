@@ -1,0 +1,1 @@
+"""The IR to JAX: slot values, the Gaussian part in closed form, and quadrature for the other items."""

@@ -1,0 +1,161 @@
+"""Chooses the number of nodes by checking against a finer grid."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.planning import MAX_DEPTH
+from mnlfa_lang.compiler.runtime import Nodes
+from mnlfa_lang.data.compression import Rows
+from mnlfa_lang.errors import OptionError
+
+# Nodes a dimension, by how many integrals are nested. The last serves only to check the one before it.
+LADDERS = {
+    1: (21, 31, 45, 65, 95, 141, 201),
+    2: (15, 21, 31, 45, 65, 95),
+    3: (11, 15, 21, 29, 39),
+    4: (7, 9, 11, 15, 19),
+    5: (7, 9, 11, 13),
+}
+QMC_POINTS = (1024, 4096)
+QMC_REPLICATES = 4
+PRODUCT_LADDERS = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}
+MAX_POINTS = 500_000
+POINTS_TO_CHECK = 3e7  # beyond this many points times rows, check a sample of the rows
+MIN_ROWS_TO_CHECK = 200
+SAFETY = 0.7  # the finer grid has an error of its own
+
+
+class Accuracy(NamedTuple):
+    likelihood: Likelihood
+    error: float
+    reached: bool
+
+
+def depth(likelihood: Likelihood) -> int:
+    return (
+        likelihood.structure.quadrature.depth if likelihood.layout.integrated and likelihood.structure.quadrature else 0
+    )
+
+
+def is_qmc(likelihood: Likelihood) -> bool:
+    return bool(likelihood.structure.quadrature and likelihood.structure.quadrature.method == "qmc")
+
+
+def allowed_error(likelihood: Likelihood) -> float:
+    many = max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned >= 4
+    return 0.01 * max(1.0, likelihood.sample.n_obs / 5000) * (10 if many else 1)
+
+
+def _ladders(likelihood: Likelihood) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    items = QMC_POINTS if is_qmc(likelihood) else LADDERS.get(depth(likelihood), (1,))
+    return items, PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
+
+
+def n_points(likelihood: Likelihood) -> int:
+    inner = likelihood.nodes.items ** (1 if is_qmc(likelihood) else depth(likelihood))
+    return inner * max(likelihood.nodes.products, 1) ** likelihood.structure.n_conditioned
+
+
+def with_first_nodes(likelihood: Likelihood) -> Likelihood:
+    items, products = _ladders(likelihood)
+    given = likelihood.model.options.nodes
+    if not given:
+        return likelihood.with_nodes(Nodes(items[0], products[0]))
+    chosen = likelihood.with_nodes(Nodes(given if depth(likelihood) else 1, given * bool(products[0])))
+    if not likelihood.structure.closed_form and (
+        given < 3 or n_points(chosen) > MAX_POINTS or (given > LADDERS[1][-1] and not is_qmc(chosen))
+    ):
+        remedy = (
+            f"Use 3 to {LADDERS[1][-1]} nodes a dimension and at most {MAX_POINTS:,} points in all, or leave it out."
+        )
+        raise OptionError(f"this model cannot be integrated with {given} nodes", remedy)
+    return chosen
+
+
+def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
+    """A cheaper grid for the first steps, where it saves more time than compiling it takes."""
+    if n_points(likelihood) * len(likelihood.rows.weights) < 3e6 or depth(likelihood) < 3:
+        return likelihood
+    rough = 128 if is_qmc(likelihood) else {3: 7, 4: 5, 5: 4}[depth(likelihood)]
+    return likelihood.with_nodes(likelihood.nodes._replace(items=min(rough, likelihood.nodes.items)))
+
+
+def refine(likelihood: Likelihood, vector: np.ndarray) -> Accuracy:
+    """The coarsest grid, from the present one up, that is accurate enough at these parameter values."""
+    if likelihood.structure.closed_form:
+        return Accuracy(likelihood, 0.0, True)
+    allowed, total = allowed_error(likelihood), 0.0
+    for field, ladder in zip(("products", "items"), _ladders(likelihood)[::-1]):
+        if len(ladder) > 1:
+            share = allowed * SAFETY / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
+            likelihood, error = _climb(likelihood, vector, field, ladder, share)
+            total += error
+    if total <= allowed or is_qmc(likelihood) or likelihood.model.options.nodes:
+        return Accuracy(likelihood, total, total <= allowed or is_qmc(likelihood))
+    quadrature = likelihood.structure.quadrature
+    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1:
+        # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
+        rotate = quadrature.method == "aligned" and quadrature.n_axes < MAX_DEPTH
+        if rotate or depth(likelihood) >= 4:
+            other = Likelihood(likelihood.model, likelihood.sample, "rotated" if rotate else "qmc")
+            return refine(with_first_nodes(other), vector)
+    return Accuracy(likelihood, total, False)
+
+
+def _climb(
+    likelihood: Likelihood, vector: np.ndarray, field: str, ladder: tuple[int, ...], allowed: float
+) -> tuple[Likelihood, float]:
+    known = None
+    while True:
+        count = getattr(likelihood.nodes, field)
+        above = [step for step in ladder if step > count]
+        finer = likelihood.with_nodes(likelihood.nodes._replace(**{field: above[0] if above else count + 2}))
+        if field == "items" and is_qmc(likelihood):
+            error, last = _qmc_error(likelihood, vector), not above
+        else:
+            rows = _rows_to_check(finer)
+            coarse = (
+                known if known is not None and rows is likelihood.rows else likelihood.by_row(vector, rows, reuse=True)
+            )
+            known = finer.by_row(vector, rows)
+            gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
+            error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
+        if error <= allowed or last or likelihood.model.options.nodes:
+            return likelihood, error
+        likelihood = finer
+
+
+def _rows_to_check(likelihood: Likelihood) -> Rows:
+    rows = likelihood.rows
+    count = max(MIN_ROWS_TO_CHECK, int(POINTS_TO_CHECK / max(n_points(likelihood), 1500)))
+    if count >= len(rows.weights):
+        return rows
+    # Evenly through the rows sorted by their total score, as the error is largest at the extremes.
+    order = np.argsort(np.nansum(rows.responses, axis=0), kind="stable")
+    cumulative = np.cumsum(rows.weights[order])
+    chosen = order[np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])]
+    return rows.take(chosen)._replace(weights=np.full(count, cumulative[-1] / count))
+
+
+def _qmc_error(likelihood: Likelihood, vector: np.ndarray) -> float:
+    """The SD of the log-likelihood over independent scramblings."""
+    scramblings = (likelihood.with_nodes(likelihood.nodes._replace(seed=seed)) for seed in range(QMC_REPLICATES))
+    return float(np.std([each.by_row(vector, each.rows) @ each.rows.weights for each in scramblings], ddof=1))
+
+
+def describe(likelihood: Likelihood) -> str:
+    layout, nodes, quadrature = likelihood.layout, likelihood.nodes, likelihood.structure.quadrature
+    parts = []
+    if quadrature and is_qmc(likelihood):
+        parts.append(f"quasi-Monte Carlo over {quadrature.n_axes} dimensions, {nodes.items} points")
+    elif quadrature and depth(likelihood):
+        parts.append(f"adaptive quadrature, {nodes.items} nodes")
+        if quadrature.depth < quadrature.n_axes:
+            parts[0] += f", {len(layout.integrated)} dimensions reduced to {quadrature.depth}"
+        elif quadrature.depth > 1:
+            parts[0] += f" on each of {quadrature.depth} {quadrature.method} axes"
+    if layout.conditioned:
+        parts.append(f"adaptive quadrature over {' and '.join(layout.conditioned)} (LMS), {nodes.products} nodes")
+    return "; ".join(parts) or "closed form"

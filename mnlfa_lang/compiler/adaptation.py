@@ -1,0 +1,107 @@
+"""Centres and scales each person's nodes on their posterior."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mnlfa_lang.compiler.arrays import Array, applied, cholesky, diagonal, identity, inverse, times, transposed
+from mnlfa_lang.compiler.items import Items
+from mnlfa_lang.compiler.structure import Quadrature
+
+MAX_STEPS = 60
+SETTLED = 1e-6  # the squared length of a Newton step, in posterior SDs
+N_ROTATIONS = 251
+
+
+class Placement(NamedTuple):
+    """A node is centre + root @ z. `peak` is about the largest value of the log-integrand."""
+
+    centre: Array  # [axis, person]
+    root: Array  # [axis, axis, person]
+    log_volume: Array
+    peak: Array
+
+
+class _Search(NamedTuple):
+    point: Array
+    value: Array
+    step: Array
+    covariance: Array
+    sharpness: Array  # the diagonal of the posterior's precision
+    moving: Array
+    count: Array
+
+
+def place(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Array) -> Placement:
+    """The placement is no function of the parameters as far as derivatives go: the integral does not depend on it."""
+    sets = [items._replace(inputs=lax.stop_gradient(items.inputs)) for items in sets]
+    mode = _find_mode(quadrature, sets, lax.stop_gradient(mean), lax.stop_gradient(precision))
+    size = quadrature.n_axes
+    if quadrature.method == "aligned":
+        # Between the marginal and the conditional SD: wide enough for the ridge and fine enough across it.
+        root = identity(size) * jnp.sqrt(jnp.sqrt(diagonal(mode.covariance) / mode.sharpness))[None]
+    else:
+        shared = np.arange(size) < size - quadrature.n_sites
+        root = cholesky(mode.covariance) * (shared[None] | np.eye(size, dtype=bool))[:, :, None]
+    log_volume = jnp.log(diagonal(root)).sum(axis=0)
+    if quadrature.method == "qmc":
+        root = times(root, _rotation(size, jnp.concatenate([items.responses for items in sets])))
+    return Placement(mode.point + mode.step, root, log_volume, mode.value)
+
+
+def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Array) -> _Search:
+    """Newton's method with step halving. A person who has settled stays put, so no result depends on other rows."""
+    loadings = jnp.concatenate([_loading_matrix(items, quadrature.n_axes) for items in sets])
+
+    def advance(search: _Search) -> _Search:
+        point = search.point + search.step
+        densities, slopes, curvatures = (jnp.concatenate(parts) for parts in zip(*(_expand(s, point) for s in sets)))
+        pull = applied(precision, mean - point)
+        value = densities.sum(axis=0) + ((point - mean) * pull).sum(axis=0) / 2
+        uphill = pull + (loadings * slopes[:, None]).sum(axis=0)
+        sharpness = precision + times(transposed(loadings), loadings * jnp.maximum(-curvatures, 0)[:, None])
+        covariance = inverse(sharpness)[0]
+        step = applied(covariance, uphill)
+        accepted = search.moving & ((value >= search.value - 1e-9) | (search.count == 0))
+        return _Search(
+            point=jnp.where(accepted, point, search.point),
+            value=jnp.where(accepted, value, search.value),
+            step=jnp.where(accepted, step, jnp.where(search.moving, search.step / 3, search.step)),
+            covariance=jnp.where(accepted, covariance, search.covariance),
+            sharpness=jnp.where(accepted, diagonal(sharpness), search.sharpness),
+            moving=jnp.where(accepted, (step * uphill).sum(axis=0) > SETTLED, search.moving),
+            count=search.count + 1,
+        )
+
+    nothing = jnp.zeros_like(mean)
+    start = _Search(mean, nothing[0], nothing, precision, nothing, nothing[0] == 0, jnp.zeros((), np.int32))
+    return lax.while_loop(lambda search: search.moving.any() & (search.count < MAX_STEPS), advance, start)
+
+
+def _loading_matrix(items: Items, n_axes: int) -> Array:
+    """[item, axis, person]"""
+    on_axis = np.array(items.kind.axes).T[:, :, None] == np.arange(n_axes)
+    return sum(items.inputs[at][:, None] * mask[:, :, None] for at, mask in enumerate(on_axis))
+
+
+def _expand(items: Items, point: Array) -> tuple[Array, Array, Array]:
+    """Each item's log-density at a point, with its first two derivatives by the linear predictor."""
+    predictor = items.predictor(point[:, None])
+    ones = jnp.ones_like(predictor)
+    (value, slope), (_, curvature) = jax.jvp(
+        lambda at: jax.jvp(items.log_density, (at,), (ones,)), (predictor,), (ones,)
+    )
+    return value[:, 0], slope[:, 0], curvature[:, 0]
+
+
+def _rotation(size: int, responses: Array) -> Array:
+    """A rotation that looks random but follows from the responses, so that persons' errors cancel in any row order."""
+    rng = np.random.default_rng(0)
+    q, r = np.linalg.qr(rng.normal(size=(N_ROTATIONS, size, size)))
+    rotations = (q * np.sign(np.einsum("nii->ni", r))[:, None]).transpose(1, 2, 0)
+    digits = jnp.floor(jnp.nan_to_num(responses, nan=-1.0) * 16) % N_ROTATIONS
+    choice = (digits * rng.integers(1, N_ROTATIONS, (len(responses), 1))).sum(axis=0) % N_ROTATIONS
+    return jnp.take(rotations, choice.astype(np.int32), axis=2, mode="clip")

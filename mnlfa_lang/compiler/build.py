@@ -1,0 +1,61 @@
+"""The IR and a sample to a likelihood, with a start at which it is finite."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.compiler.accuracy import with_first_nodes
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.start import guess_values, start_vector
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.errors import DataError, ModelError
+from mnlfa_lang.ir.model import Model
+
+
+class Problem(NamedTuple):
+    likelihood: Likelihood
+    start: np.ndarray
+    units: dict[str, float]
+
+
+def build(model: Model, sample: Sample) -> Problem:
+    if undecided := next((row for row in model.parameters if row.origin == "undecided"), None):
+        raise ModelError(
+            f"{undecided.name} could be a label or a crossing", "Lower the model with data.", undecided.span
+        )
+    likelihood = with_first_nodes(Likelihood(model, sample))
+    if sample.from_moments:
+        _check_moments_suffice(likelihood)
+    values, units = guess_values(model, sample)
+    return Problem(likelihood, start_vector(likelihood, values), units)
+
+
+def is_linear(likelihood: Likelihood) -> bool:
+    """Whether, within each group, the responses are normal with one covariance matrix and means linear in the design."""
+    group = likelihood.model.group.name if likelihood.model.group else None
+    columns = zip(likelihood.coefficients.columns[1:], likelihood.linear_columns[1:])
+    return likelihood.structure.closed_form and all(
+        linear or (c.op, c.name) == ("dummy", group) for c, linear in columns
+    )
+
+
+def _check_moments_suffice(likelihood: Likelihood) -> None:
+    model = likelihood.model
+    if not is_linear(likelihood) or any(term.expression.op != "data" for term in model.terms) or model.options.robust:
+        cause = "this model needs raw data, not summary statistics"
+        remedy = "They serve continuous items, groups and plain regressions, with standard errors that are not robust."
+        raise DataError(cause, remedy)
+
+
+def feasible_start(problem: Problem) -> np.ndarray:
+    """Fixed values can clash with the guesses. Larger variances and weaker correlations make room for them."""
+    likelihood, vector = problem.likelihood, problem.start.copy()
+    parameters = likelihood.parameters
+    for _ in range(12):
+        if np.isfinite(likelihood.by_row(vector, likelihood.rows, reuse=True)).all():
+            return vector
+        vector = np.where(parameters.is_log, vector + 1, np.where(parameters.is_z, vector / 2, vector))
+    remedy = (
+        "Check that fixed and starting values give positive variances, correlations within 1 and ordered thresholds."
+    )
+    raise ModelError("the data have no finite likelihood under the model's fixed and starting values", remedy)

@@ -1,0 +1,80 @@
+"""The items that need quadrature: their densities at the nodes, and by autodiff their derivatives."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mnlfa_lang.compiler.arrays import Array, take
+from mnlfa_lang.compiler.structure import ItemSet, Quadrature
+
+
+class Items(NamedTuple):
+    kind: ItemSet
+    inputs: Array  # [input, item, person]
+    responses: Array  # [item, person]
+
+    def predictor(self, nodes: Array) -> Array:
+        """[axis, node, person] to [item, node, person]"""
+        axes = np.array(self.kind.axes)
+        terms = [self.inputs[at][:, None] * take(nodes, axes[:, at]) for at in range(self.kind.n_loadings)]
+        if self.kind.first_extra > self.kind.n_loadings:
+            terms.append(self.inputs[self.kind.n_loadings][:, None])
+        return sum(terms[1:], terms[0])
+
+    def log_density(self, predictor: Array) -> Array:
+        """0 for a missing response. Masking the inputs as well keeps its NaN out of every derivative."""
+        kind, responses = self.kind, self.responses[:, None]
+        seen = ~jnp.isnan(responses)
+        if kind.family.categorical:  # 0 is always a valid response
+            responses, predictor, inputs = jnp.where(seen, responses, 0.0), predictor, self.inputs[:, :, None]
+        else:
+            predictor, inputs = jnp.where(seen, predictor, 0.0), jnp.where(seen[None], self.inputs[:, :, None], 0.0)
+        extras = [
+            jnp.exp(inputs[at]) if extra.link == "log" else inputs[at]
+            for at, extra in enumerate(kind.family.extras(kind.n_categories), start=kind.first_extra)
+        ]
+        return jnp.where(seen, kind.family.log_density(responses, predictor, extras, dict(kind.settings)), 0.0)
+
+    def at_nodes(self, inputs: Array, nodes: Array) -> Array:
+        moved = self._replace(inputs=inputs)
+        return moved.log_density(moved.predictor(nodes))
+
+    def scores(self, nodes: Array) -> Array:
+        """[input, item, node, person]"""
+
+        def along(direction: Array) -> Array:
+            return jax.jvp(lambda inputs: self.at_nodes(inputs, nodes), (self.inputs,), (direction,))[1]
+
+        return jax.vmap(along)(self._directions())
+
+    def expected_scores(self, inputs: Array, nodes: Array, weights: Array) -> Array:
+        """[input, item, person]"""
+        return jax.vjp(lambda inputs: self.at_nodes(inputs, nodes), inputs)[1](weights)[0]
+
+    def expected_curvature(self, nodes: Array, weights: Array) -> Array:
+        """[input, input, item, person]"""
+
+        def along(direction: Array) -> Array:
+            return jax.jvp(lambda inputs: self.expected_scores(inputs, nodes, weights), (self.inputs,), (direction,))[1]
+
+        return jax.vmap(along)(self._directions())
+
+    def ordered(self) -> Array:
+        """Whether each person's thresholds ascend."""
+        thresholds = self.inputs[self.kind.first_extra :]
+        return (thresholds[1:] > thresholds[:-1]).all(axis=(0, 1))
+
+    def _directions(self) -> Array:
+        size = len(self.inputs)
+        return jnp.broadcast_to(np.eye(size)[:, :, None, None], (size, *self.inputs.shape))
+
+
+def split_items(quadrature: Quadrature, slots: Array, responses: Array) -> list[Items]:
+    found, slot, row = [], 0, 0
+    for kind in quadrature.sets:
+        inputs = slots[slot : slot + kind.n_inputs * kind.n_items].reshape(kind.n_inputs, kind.n_items, -1)
+        found.append(Items(kind, inputs, responses[row : row + kind.n_items]))
+        slot, row = slot + kind.n_inputs * kind.n_items, row + kind.n_items
+    return found

@@ -1,0 +1,68 @@
+"""Chooses how to integrate, from which items depend on which factors."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mnlfa_lang.compiler.structure import Method
+from mnlfa_lang.errors import OptionError
+from mnlfa_lang.ir.graph import components
+
+MAX_DEPTH = 5
+
+
+class Plan(NamedTuple):
+    method: Method
+    factors: list[str]
+    sites: list[str]
+
+
+def plan_integration(
+    loads: Sequence[Sequence[str]], latent: Sequence[str], cliques: Sequence[Sequence[str]], wanted: str
+) -> Plan:
+    """`loads` has each non-normal item's factors; `cliques` the sets of variables that depend on each other directly."""
+    needed = [factor for factor in latent if any(factor in sources for sources in loads)]
+    primary = _primary(needed, latent, [*cliques, *loads])
+    specific = [factor for factor in needed if factor not in primary]
+    depth = len(primary) + 1
+    crossed = sum(len(sources) > 1 for sources in loads)
+    if wanted == "auto":
+        # An aligned grid evaluates an item of one factor at Q nodes only, which pays unless it nests deeper.
+        pays = 1 < len(needed) <= MAX_DEPTH and (len(needed) <= max(depth, 3) if not crossed else len(needed) <= depth)
+        if pays and (not crossed or (depth > 2 and 3 * crossed <= len(loads))):
+            wanted = "aligned"
+        else:
+            wanted = "rotated" if depth < MAX_DEPTH else "qmc"
+    if wanted == "qmc" and len(needed) > 1:
+        return Plan("qmc", needed, [])
+    if (len(needed) if wanted == "aligned" else depth) > MAX_DEPTH:
+        remedy = "Use `@integration qmc`, or leave the choice to the compiler."
+        raise OptionError(f"{wanted} quadrature cannot nest more than {MAX_DEPTH} dimensions", remedy)
+    if len(needed) <= 1:
+        return Plan("rotated", needed, [])
+    if wanted == "aligned":
+        return Plan("aligned", needed, needed)
+    return Plan("rotated", [*primary, *specific], specific) if depth <= len(needed) else Plan("rotated", needed, [])
+
+
+def _primary(needed: list[str], latent: Sequence[str], cliques: Sequence[Sequence[str]]) -> list[str]:
+    """Few factors given which the needed ones are independent: a bifactor model's general factor, for one."""
+    links = {pair for clique in cliques for pair in itertools.permutations(set(clique) & set(latent), 2)}
+    items = Counter(name for clique in cliques for name in clique)
+    primary: list[str] = []
+    while True:
+        parts = components([factor for factor in latent if factor not in primary], links)
+        entangled = [factor for part in parts if len(set(part) & set(needed)) > 1 for factor in part]
+        if not entangled:
+            return primary
+        degree = Counter(first for first, second in links if second in entangled)
+        primary.append(max(entangled, key=lambda factor: (degree[factor], factor in needed, items[factor])))
+
+
+def conditioned_factors(products: Sequence[Sequence[str]]) -> list[str]:
+    """Few factors that, once fixed, leave every product linear."""
+    chosen: list[str] = []
+    while remaining := [pair for pair in products if not set(pair) & set(chosen)]:
+        chosen.append(Counter(name for pair in remaining for name in pair).most_common(1)[0][0])
+    return chosen

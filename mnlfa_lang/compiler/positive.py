@@ -1,0 +1,133 @@
+"""Correlations that are positive definite whatever the covariates: R = the correlation matrix of expm(Z).
+
+Z is symmetric with a zero diagonal, and its entries are the linear predictors. Each correlation matrix has exactly
+one such Z, whatever the order of the variables, and for two variables Z's entry is Fisher's z.
+"""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mnlfa_lang.compiler.arrays import Array, flat, identity, lookup, scatter_index, take, times, transposed
+from mnlfa_lang.compiler.kernel import GRADIENT, VALUE, Derivatives
+from mnlfa_lang.compiler.structure import Structure, columns
+
+SQUARINGS = 8
+TAYLOR_DEGREE = 6
+
+
+def to_correlations(z: Array, xp: ModuleType = np) -> Array:
+    """[variable, variable, ...], by scaling and squaring, which unlike an eigendecomposition is smooth everywhere."""
+    eye = np.eye(len(z)).reshape(len(z), len(z), *[1] * (z.ndim - 2))
+
+    def repeated(count: int, step: Callable[[Array, Array], Array], start: Array) -> Array:
+        return (
+            functools.reduce(lambda x, k: step(k, x), range(count), start)
+            if xp is np
+            else lax.fori_loop(0, count, step, start)
+        )
+
+    def product(left: Array, right: Array) -> Array:
+        return (left[:, :, None] * right[None]).sum(axis=1)
+
+    small = z / 2**SQUARINGS
+    series = repeated(TAYLOR_DEGREE, lambda k, tail: eye + product(small, tail) / (TAYLOR_DEGREE - k), eye + 0 * z)
+    covariance = repeated(SQUARINGS, lambda _, power: product(power, power), series)
+    sd = xp.sqrt((covariance * eye).sum(axis=0))
+    return covariance / sd[:, None] / sd[None]
+
+
+def from_correlations(correlations: np.ndarray) -> np.ndarray:
+    """The inverse: rescale the matrix until its logarithm has a zero diagonal. NaN unless it is positive definite."""
+    log_scale = np.zeros(len(correlations))
+    if not np.isfinite(correlations).all() or np.linalg.eigvalsh(correlations)[0] <= 0:
+        return np.full_like(correlations, np.nan)
+    for _ in range(2000):
+        values, vectors = np.linalg.eigh(correlations * np.exp(log_scale[:, None] + log_scale))
+        z = (vectors * np.log(values)) @ vectors.T
+        if np.abs(np.diag(z)).max() < 1e-13:
+            break
+        log_scale -= np.diag(z) / 2 / max(1.0, np.log(values[-1] / values[0]) / 3)
+    return z
+
+
+def _slots(structure: Structure, block: tuple[int, ...]) -> np.ndarray:
+    """The slot of each pair of a block's variables, and -1 on the diagonal."""
+    part = structure.gaussian
+    index = scatter_index((part.n_core,) * 2, *columns(part.correlations))
+    index = np.maximum(index, index.T)[np.ix_(block, block)]
+    return np.where(index < 0, -1, index + part.first_correlation)
+
+
+def _blocks(structure: Structure) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The slots concerned, and for each block the matrix of positions among them."""
+    blocks = [_slots(structure, block) for block in structure.positive]
+    slots = np.unique(np.concatenate([block[block >= 0] for block in blocks]))
+    return slots, [np.where(block < 0, -1, np.searchsorted(slots, block)) for block in blocks]
+
+
+def _pairwise(structure: Structure, z: Array) -> Array:
+    """Z's entries to Fisher's z of each correlation."""
+    values, positions = [], []
+    for index in _blocks(structure)[1]:
+        rows, others = np.triu_indices(len(index), 1)
+        values.append(take(flat(to_correlations(lookup(z, index), jnp)), rows * len(index) + others))
+        positions.append(index[rows, others])
+    return jnp.arctanh(take(jnp.concatenate(values), np.argsort(np.concatenate(positions))))
+
+
+def pairwise_slots(structure: Structure, slots: Array) -> Array:
+    """The slots as a kernel with pairwise correlations takes them."""
+    if not structure.positive:
+        return slots
+    concerned = _blocks(structure)[0]
+    return _replaced(slots, concerned, _pairwise(structure, take(slots, concerned)))
+
+
+def _replaced(rows: Array, which: np.ndarray, new: Array) -> Array:
+    index = np.arange(len(rows))
+    index[which] = len(rows) + np.arange(len(which))
+    return take(jnp.concatenate([rows, new]), index)
+
+
+def through_positive(
+    structure: Structure, order: int, kernel: Callable[[Array], Derivatives], slots: Array, expected: Array
+) -> Derivatives:
+    """The chain rule around a kernel with pairwise correlations."""
+    inner = kernel(pairwise_slots(structure, slots))
+    if order == VALUE:
+        return inner
+    concerned = _blocks(structure)[0]
+    z, scores = take(slots, concerned), take(inner.gradient, concerned)
+
+    def pull_back(at: Array) -> tuple[Array, Array]:
+        values, pull = jax.vjp(lambda z: _pairwise(structure, z), at)
+        return values, pull(scores)[0]
+
+    gradient = _replaced(inner.gradient, concerned, pull_back(z)[1])
+    if order == GRADIENT:
+        return Derivatives(inner.loglik, gradient)
+    directions = jnp.broadcast_to(identity(len(z)), (len(z), *z.shape))
+    jacobian, curvature = jax.vmap(lambda direction: jax.jvp(pull_back, (z,), (direction,))[1])(directions)
+    hessian = inner.hessian
+    for _ in range(2):
+        hessian = transposed(_replaced(hessian, concerned, times(jacobian, take(hessian, concerned))))
+    index = scatter_index((len(slots),) * 2, *np.meshgrid(concerned, concerned))
+    return Derivatives(inner.loglik, gradient, hessian + lookup(flat(jnp.where(expected, 0.0, curvature)), index))
+
+
+def pairwise_correlations(structure: Structure, slots: np.ndarray) -> np.ndarray:
+    """The correlations of the core's residuals, [variable, variable, person], in NumPy."""
+    part = structure.gaussian
+    first, second = columns(part.correlations)
+    found = np.repeat(identity(part.n_core), slots.shape[-1], axis=-1)
+    found[first, second] = found[second, first] = np.tanh(slots[part.first_correlation : part.n_slots])
+    for block in structure.positive:
+        index = _slots(structure, block)
+        found[np.ix_(block, block)] = to_correlations(slots[index] * (index >= 0)[:, :, None])
+    return found

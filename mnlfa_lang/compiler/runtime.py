@@ -1,0 +1,133 @@
+"""Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from mnlfa_lang.compiler import kernel
+from mnlfa_lang.compiler.arrays import Array
+from mnlfa_lang.compiler.grids import Grid, make_grid, product_grid
+from mnlfa_lang.compiler.kernel import Derivatives
+from mnlfa_lang.compiler.positive import through_positive
+from mnlfa_lang.compiler.products import Products
+from mnlfa_lang.compiler.structure import Structure
+
+# Each is used only where this JAX has it.
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # its reductions materialise their products: 40 times slower here
+    "xla_cpu_use_fusion_emitters": False,  # they double the time to compile
+    "xla_cpu_prefer_vector_width": 512,
+}
+BLOCKS_IN_FLIGHT = 3
+
+
+class Nodes(NamedTuple):
+    """How fine the integrals are: nodes a dimension (or quasi-random points), and nodes for products of factors."""
+
+    items: int = 0
+    products: int = 0
+    seed: int = 0
+
+
+class Grids(NamedTuple):
+    items: Grid | None
+    products: tuple[Array, Array] | None
+
+
+@functools.lru_cache(maxsize=8)
+def grids_for(structure: Structure, nodes: Nodes) -> Grids:
+    quadrature = structure.quadrature
+    items = quadrature and make_grid(quadrature.method, quadrature.n_axes, quadrature.n_sites, nodes.items, nodes.seed)
+    return Grids(items, product_grid(nodes.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
+
+
+def derivatives(
+    structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: Array
+) -> Derivatives:
+    """The whole kernel, as one traceable function."""
+
+    def linear(order: int, slots: Array, responses: Array) -> Derivatives:
+        prepared = kernel.prepare(structure, slots, responses)
+        return kernel.finish(structure, order, prepared, slots, responses, grids.items, expected)
+
+    def pairwise(slots: Array) -> Derivatives:
+        if grids.products:
+            return Products(structure, linear, slots, responses).derivatives(order, *grids.products)
+        return linear(order, slots, responses)
+
+    return through_positive(structure, order, pairwise, slots, expected) if structure.positive else pairwise(slots)
+
+
+@functools.cache
+def _compiler_options(platform: str) -> dict[str, Any]:
+    def accepted(options: dict[str, Any]) -> bool:
+        try:
+            jax.jit(lambda: None).lower().compile(options)
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    if platform != "cpu":
+        return {}
+    return CPU_OPTIONS if accepted(CPU_OPTIONS) else {k: v for k, v in CPU_OPTIONS.items() if accepted({k: v})}
+
+
+@functools.cache
+def jitted(function: Callable[..., Any], n_static: int) -> Callable[..., Any]:
+    return jax.jit(function, static_argnums=range(n_static), compiler_options=_compiler_options(jax.default_backend()))
+
+
+def run_block(
+    structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: bool
+) -> Derivatives:
+    if structure.quadrature and not structure.n_conditioned and not structure.positive:
+        slots, responses = jax.device_put((slots, responses))
+        prepared = jitted(kernel.prepare, 1)(structure, slots, responses)
+        return jitted(kernel.finish, 2)(structure, order, prepared, slots, responses, grids.items, expected)
+    return jitted(derivatives, 2)(structure, order, slots, responses, grids, expected)
+
+
+def block_size(structure: Structure, grids: Grids) -> int:
+    """It depends on the model and not on the data, and rarely on the nodes, so that little needs compiling anew."""
+    floats = structure.n_slots**2
+    if not (structure.quadrature and grids.items):
+        return int(np.clip(2 ** int(np.log2(2**20 / floats)), 8, 128))
+    grid = grids.items
+    for items in structure.quadrature.sets:
+        floats += items.n_inputs * items.n_items * (grid.outer if items.sites is None else grid.inner).shape[1]
+    floats += grid.outer.shape[1] * structure.quadrature.n_axes**2 // 2
+    return next((size for size in (256, 64, 16) if floats * size < 2**22), 8)
+
+
+def padded(values: np.ndarray, size: int) -> np.ndarray:
+    """A short last block repeats its last person."""
+    short = size - values.shape[-1]
+    return np.concatenate([values, np.repeat(values[..., -1:], short, axis=-1)], axis=-1) if short else values
+
+
+def pipelined(results: Iterable[Any]) -> Iterator[Any]:
+    """Start the next blocks before handing one over, so that the device works while NumPy does."""
+    started: deque[Any] = deque()
+    for result in results:
+        started.append(result)
+        if len(started) == BLOCKS_IN_FLIGHT:
+            yield started.popleft()
+    yield from started
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
+    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        yield

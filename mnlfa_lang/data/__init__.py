@@ -1,0 +1,1 @@
+"""Files and DataFrames to the arrays that a model needs."""

@@ -1,0 +1,69 @@
+"""Brings a model and its data together."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from mnlfa_lang.data.checks import check_columns
+from mnlfa_lang.data.files import read_file
+from mnlfa_lang.data.moments import Moments, moments_table
+from mnlfa_lang.data.sample import unusable_rows, usable
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.errors import DataError, MnlfaError, located
+from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.options import Declared, Options
+from mnlfa_lang.ir.schema import Schema
+from mnlfa_lang.ir.scope import Scope, count_up
+from mnlfa_lang.syntax.tree import Tree
+
+Data = pd.DataFrame | str | os.PathLike[str] | Moments | Table
+
+
+def load_table(data: Any, options: Options) -> Table:
+    """The data that were passed, or else those that the model names."""
+    data = options.data if data is None else data
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, Moments):
+        return moments_table(data, options.group)
+    if isinstance(data, str | os.PathLike):
+        data = read_file(data, _expanded(options.names))
+    if data is None:
+        raise DataError("there are no data", 'Pass a DataFrame or a file, or add `@data "file.csv"` to the model.')
+    if not isinstance(data, pd.DataFrame):
+        raise DataError(f"the data cannot be a {type(data).__name__}", "Pass a pandas DataFrame or a file's path.")
+    return Table(data, options.missing)
+
+
+def _expanded(names: Iterable[str]) -> list[str]:
+    ends = (name.partition("..") for name in names)
+    return [name for first, dots, last in ends for name in (count_up(first, last, None) if dots else [first])]
+
+
+def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
+    """Lower the model against the rows that it will use, so that dropped rows leave no trace in it."""
+    with located(tree.source):
+        try:
+            table = load_table(data, declared.options)
+        except MnlfaError as error:
+            error.span = error.span or (declared.span("data") if data is None else None)
+            raise
+        model, used = lower_tree(tree, table.schema(), declared), table
+        if reasons := unusable_rows(model, table):
+            used = table.subset(usable(reasons, table))
+            model = lower_tree(tree, used.schema(), declared)
+        check_columns(model, used, _vouched(tree, table.schema(), declared))
+        return model, table
+
+
+def _vouched(tree: Tree, schema: Schema, declared: Declared) -> set[str]:
+    levels = [use.words[0] for use in declared.uses if use.name == "levels"]
+    return set(Scope(tree, schema, declared).listed([*declared.words("continuous"), *levels]))
+
+
+def is_description(data: Any) -> bool:
+    """Whether `data` describes columns and holds no values."""
+    return isinstance(data, Schema | Mapping | list | tuple | pd.Index)

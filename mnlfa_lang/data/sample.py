@@ -1,0 +1,135 @@
+"""The rows that a model uses, as arrays with the persons on the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.errors import DataError
+from mnlfa_lang.ir.expression import Expr, evaluate, show
+from mnlfa_lang.ir.model import Covariate, Item, Model
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Each covariate's numbers, or its positions among its levels. The group is one of them."""
+
+    values: Mapping[str, np.ndarray]
+    levels: Mapping[str, tuple[str, ...]]
+    n_rows: int
+
+    def design(self, columns: Sequence[Expr]) -> np.ndarray:
+        """[column, row]"""
+
+        def leaf(node: Expr) -> np.ndarray:
+            values = self.values[node.name]
+            return values if node.op == "data" else 1.0 * (values == self.levels[node.name].index(node.level))
+
+        design = np.empty((len(columns), self.n_rows))
+        for at, column in enumerate(columns):
+            design[at] = evaluate(column, leaf)
+        return design
+
+    def take(self, rows: np.ndarray) -> Covariates:
+        values = {name: column[rows] for name, column in self.values.items()}
+        return Covariates(values, self.levels, len(np.arange(self.n_rows)[rows]))
+
+
+@dataclass(frozen=True)
+class Sample:
+    responses: np.ndarray  # [item, row]; categories are coded from 0, and NaN is missing
+    covariates: Covariates
+    groups: np.ndarray
+    weights: np.ndarray  # they sum to each group's size
+    clusters: np.ndarray | None
+    rows: np.ndarray  # positions in the data
+    dropped: Mapping[str, int]  # by reason; a row can have several
+    n_given: int
+    from_moments: bool = False
+
+    @property
+    def n_obs(self) -> int:
+        return round(self.weights.sum())
+
+    def take(self, rows: np.ndarray) -> Sample:
+        return replace(
+            self,
+            responses=self.responses[:, rows],
+            covariates=self.covariates.take(rows),
+            groups=self.groups[rows],
+            weights=self.weights[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+            rows=self.rows[rows],
+        )
+
+
+def conditioned_on(model: Model) -> list[Covariate]:
+    return [*model.covariates, *([model.group] if model.group else [])]
+
+
+def read_covariates(model: Model, table: Table, covariates: Sequence[Covariate] | None = None) -> Covariates:
+    covariates = conditioned_on(model) if covariates is None else covariates
+    values = {c.name: table.codes(c.name, c.levels) if c.levels else table.numbers(c.name) for c in covariates}
+    return Covariates(values, {covariate.name: covariate.levels for covariate in covariates}, len(table))
+
+
+def read_response(item: Item, table: Table) -> np.ndarray:
+    return table.codes(item.name, item.categories) if item.traits.categorical else table.numbers(item.name)
+
+
+def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
+    """Each reason to leave rows out, with the rows that it applies to."""
+    options = model.options
+    needed = [*(covariate.name for covariate in conditioned_on(model)), options.cluster, options.weights]
+    reasons = {f"missing {name}": np.isnan(table.identities(name)) for name in needed if name}
+    reasons["no responses"] = np.all([np.isnan(table.identities(item.name)) for item in model.items], axis=0)
+    if options.weights:
+        weights = table.numbers(options.weights)
+        if (weights < 0).any():
+            cause = f"the weight {options.weights} is negative in {table.row(weights < 0)}"
+            raise DataError(cause, "Correct it, or declare its code with `@missing`.")
+        reasons["a weight of 0"] = weights == 0
+    return {reason: rows for reason, rows in reasons.items() if rows.any()}
+
+
+def usable(reasons: Mapping[str, np.ndarray], table: Table) -> np.ndarray:
+    keep = ~np.any([np.zeros(len(table), bool), *reasons.values()], axis=0)
+    if not keep.any():
+        why = "; ".join(f"{rows.sum()} with {reason}" for reason, rows in reasons.items()) or "there are none"
+        raise DataError(f"no row of the data can be used: {why}", "Check the data and the codes in `@missing`.")
+    return keep
+
+
+def make_sample(model: Model, table: Table) -> Sample:
+    options, n_given = model.options, len(table)
+    reasons = unusable_rows(model, table)
+    keep = usable(reasons, table)
+    table = table.subset(keep) if reasons else table
+    covariates = read_covariates(model, table)
+    check_terms(model, covariates, table)
+    groups = covariates.values[model.group.name].astype(int) if model.group else np.zeros(len(table), int)
+    weights = np.ones(len(table)) if table.frequencies is None else table.frequencies
+    if options.weights:
+        raw = table.numbers(options.weights)
+        weights = raw * np.bincount(groups)[groups] / np.bincount(groups, raw)[groups]
+    return Sample(
+        responses=np.array([read_response(item, table) for item in model.items]),
+        covariates=covariates,
+        groups=groups,
+        weights=weights,
+        clusters=np.unique(table.identities(options.cluster), return_inverse=True)[1] if options.cluster else None,
+        rows=np.flatnonzero(keep),
+        dropped={reason: int(rows.sum()) for reason, rows in reasons.items()},
+        n_given=n_given,
+        from_moments=table.frequencies is not None,
+    )
+
+
+def check_terms(model: Model, covariates: Covariates, table: Table) -> None:
+    for term in model.terms:
+        if (undefined := ~np.isfinite(covariates.design([term.expression])[0])).any():
+            remedy = f"It is {show(term.expression)[:80]}. Shift the covariate, or choose another term."
+            raise DataError(f"the term {term.name} has no finite value in {table.row(undefined)}", remedy)

@@ -1,0 +1,121 @@
+"""The mistakes that a user can make, each with its place, its cause and its remedy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct
+
+EXCERPT_WIDTH = 110
+
+
+class Span(Struct, frozen=True, array_like=True):
+    """A stretch of model text. Lines and columns count from 1, and the end is exclusive."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    def to(self, last: Span) -> Span:
+        return Span(self.line, self.column, last.end_line, last.end_column)
+
+
+class Source(Struct, frozen=True):
+    """Model text, and the file that it came from if any."""
+
+    text: str
+    path: str | None = None
+
+    def excerpt(self, span: Span) -> str:
+        """The span's first line with carets under it."""
+        line = self.text.split("\n")[span.line - 1].replace("\t", " ")
+        end = span.end_column if span.end_line == span.line else len(line) + 1
+        skipped = max(0, span.column - EXCERPT_WIDTH + 20)
+        carets = " " * (span.column - 1) + "^" * max(1, end - span.column)
+        return "\n".join(f"    {text[skipped : skipped + EXCERPT_WIDTH]}".rstrip() for text in (line, carets))
+
+
+def render(severity: str, cause: str, remedy: str, span: Span | None, source: Source | None) -> str:
+    lines = [f"{severity}: {cause}"]
+    if span and source:
+        lines = [f"{source.path or '<model>'}:{span.line}:{span.column}: {lines[0]}", source.excerpt(span)]
+    return "\n".join([*lines, f"  {remedy}"] if remedy else lines)
+
+
+class MnlfaError(Exception):
+    """A mistake in the model, the data or the options."""
+
+    def __init__(self, cause: str, remedy: str = "", span: Span | None = None) -> None:
+        super().__init__(cause, remedy, span)
+        self.cause, self.remedy, self.span = cause, remedy, span
+        self.source: Source | None = None
+
+    def __str__(self) -> str:
+        return render("error", self.cause, self.remedy, self.span, self.source)
+
+
+class ParseError(MnlfaError):
+    """The text is not in the language."""
+
+
+class ModelError(MnlfaError):
+    """The text parses but does not describe a model."""
+
+
+class OptionError(MnlfaError):
+    """A directive, keyword or flag is unknown or has a bad value."""
+
+
+class DataError(MnlfaError):
+    """The data cannot be read or do not suit the model."""
+
+
+class FitWarning(UserWarning):
+    """A result that should not be taken at face value."""
+
+
+class Diagnosis(Struct, frozen=True):
+    """Something wrong with a model or a fit that still leaves a result to report."""
+
+    kind: str
+    cause: str
+    remedy: str
+    parameters: tuple[str, ...] = ()
+    span: Span | None = None
+    untrustworthy: bool = True
+
+    def render(self, source: Source | None = None) -> str:
+        return render(self.kind, self.cause, self.remedy, self.span, source)
+
+
+@contextmanager
+def located(source: Source) -> Iterator[None]:
+    """Let the errors raised inside quote the model text."""
+    try:
+        yield
+    except MnlfaError as error:
+        error.source = error.source or source
+        raise
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    shown = [str(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def nearest(name: str, choices: Iterable[str]) -> list[str]:
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if name.casefold() in by_folded:
+        return [by_folded[name.casefold()]]
+    return [by_folded[match] for match in difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.6)]
+
+
+def suggest(name: str, choices: Iterable[str], what: str) -> str:
+    """A remedy that offers the nearest of the valid choices, or else lists them."""
+    choices = list(choices)
+    if close := nearest(name, choices):
+        return f"Did you mean {' or '.join(close)}?"
+    return f"The {what} are {listing(choices, 30)}." if choices else f"There are no {what}."

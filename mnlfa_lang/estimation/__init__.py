@@ -1,0 +1,1 @@
+"""Maximum likelihood, and the inference that follows from it."""

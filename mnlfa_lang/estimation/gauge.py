@@ -1,0 +1,38 @@
+"""Changes of a factor's sign, scale and origin, which leave the likelihood as it is."""
+
+import numpy as np
+
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.ir.graph import adjacency
+
+
+def with_conventional_signs(likelihood: Likelihood, vector: np.ndarray, loglik: float) -> np.ndarray | None:
+    """Make each first loading positive where nothing fixed sets the sign. None if nothing changes."""
+    parameters, model = likelihood.parameters, likelihood.model
+    loadings = adjacency(
+        ((row.slot.sources[0], row.group), at)
+        for at, row in enumerate(model.parameters)
+        if row.slot and row.slot.kind == "loading" and not row.term and row.value != 0
+    )
+    changed = None
+    for factor in [*model.factors, *model.factors]:  # turning a factor turns its loading on a higher-order one
+        values = parameters.values(vector)
+        negative = [group for group in model.groups if values[loadings.get((factor, group), [])[:1]].sum() < 0]
+        candidates = [negative, model.groups] if model.groups[0] in negative else [negative]
+        for groups in candidates if negative else ():
+            flipped = _flipped(parameters, vector, factor, groups)
+            if abs(likelihood.evaluate(flipped, np.zeros((len(vector), 0))).loglik - loglik) < 1e-3 + 1e-9 * abs(
+                loglik
+            ):
+                vector = changed = flipped
+                break
+    return changed
+
+
+def _flipped(parameters: Parameters, vector: np.ndarray, factor: str, groups: object) -> np.ndarray:
+    signs = np.ones(len(vector))
+    for row, index in zip(parameters.rows, parameters.index):
+        if index >= 0 and row.slot and row.slot.kind != "variance" and row.group in groups:  # type: ignore[operator]
+            signs[index] = (-1) ** row.slot.variables.count(factor)
+    return vector * np.where(parameters.is_log, 1.0, signs)

@@ -1,0 +1,49 @@
+"""Item families: how a response depends on its linear predictor.
+
+Lowering reads this table too, so a density imports JAX only when it is traced.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from mnlfa_lang.errors import OptionError, suggest
+from mnlfa_lang.families import categorical, numeric
+from mnlfa_lang.families.family import Extra, Family
+
+_BUILT_IN = {family.name: family for family in (*numeric.FAMILIES, *categorical.FAMILIES)}
+FAMILIES: dict[str, Family] = dict(_BUILT_IN)
+RESERVED_NAMES: set[str] = set(_BUILT_IN)  # the table of options adds its own
+
+
+def family_named(name: str) -> Family:
+    if name not in FAMILIES:
+        raise OptionError(f"there is no item family {name}", suggest(name, FAMILIES, "families"))
+    return FAMILIES[name]
+
+
+def register_family(
+    name: str,
+    log_density: Callable[..., Any],
+    sample: Callable[..., Any],
+    parameters: Mapping[str, Literal["identity", "log"]] | None = None,
+) -> None:
+    """Add an item family, which models then declare with `@name items`.
+
+    `log_density(y, predictor, **parameters)` works elementwise on JAX arrays; `predictor` is the intercept plus
+    the loadings times the factors. `sample(rng, predictor, **parameters)` draws responses with a NumPy generator.
+    `parameters` maps each further item parameter to its link; a `"log"` parameter stays positive.
+    """
+    links = dict(parameters or {})
+    if name in RESERVED_NAMES or not name.isidentifier():
+        raise OptionError(f"a family cannot be named {name!r}", "Choose a plain name that no option or family has.")
+    for parameter, link in links.items():
+        if link not in ("identity", "log") or not parameter.isidentifier() or re.fullmatch(r"t\d+|variance", parameter):
+            remedy = 'Give a plain name other than t1, t2, ... or variance, and the link "identity" or "log".'
+            raise OptionError(f"{parameter!r}: {link!r} cannot be a family's parameter", remedy)
+    FAMILIES[name] = Family(
+        name=name,
+        extras=lambda n_categories: tuple(Extra(parameter, link) for parameter, link in links.items()),
+        log_density=lambda y, predictor, extras, settings: log_density(y, predictor, **dict(zip(links, extras))),
+        sample=lambda rng, predictor, extras, settings: sample(rng, predictor, **dict(zip(links, extras))),
+    )

@@ -1,0 +1,140 @@
+"""Families whose responses are categories, coded 0, 1, ..."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from statistics import NormalDist
+
+import numpy as np
+
+from mnlfa_lang.families.family import Array, Extra, Family, Settings, Start
+
+LOGIT_SCALE = 1.7  # the logistic curve is close to a normal one with this SD
+
+
+def _softplus(x: Array) -> Array:
+    """log(1 + exp(x)). Unlike JAX's own, its derivative reuses the one exponential."""
+    import jax.numpy as jnp
+
+    large = x > 40
+    return jnp.where(large, x, jnp.log(1 + jnp.exp(jnp.where(large, 0.0, x))))
+
+
+def _pick(values: Sequence[Array], index: Array) -> Array:
+    """values[index], with the index clamped to the ends."""
+    import jax.numpy as jnp
+
+    picked = values[0]
+    for position, value in enumerate(values[1:], start=1):
+        picked = jnp.where(index >= position, value, picked)
+    return picked
+
+
+def _cumulative_density(y: Array, predictor: Array, thresholds: Sequence[Array], settings: Settings) -> Array:
+    import jax.numpy as jnp
+    from jax.scipy.special import log_ndtr
+
+    probit = settings["link"] == "probit"
+    if len(thresholds) == 1:
+        distance = (2 * y - 1) * (predictor - thresholds[0])
+        return log_ndtr(distance) if probit else -_softplus(-distance)
+    has_lower, has_upper = y > 0, y < len(thresholds)
+    lower, upper = _pick(thresholds, y - 1), _pick(thresholds, y)
+    inner = has_lower & has_upper
+    if probit:  # subtract in the tail that keeps its digits
+        flip = ~has_lower | (inner & (2 * predictor > lower + upper))
+        near = log_ndtr(jnp.where(flip, upper - predictor, predictor - lower))
+        far = log_ndtr(jnp.where(flip, lower - predictor, predictor - upper))
+        return near + jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, far - near, -1.0))), 0.0)
+    # F(a) - F(b) = F(a) F(-b) (1 - exp(b - a)), which never cancels.
+    width = jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, lower - upper, -1.0))), 0.0)
+    above = jnp.where(has_lower, _softplus(lower - predictor), 0.0)
+    return width - above - jnp.where(has_upper, _softplus(predictor - upper), 0.0)
+
+
+def _cumulative_sample(rng: np.random.Generator, predictor: Array, cuts: Sequence[Array], settings: Settings) -> Array:
+    latent = rng.normal(predictor) if settings["link"] == "probit" else rng.logistic(predictor)
+    return sum(latent > cut for cut in cuts)
+
+
+def _counts(y: Array, n_categories: int) -> Array:
+    return np.bincount(y.astype(int), minlength=n_categories) + 0.5
+
+
+def _cumulative_start(y: Array, n_categories: int, share: float, settings: Settings) -> Start:
+    counts = _counts(y, n_categories)
+    shares = counts / counts.sum()
+    cuts = np.array([NormalDist().inv_cdf(below) for below in shares.cumsum()[:-1]])
+    # Cutting a normal variable into categories attenuates its correlations by this much.
+    codes = np.arange(n_categories)
+    kept = np.exp(-(cuts**2) / 2).sum() ** 2 / (2 * math.pi * (shares @ codes**2 - (shares @ codes) ** 2))
+    share = min(share / kept**0.75, max(share, 0.7))
+    sd = (1.0 if settings["link"] == "probit" else LOGIT_SCALE) / math.sqrt(1 - share)
+    return Start(0.0, list(sd * cuts), sd * math.sqrt(share))
+
+
+Logits = Callable[[Array, Sequence[Array]], list[Array]]
+
+
+def _partial_credit_logits(predictor: Array, thresholds: Sequence[Array]) -> list[Array]:
+    return [0 * predictor, *accumulate(predictor - threshold for threshold in thresholds)]
+
+
+def _nominal_logits(predictor: Array, extras: Sequence[Array]) -> list[Array]:
+    """The lowest category's score is 0 and the highest's is its code; those between are parameters."""
+    highest = (len(extras) + 1) // 2
+    scores = [*extras[highest:], highest]
+    return [0 * predictor, *(score * predictor - cut for score, cut in zip(scores, accumulate(extras[:highest])))]
+
+
+def _adjacent_start(y: Array, n_categories: int, share: float, settings: Settings) -> Start:
+    log_counts = np.log(_counts(y, n_categories))
+    spread = math.sqrt(share) / (1 - share) / max(float(y.std()), 0.5)
+    curvature = share / (1 - share) / max(float(y.var()), 0.25)
+    thresholds = -np.diff(log_counts) + curvature * (np.arange(n_categories - 1) + 0.5 - y.mean())
+    return Start(0.0, [*thresholds, *range(1, n_categories - 1)], spread)
+
+
+def _thresholds(n_categories: int) -> tuple[Extra, ...]:
+    return tuple(Extra(f"t{number}") for number in range(1, n_categories))
+
+
+def _thresholds_and_scores(n_categories: int) -> tuple[Extra, ...]:
+    return (*_thresholds(n_categories), *(Extra(f"s{number}") for number in range(1, n_categories - 1)))
+
+
+def _lower_thresholds(n_categories: int) -> list[float]:
+    return [-1.0] * (n_categories - 1)
+
+
+def _divide_by_total(name: str, extras: Callable[[int], tuple[Extra, ...]], logits_of: Logits) -> Family:
+    def log_density(y: Array, predictor: Array, values: Sequence[Array], settings: Settings) -> Array:
+        import jax
+
+        logits = logits_of(predictor, values)
+        return _pick(logits, y) - jax.nn.logsumexp(jax.numpy.stack(logits), axis=0)
+
+    def sample(rng: np.random.Generator, predictor: Array, values: Sequence[Array], settings: Settings) -> Array:
+        return rng.gumbel(np.stack(logits_of(predictor, values))).argmax(axis=0)
+
+    return Family(name, extras, log_density, sample, _adjacent_start, categorical=True)
+
+
+_ORDINAL = Family(
+    "ordinal",
+    _thresholds,
+    _cumulative_density,
+    _cumulative_sample,
+    _cumulative_start,
+    categorical=True,
+    cumulative=True,
+    shift=_lower_thresholds,
+)
+
+FAMILIES = (
+    replace(_ORDINAL, name="binary"),
+    _ORDINAL,
+    replace(_divide_by_total("gpcm", _thresholds, _partial_credit_logits), shift=_lower_thresholds),
+    _divide_by_total("nominal", _thresholds_and_scores, _nominal_logits),
+)

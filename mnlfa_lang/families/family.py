@@ -1,0 +1,44 @@
+"""What a family has to say about itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+Array = Any  # a NumPy or JAX array
+Settings = Mapping[str, Any]
+
+
+class Extra(NamedTuple):
+    """An item parameter besides the intercept and loadings. `variance` is written `y ~~ y`, any other `y | name`."""
+
+    name: str
+    link: Literal["identity", "log"] = "identity"
+
+
+class Start(NamedTuple):
+    """Starting values, and the SD of the factors' share of the linear predictor."""
+
+    intercept: float
+    extras: Sequence[float]
+    spread: float
+
+
+@dataclass(frozen=True)
+class Family:
+    """`extras` reach the functions on their natural scale; `settings` holds the link and any censoring limits."""
+
+    name: str
+    extras: Callable[[int], tuple[Extra, ...]]
+    log_density: Callable[[Array, Array, Sequence[Array], Settings], Array]
+    sample: Callable[[np.random.Generator, Array, Sequence[Array], Settings], Array]
+    # (responses, number of categories, share of variance due to the factors, settings)
+    start: Callable[[Array, int, float, Settings], Start] | None = None
+    categorical: bool = False  # responses are coded 0, 1, ...; there are thresholds and no intercept
+    cumulative: bool = False  # thresholds ascend, and `@link` applies
+    in_response_units: bool = False  # the linear predictor has the units of the response
+    counts: bool = False
+    limits: bool = False  # takes lower= and upper=
+    # What raising the linear predictor by 1 does to each extra, in a family with no intercept.
+    shift: Callable[[int], Sequence[float]] | None = None

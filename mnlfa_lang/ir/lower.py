@@ -1,0 +1,94 @@
+"""Lowering: a syntax tree, the options and the data's columns to the IR."""
+
+from msgspec.structs import replace
+
+from mnlfa_lang.errors import DataError, ModelError, OptionError, located
+from mnlfa_lang.ir.defaults import add_defaults
+from mnlfa_lang.ir.formulas import read_formulas
+from mnlfa_lang.ir.groups import Row, expand_groups
+from mnlfa_lang.ir.items import find_items
+from mnlfa_lang.ir.model import Covariate, Model
+from mnlfa_lang.ir.modifiers import Modifiers, refuse_unsupported
+from mnlfa_lang.ir.options import Declared
+from mnlfa_lang.ir.schema import Schema
+from mnlfa_lang.ir.scope import Scope
+from mnlfa_lang.ir.statements import Statements
+from mnlfa_lang.ir.ties import tie
+from mnlfa_lang.ir.validation import validate
+from mnlfa_lang.syntax.tree import Tree
+
+
+def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
+    with located(tree.source):
+        relations = tree.relations
+        for relation in relations:
+            refuse_unsupported(relation)
+        scope = Scope(tree, schema, declared)
+        modifiers = Modifiers(tree, scope)
+        items = find_items(tree, scope, modifiers)
+        if not items:
+            raise ModelError("the model has no observed response", "Add a statement such as `f =~ y1 + y2 + y3`.")
+        statements = Statements(scope, items, modifiers)
+        statements.read(relations)
+        modifiers.check_clashes()
+        add_defaults(statements)
+
+        group = _group(scope)
+        groups = group.levels if group else (None,)
+        rows = expand_groups(statements, groups)
+        _drop_impossible_covariances(rows)
+        labels = {label for row in rows for label in row.labels}
+        found = read_formulas(relations, labels, statements.terms)
+        parameters, constraints = tie(rows, found, groups)
+        _check_option_columns(scope)
+
+        model = Model(
+            factors=tuple(scope.factors),
+            items=tuple(items.values()),
+            covariates=tuple(scope.covariates.values()),
+            group=group,
+            terms=tuple(statements.terms.used.values()),
+            parameters=tuple(replace(row, free=None) if row.origin == "undecided" else row for row in parameters),
+            formulas=tuple(found.formulas),
+            definitions=tuple(found.definitions),
+            constraints=tuple(constraints),
+            options=declared.options,
+            source=tree.source,
+        )
+        validate(model)
+        return model
+
+
+def _group(scope: Scope) -> Covariate | None:
+    name, span = scope.options.group, scope.declared.span("group")
+    if name is None:
+        return None
+    levels = scope.levels(name, span)
+    if not scope.schema.known and not levels:
+        remedy = f"Give the data, or list the groups with `@levels {name} ...`."
+        raise OptionError(f"the groups of {name} are unknown", remedy, span)
+    if not levels:
+        raise DataError(f"{name} has no values", "Choose a column that tells each row's group.", span)
+    return Covariate(name, levels)
+
+
+def _drop_impossible_covariances(rows: list[Row]) -> None:
+    """What has no variance covaries with nothing, so it gets no default covariance."""
+    baselines = [(row, row.draft) for row in rows if row.draft and not row.draft.term]
+    constant = {
+        (draft.slot.target, row.group)
+        for row, draft in baselines
+        if draft.slot.kind == "variance" and row.settings.get("value", row.default) == 0
+    }
+    for row, draft in baselines:
+        if draft.slot.kind == "covariance" and not draft.written:
+            if any((name, row.group) in constant for name in draft.slot.variables):
+                row.default, row.ties = 0.0, []
+
+
+def _check_option_columns(scope: Scope) -> None:
+    for use in scope.declared.uses:
+        if use.name in ("levels", "reference"):
+            scope.listed(use.words[:1])
+        elif use.name in ("cluster", "weights", "id"):
+            scope.require(use.words[0].text, use.words[0].span)

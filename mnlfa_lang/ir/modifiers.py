@@ -1,0 +1,170 @@
+"""What stands before `*`: values, labels, starts and bounds, and the rule that tells a label from a crossing."""
+
+import re
+from typing import NamedTuple
+
+from mnlfa_lang.errors import ModelError, Span, nearest, suggest
+from mnlfa_lang.ir.expression import constant, is_constant
+from mnlfa_lang.ir.scope import Scope, split_number
+from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.formatter import spell
+
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho sigma tau upsilon phi "
+    "chi psi omega"
+)
+LABEL_SHAPE = re.compile(rf"(?:[^\W\d_]{{1,2}}|{'|'.join(GREEK.split())})[\d_]*", re.IGNORECASE)
+FUNCTIONS = {"c": "any", "fixed": "value", "start": "start", "lower": "lower", "upper": "upper", "label": "label",
+             "equal": "equal"}  # fmt: skip
+UNSUPPORTED = {
+    "efa": "Name each factor's indicators: exploratory blocks are outside this language.",
+    "rv": "Moderate the slope by a factor, as in `y ~ f:x`.",
+    "prior": "Remove it, or embed the compiled log-likelihood in a Bayesian library.",
+}
+CONSTRAINT_OPERATORS = (":=", "==", "<", ">", ":~")
+
+# `kind` is value, free, label, equal, start, lower or upper.
+Setting = tuple[str, float | str | None]
+
+
+class Modifier(NamedTuple):
+    """One setting for all groups, or one for each. None sets nothing."""
+
+    settings: tuple[Setting | None, ...]
+    span: Span
+
+
+class Split(NamedTuple):
+    """A term's modifiers, and the one or several crossed operands after them."""
+
+    modifiers: list[Modifier]
+    operands: list[syntax.Node]
+    undecided: bool = False
+
+
+def refuse_unsupported(relation: syntax.Relation) -> None:
+    for node in syntax.walk(relation):
+        if isinstance(node, syntax.Call) and node.function in UNSUPPORTED:
+            raise ModelError(f"lavaan's {node.function}() is not supported", UNSUPPORTED[node.function], node.span)
+
+
+def names_outside_data(node: syntax.Node) -> list[syntax.Name]:
+    if isinstance(node, syntax.Call) and node.function == "data":
+        return []
+    inner = [name for child in syntax.children(node) for name in names_outside_data(child)]
+    return [node] if isinstance(node, syntax.Name) else inner
+
+
+class Modifiers:
+    def __init__(self, tree: syntax.Tree, scope: Scope) -> None:
+        self.scope = scope
+        constraints = [relation for relation in tree.relations if relation.operator in CONSTRAINT_OPERATORS]
+        self.constrained = {name.text for relation in constraints for name in names_outside_data(relation)}
+        self.labels = set(self.constrained)
+        self.crossed: dict[str, Span] = {}
+
+    def split(self, node: syntax.Node, may_cross: bool) -> Split:
+        if not (isinstance(node, syntax.Chain) and node.operators[0] in "*/?"):
+            return Split([], [node])
+        segments, joints = _segments(node)
+        modifiers = []
+        for at, (segment, joint) in enumerate(zip(segments, joints)):
+            if may_cross and joint == "*" and not _plainly_modifier(segment):
+                is_label = isinstance(segment, syntax.Name) and self._is_label(segment, segments[at + 1])
+                if not is_label:
+                    if "?" in joints[at:]:
+                        raise ModelError("a starting value belongs before the term", "Move it to the front.", node.span)
+                    return Split(modifiers, segments[at:], undecided=is_label is None)
+            modifiers.append(self._modifier(segment, "start" if joint == "?" else "any"))
+        return Split(modifiers, segments[-1:])
+
+    def check_clashes(self) -> None:
+        for name, span in self.crossed.items():
+            if name in self.labels:
+                remedy = f'Rename the label, or write "{name}"* where you mean the label.'
+                raise ModelError(f"{name} is both a variable and a label", remedy, span)
+
+    def _is_label(self, node: syntax.Name, following: syntax.Node) -> bool | None:
+        """The `male*age` rule. None where it needs the data's columns and there are none."""
+        name, columns = node.text, self.scope.schema.names
+        if self.scope.is_variable(name):
+            self.crossed.setdefault(name, node.span)
+            return False
+        if name in self.constrained or (not self.scope.schema.known and isinstance(following, syntax.Number)):
+            return True
+        if not self.scope.schema.known:
+            return None
+        misses = [column for column in columns if _near_miss(name, column)]
+        if LABEL_SHAPE.fullmatch(name) and not misses:
+            return True
+        close = misses[:3] or nearest(name, [*columns, *self.scope.factors])
+        remedy = f"Did you mean {' or '.join(close)}? " if close else ""
+        remedy += f'If it is a label, quote it: "{name}"*{spell(following)}.'
+        raise ModelError(f"{name} is not a column of the data, and may not be meant as a label", remedy, node.span)
+
+    def _modifier(self, node: syntax.Node, kind: str) -> Modifier:
+        entries = [node]
+        if isinstance(node, syntax.Call) and node.function in FUNCTIONS:
+            kind = kind if node.function == "c" else FUNCTIONS[node.function]
+            match node.arguments:
+                case (syntax.Call(function="c", arguments=inner),):
+                    entries = list(inner)
+                case _:
+                    entries = list(node.arguments)
+        if not entries:
+            raise ModelError(f"`{spell(node)}` is empty", "Give it a value.", node.span)
+        return Modifier(tuple(self._setting(entry, kind) for entry in entries), node.span)
+
+    def _setting(self, node: syntax.Node, kind: str) -> Setting | None:
+        match node:
+            case syntax.Name(text="NA"):
+                return ("free", None) if kind in ("any", "value") else None
+            case syntax.Name(text="Inf") | syntax.Signed(operand=syntax.Name(text="Inf")) if kind in ("lower", "upper"):
+                return None
+            case syntax.Name(text=text) | syntax.Text(text=text) if kind in ("any", "label", "equal"):
+                if isinstance(node, syntax.Name) and text in ("na", "Na", "NaN", "Inf"):
+                    remedy = f'Write NA to free the parameter, or "{text}" for a label.'
+                    raise ModelError(f"{text} is neither NA nor a finite number", remedy, node.span)
+                if isinstance(node, syntax.Name):
+                    self.labels.add(text)
+                return ("label" if kind == "any" else kind, text) if text else None
+            case syntax.Call(function=function) if kind == "any" and not is_constant(node):
+                raise ModelError(
+                    f"there is no modifier {function}()", suggest(function, FUNCTIONS, "modifiers"), node.span
+                )
+        if kind in ("label", "equal"):
+            raise ModelError(f"`{spell(node)}` cannot be a label", "Write a name, or text in quotes.", node.span)
+        return "value" if kind == "any" else kind, constant(node)
+
+
+def _segments(chain: syntax.Chain) -> tuple[list[syntax.Node], list[str]]:
+    """The operands between `*` and `?`; a division such as 1/3 stays together."""
+    segments, joints = [chain.operands[0]], []
+    for operator, operand in zip(chain.operators, chain.operands[1:]):
+        if operator == "/":
+            span = segments[-1].span.to(operand.span)
+            above = segments[-1].operands if _is_division(segments[-1]) else (segments[-1],)  # type: ignore[attr-defined]
+            segments[-1] = syntax.Chain(span, (*above, operand), ("/",) * len(above))
+        else:
+            segments.append(operand)
+            joints.append(operator)
+    return segments, joints
+
+
+def _is_division(node: syntax.Node) -> bool:
+    return isinstance(node, syntax.Chain) and node.operators[0] == "/"
+
+
+def _plainly_modifier(node: syntax.Node) -> bool:
+    match node:
+        case syntax.Text() | syntax.Name(text="NA"):
+            return True
+        case syntax.Call(function=function) if function in FUNCTIONS:
+            return True
+    return is_constant(node)
+
+
+def _near_miss(name: str, column: str) -> bool:
+    (stem, digits), (column_stem, column_digits) = split_number(name), split_number(column)
+    shortened = len(name) == 2 and name.isalpha() and any(column[:at] + column[at + 1 :] == name for at in range(3))
+    return name.casefold() == column.casefold() or bool(column_digits and stem == column_stem) or shortened

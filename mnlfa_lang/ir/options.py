@@ -1,0 +1,181 @@
+"""The one table of options, behind directives, Python keywords and command-line flags."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mnlfa_lang.errors import OptionError, Span, listing, suggest
+from mnlfa_lang.families import FAMILIES, RESERVED_NAMES
+from mnlfa_lang.ir.schema import level_text
+from mnlfa_lang.syntax.parser import split_words
+from mnlfa_lang.syntax.tree import Tree, Word
+
+EQUALITIES = ("loadings", "intercepts", "thresholds", "residuals", "residual.covariances", "means", "lv.variances",
+              "lv.covariances", "regressions")  # fmt: skip
+
+
+class Option(NamedTuple):
+    """`kind` is flag, word, count, words, or keyed: a column's name followed by words."""
+
+    kind: str
+    help: str
+    choices: tuple[str, ...] = ()
+    most: int = 0
+
+
+def _option(default: Any, *spec: Any, **limits: Any) -> Any:
+    return field(default=default, metadata={"option": Option(*spec, **limits)})
+
+
+@dataclass(frozen=True)
+class Options:
+    data: str | None = _option(None, "word", "the data file")
+    names: tuple[str, ...] = _option((), "words", "column names, for a file without a header")
+    missing: tuple[str, ...] = _option((), "words", "codes for a missing value")
+    levels: tuple[tuple[str, ...], ...] = _option((), "keyed", "a column, then its categories in order")
+    categorical: tuple[str, ...] = _option((), "words", "covariates whose numbers are levels")
+    reference: tuple[tuple[str, ...], ...] = _option((), "keyed", "a covariate or the group, then its reference level")
+    link: str = _option("logit", "word", "the link of binary and ordinal items", ("logit", "probit"))
+    correlations: str = _option("pairwise", "word", "how correlations are moderated", ("pairwise", "positive"))
+    group: str | None = _option(None, "word", "the column that defines groups")
+    equal: tuple[str, ...] = _option((), "words", "what is equal across groups", EQUALITIES)
+    partial: tuple[str, ...] = _option((), "words", "parameters exempt from `equal`")
+    std_lv: bool = _option(False, "flag", "scale each factor by its variance, not its first loading")
+    se: str | None = _option(None, "word", "the kind of standard errors", ("standard", "robust"))
+    cluster: str | None = _option(None, "word", "the column of clusters, for robust standard errors")
+    weights: str | None = _option(None, "word", "the column of sampling weights")
+    id: str | None = _option(None, "word", "the column that names rows in output")
+    optimizer: str = _option("newton", "word", "the optimiser", ("newton", "lbfgs"))
+    max_iterations: int | None = _option(None, "count", "the most steps that the optimiser takes", most=1_000_000)
+    integration: str = _option("auto", "word", "how to integrate", ("auto", "aligned", "rotated", "qmc"))
+    nodes: int | None = _option(None, "count", "nodes a dimension (points, for qmc), if not chosen", most=65536)
+
+    @property
+    def robust(self) -> bool:
+        return self.se == "robust" or bool(self.cluster or self.weights)
+
+
+FIELDS: dict[str, Option] = {entry.name: entry.metadata["option"] for entry in fields(Options)}
+RESERVED_NAMES.update(FIELDS)
+
+
+def option_table() -> dict[str, Option]:
+    """The fields of Options, and one option for each item family."""
+    return FIELDS | {name: Option("words", f"{name} items") for name in FAMILIES}
+
+
+class Use(NamedTuple):
+    name: str
+    words: tuple[Word, ...]
+    span: Span | None  # None for a keyword or a flag
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The options' values, and the uses behind them, which have the spans and name the item families."""
+
+    options: Options
+    uses: tuple[Use, ...]
+
+    def words(self, name: str) -> list[Word]:
+        return [word for use in self.uses if use.name == name for word in use.words]
+
+    def span(self, name: str) -> Span | None:
+        return next((word.span for word in self.words(name)), None)
+
+
+def read_options(tree: Tree, keywords: Mapping[str, Any]) -> Declared:
+    table = option_table()
+    uses = [Use(directive.name, directive.words, directive.span) for directive in tree.directives]
+    for name, span in [*((use.name, use.span) for use in uses), *((name, None) for name in keywords)]:
+        if name not in table:
+            raise OptionError(f"there is no option {name}", suggest(name, table, "options"), span)
+
+    def subject(use: Use) -> tuple[str, str]:
+        return use.name, use.words[0].text if table[use.name].kind == "keyed" and use.words else ""
+
+    given = [
+        Use(name, words, None)
+        for name, value in keywords.items()
+        if value is not None
+        for words in _keyword_words(name, table[name], value)
+    ]
+    uses = [use for use in uses if subject(use) not in set(map(subject, given))] + given
+    values: dict[str, Any] = {}
+    for use in uses:
+        value = _value(use, table[use.name])
+        if use.name == "data" and use.span and tree.source.path:
+            value = os.fspath(Path(tree.source.path).parent / value)
+        if isinstance(value, tuple):
+            values[use.name] = values.get(use.name, ()) + value
+        elif values.setdefault(use.name, value) != value:
+            raise OptionError(f"{use.name} is set twice, to different values", "Keep one of them.", use.span)
+    declared = Declared(Options(**{name: value for name, value in values.items() if name in FIELDS}), tuple(uses))
+    _check_together(declared)
+    return declared
+
+
+def _keyword_words(name: str, option: Option, value: Any) -> Iterator[tuple[Word, ...]]:
+    def literal(entry: Any) -> Word:
+        if isinstance(entry, str | os.PathLike):
+            return Word(os.fspath(entry), quoted=name not in FAMILIES and name not in ("names", "categorical"))
+        return Word(level_text(entry))
+
+    def several(entry: Any) -> tuple[Word, ...]:
+        if isinstance(entry, str):
+            return split_words(entry)
+        parts = entry if isinstance(entry, Iterable) else [entry]
+        return tuple(part if isinstance(part, Word) else literal(part) for part in parts)
+
+    if option.kind == "flag":
+        yield (Word(str(value).lower()),)
+    elif option.kind in ("word", "count"):
+        yield (literal(value),)
+    elif not isinstance(value, Mapping):
+        nested = isinstance(value, list | tuple) and value and isinstance(value[0], list | tuple)
+        yield from map(several, value if nested else [value])
+    elif name in FAMILIES:  # censored={"y": {"lower": 0}}
+        for item, limits in value.items():
+            if not isinstance(limits, Mapping):
+                raise OptionError(f"{name} cannot take {limits!r}", f'Write {name}={{"{item}": {{"lower": 0}}}}.')
+            yield (Word(item), *(Word(f"{side}={limit}") for side, limit in limits.items()))
+    else:
+        for key, entry in value.items():
+            yield (literal(key), *(several([entry]) if name == "reference" else several(entry)))
+
+
+def _value(use: Use, option: Option) -> Any:
+    texts = tuple(word.text for word in use.words)
+    for word in use.words:
+        if option.choices and word.text not in option.choices:
+            remedy = f"It takes {listing(option.choices, 12)}."
+            raise OptionError(f"{word.text} is not a value of {use.name}", remedy, word.span)
+    if option.kind == "flag":
+        if [text.lower() for text in texts] not in ([], ["true"], ["false"]):
+            raise OptionError(f"{use.name} is true or false", f"Write `@{use.name}` alone to turn it on.", use.span)
+        return not texts or texts[0].lower() == "true"
+    if option.kind == "words" and (texts or not use.span):
+        return texts
+    if option.kind == "keyed" and len(texts) >= 2:
+        return (texts,)
+    if option.kind == "word" and len(texts) == 1:
+        return texts[0]
+    if option.kind == "count" and len(texts) == 1 and texts[0].isdecimal() and len(texts[0]) < 10:
+        if 1 <= int(texts[0]) <= option.most:
+            return int(texts[0])
+    wanted = {"word": "one value, quoted if it has spaces", "count": f"a whole number from 1 to {option.most:,}"}
+    remedy = f"Give it {wanted[option.kind]}: {option.help}." if option.kind in wanted else f"Give it {option.help}."
+    raise OptionError(f"{use.name} cannot take {' '.join(texts) or 'nothing'}", remedy, use.span)
+
+
+def _check_together(declared: Declared) -> None:
+    options = declared.options
+    for name, needed in (("equal", "group"), ("partial", "equal")):
+        if getattr(options, name) and not getattr(options, needed):
+            remedy = f"Add `@{needed}`, or remove `@{name}`."
+            raise OptionError(f"{name} has no effect without {needed}", remedy, declared.span(name))
+    if options.se == "standard" and options.robust:
+        remedy = "Remove `@se standard`, or the clusters and weights."
+        raise OptionError("clusters and weights need robust standard errors", remedy, declared.span("se"))

@@ -1,0 +1,63 @@
+"""What lowering needs to know about the data's columns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+MAX_LEVELS = 200
+
+
+def level_text(value: object) -> str:
+    """One spelling for a level, whether it came as 1, 1.0 or True."""
+    if isinstance(value, bool | int | np.integer | np.bool_):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return repr(float(value) + 0.0).removesuffix(".0")
+    return " ".join(str(value).split())
+
+
+@dataclass(frozen=True)
+class Column:
+    """`levels` are the distinct values in order, or None where they are unknown or more than MAX_LEVELS.
+
+    `unused` are the levels of an ordered categorical that no row has. `values` are NaN where missing.
+    """
+
+    numeric: bool = True
+    levels: tuple[str, ...] | None = None
+    ordered: bool = False
+    categorical: bool = False
+    unused: tuple[str, ...] = ()
+    values: np.ndarray | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def observed(self) -> tuple[str, ...] | None:
+        return self.levels and tuple(level for level in self.levels if level not in self.unused)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns, described on demand. In an `open` schema the model's responses need not be among them."""
+
+    names: tuple[str, ...] = ()
+    describe: Callable[[str], Column] = lambda name: Column()
+    open: bool = False
+    known: bool = True
+
+
+NO_DATA = Schema(open=True, known=False)
+
+
+def schema_of(description: Mapping[str, Column | Sequence[object] | None] | Iterable[str]) -> Schema:
+    """A schema from column names, or from a mapping of each name to its levels (None for a number)."""
+    entries = description if isinstance(description, Mapping) else dict.fromkeys(description)
+    columns = {name: _described(entry) for name, entry in entries.items()}
+    return Schema(tuple(columns), columns.__getitem__)
+
+
+def _described(entry: Column | Sequence[object] | None) -> Column:
+    if entry is None or isinstance(entry, Column):
+        return entry or Column()
+    numeric = not any(isinstance(level, str) for level in entry)
+    return Column(numeric, tuple(map(level_text, entry)), categorical=not numeric)

@@ -1,0 +1,175 @@
+"""Names: which are factors and which are columns, what a range covers, and a column's levels."""
+
+import re
+from collections.abc import Iterable
+
+from mnlfa_lang.errors import DataError, MnlfaError, ModelError, OptionError, Span, listing, suggest
+from mnlfa_lang.ir.model import Covariate
+from mnlfa_lang.ir.options import Declared
+from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
+from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.formatter import spell
+
+MAX_RANGE = 2000
+
+
+def split_number(name: str) -> tuple[str, str]:
+    """A name's stem and its final digits."""
+    stem = name.rstrip("0123456789")
+    return stem, name[len(stem) :]
+
+
+def count_up(first: str, last: str, span: Span | None) -> list[str]:
+    (stem, low), (last_stem, high) = split_number(first), split_number(last)
+    if stem != last_stem or not low or not high:
+        raise ModelError(f"without data, {first}..{last} has no meaning", "Give the data, or list the names.", span)
+    if len(low) > 9 or len(high) > 9 or not 0 <= int(high) - int(low) < MAX_RANGE:
+        remedy = f"A range counts upwards, over at most {MAX_RANGE:,} names."
+        raise ModelError(f"{first}..{last} runs backwards or is too long", remedy, span)
+    return [f"{stem}{number:0{len(low)}}" for number in range(int(low), int(high) + 1)]
+
+
+def summands(node: syntax.Node) -> list[syntax.Node]:
+    if not (isinstance(node, syntax.Chain) and node.operators[0] in "+-"):
+        return [node]
+    for operator, operand in zip(node.operators, node.operands[1:]):
+        if operator == "-":
+            remedy = "Leave the term out, or fix a negative value as in `+ -1*x`."
+            raise ModelError("a term cannot be subtracted", remedy, operand.span)
+    return list(node.operands)
+
+
+class Scope:
+    def __init__(self, tree: syntax.Tree, schema: Schema, declared: Declared) -> None:
+        self.schema, self.declared, self.options = schema, declared, declared.options
+        self.position = {name: at for at, name in enumerate(schema.names)}
+        self.factors: dict[str, Span] = {}
+        self.covariates: dict[str, Covariate] = {}
+        self._columns: dict[str, Column] = {}
+        for relation in tree.relations:
+            for node in summands(relation.left) if relation.operator == "=~" else ():
+                if not isinstance(node, syntax.Name):
+                    raise ModelError(f"`{spell(node)}` cannot name a factor", "Put a name left of `=~`.", node.span)
+                if node.text in self.position:
+                    remedy = "Rename the factor, or use `~` to regress on the column."
+                    raise ModelError(f"the factor {node.text} has the name of a column", remedy, node.span)
+                self.factors.setdefault(node.text, node.span)
+        self.categorical = self.listed(declared.words("categorical"))
+
+    def is_variable(self, name: str) -> bool:
+        return name in self.factors or name in self.position
+
+    def require(self, name: str, span: Span | None) -> str:
+        if not self.schema.open and not self.is_variable(name):
+            remedy = suggest(name, [*self.schema.names, *self.factors], "columns and factors")
+            raise ModelError(f"{name} is not a column of the data or a factor", remedy, span)
+        return name
+
+    def names(self, node: syntax.Node) -> list[syntax.Name]:
+        """The variables in a sum of names and ranges."""
+        if isinstance(node, syntax.Name):
+            self.require(node.text, node.span)
+            return [node]
+        if isinstance(node, syntax.Range):
+            return [syntax.Name(node.span, name) for name in self.between(node.first.text, node.last.text, node.span)]
+        if isinstance(node, syntax.Group):
+            return self.names(node.operand)
+        if len(parts := summands(node)) > 1:
+            return [name for part in parts for name in self.names(part)]
+        raise ModelError(f"`{spell(node)}` is not a variable", "Write names or ranges here, joined by `+`.", node.span)
+
+    def listed(self, words: Iterable[syntax.Word]) -> dict[str, Span | None]:
+        """The columns that an option's words name."""
+        found: dict[str, Span | None] = {}
+        for word in words:
+            first, dots, last = word.text.partition("..")
+            if dots and not word.quoted and word.text not in self.position:
+                found |= dict.fromkeys(self.between(first.strip("`"), last.strip("`"), word.span), word.span)
+            elif word.text != "+":
+                found[self.require(word.text, word.span)] = word.span
+        return found
+
+    def between(self, first: str, last: str, span: Span | None) -> list[str]:
+        if absent := [end for end in (first, last) if end not in self.position]:
+            if self.schema.open:
+                return count_up(first, last, span)
+            remedy = suggest(absent[0], self.schema.names, "columns")
+            raise ModelError(f"{absent[0] or 'an empty name'} ends a range but is not a column", remedy, span)
+        (stem, low), (last_stem, high) = split_number(first), split_number(last)
+        if stem == last_stem and low and high:
+            numbered = ((split_number(name), name) for name in self.schema.names)
+            ordered = sorted(
+                (int(digits), name) for (its_stem, digits), name in numbered if its_stem == stem and digits
+            )
+            names = [name for number, name in ordered if int(low) <= number <= int(high)]
+        else:
+            names = list(self.schema.names[self.position[first] : self.position[last] + 1])
+        if not names:
+            raise ModelError(f"{first}..{last} runs backwards", f"Write {last}..{first}.", span)
+        return names
+
+    def column(self, name: str, span: Span | None) -> Column:
+        if name in self.factors:
+            raise ModelError(f"{name} is a factor, and only a column can stand here", "Name a column.", span)
+        if self.require(name, span) not in self._columns:
+            try:
+                self._columns[name] = self.schema.describe(name) if name in self.position else Column()
+            except MnlfaError as error:
+                error.span = error.span or span
+                raise
+        return self._columns[name]
+
+    def keyed(self, option: str, name: str) -> list[syntax.Word]:
+        """The words that `@levels` or `@reference` gives for a column, spelled as its levels are."""
+        uses = [use for use in self.declared.uses if use.name == option and name in self.listed(use.words[:1])]
+        if len(uses) > 1:
+            raise OptionError(f"{option} of {name} is set twice", "Keep one of them.", uses[1].span)
+        numeric = self.column(name, None).numeric
+        return [syntax.Word(spelled_level(word.text, numeric), word.span) for use in uses for word in use.words[1:]]
+
+    def declared_levels(self, name: str, span: Span | None) -> tuple[str, ...]:
+        """The levels in `@levels`, which must cover the data, or () where there is none."""
+        column, words = self.column(name, span), self.keyed("levels", name)
+        levels = tuple(word.text for word in words)
+        if len(set(levels)) < len(levels) or len(levels) > MAX_LEVELS:
+            remedy = f"List each level once, {MAX_LEVELS} at most."
+            raise OptionError(f"the levels of {name} repeat or are too many", remedy, words[0].span)
+        if levels and (others := [level for level in column.observed or () if level not in levels]):
+            remedy = "Add them to `@levels`, quoted if they have spaces, or to `@missing`."
+            raise DataError(f"{name} has values outside its levels: {listing(others)}", remedy, words[0].span)
+        return levels
+
+    def levels(self, name: str, span: Span | None) -> tuple[str, ...]:
+        """A categorical covariate's or the group's levels, the reference first."""
+        column = self.column(name, span)
+        levels = self.declared_levels(name, span) or column.observed
+        if levels is None:
+            if not self.schema.known:
+                return ()
+            remedy = "If it names rows, leave it out or use `@id`; if it is a number, correct the cells that are not."
+            raise DataError(f"{name} has over {MAX_LEVELS} levels, or they are unknown", remedy, span)
+        for extra, word in enumerate(self.keyed("reference", name)):
+            if extra or word.text not in levels:
+                remedy = "Give one level." if extra else suggest(word.text, levels, "levels")
+                raise OptionError(f"{word.text} cannot be the reference level of {name}", remedy, word.span)
+            levels = (word.text, *(level for level in levels if level != word.text))
+        return levels
+
+    def covariate(self, name: str, span: Span | None) -> Covariate:
+        if name not in self.covariates:
+            column = self.column(name, span)
+            if name == self.options.group:
+                remedy = "Every parameter already differs by group. Remove this term, or `@group`."
+                raise ModelError(f"{name} is both the group and a covariate", remedy, span)
+            if self.schema.known and name not in self.position:
+                remedy = suggest(name, self.schema.names, "columns")
+                raise ModelError(f"the covariate {name} is not a column of the data", remedy, span)
+            declared = name in self.categorical or self.keyed("levels", name) or self.keyed("reference", name)
+            categorical = declared or column.categorical or not column.numeric
+            self.covariates[name] = Covariate(name, self.levels(name, span) if categorical else ())
+        return self.covariates[name]
+
+
+def spelled_level(text: str, numeric: bool) -> str:
+    is_number = numeric and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", text)
+    return level_text(float(text) if is_number else text)

@@ -1,0 +1,213 @@
+"""The right side of `~` to design columns: sums, crossings, interactions, powers, functions and dummy codes."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.errors import DataError, ModelError, Span, suggest
+from mnlfa_lang.ir import expression as algebra
+from mnlfa_lang.ir.expression import Expr, number
+from mnlfa_lang.ir.model import Term
+from mnlfa_lang.ir.scope import Scope, spelled_level, summands
+from mnlfa_lang.ir.transforms import NUMBERED_COLUMNS, TRANSFORMS, Argument
+from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.formatter import quote, spell
+
+MAX_COLUMNS = 1000
+MAX_POWER = 10
+
+
+class Atom(NamedTuple):
+    """One multiplicand of a column. A bare `variable` may turn out to be a predictor and not a covariate."""
+
+    name: str
+    expression: Expr
+    written: str
+    variable: str | None = None
+    power: float = 1
+
+    def spelled(self, text: str) -> str:
+        return text if self.power == 1 else f"{text}^{algebra.show(number(self.power)).strip('()')}"
+
+
+Product = tuple[Atom, ...]
+Expansion = list[list[Product]]  # the terms, each with its columns
+
+
+def product_name(atoms: Product) -> str:
+    return ":".join(atom.spelled(atom.name) for atom in atoms)
+
+
+class Terms:
+    """Expands terms, and remembers the design columns that the model uses."""
+
+    def __init__(self, scope: Scope, predictors: set[str]) -> None:
+        self.scope, self.predictors = scope, predictors
+        self.used: dict[frozenset[tuple[str, float]], Term] = {}
+
+    def column(self, atoms: Product, span: Span) -> str:
+        """The name that the model's table has for this column, in whichever order it was written."""
+        key = frozenset((atom.name, atom.power) for atom in atoms)
+        if atoms and key not in self.used:
+            for atom in atoms:
+                if atom.variable:
+                    self.scope.covariate(atom.variable, span)
+            expression = algebra.product([atom.expression ** number(atom.power) for atom in atoms])
+            written = ":".join(atom.spelled(atom.written) for atom in atoms)
+            self.used[key] = Term(product_name(atoms), expression, written)
+            _bound(len(self.used), span)
+        return self.used[key].name if atoms else ""
+
+    def expand(self, node: syntax.Node) -> Expansion:
+        match node:
+            case syntax.Name() | syntax.Range():
+                return [[(atom,) for atom in self._variable(name)] for name in self.scope.names(node)]
+            case syntax.Group():
+                return self.expand(node.operand)
+            case syntax.Level():
+                return [[(self._level(node),)]]
+            case syntax.Call(function="I", arguments=(syntax.Chain(operands=(syntax.Name(), _), operators=("^",)),)):
+                return self.expand(node.arguments[0])
+            case syntax.Call():
+                return [[(atom,) for atom in self._call(node)]]
+            case syntax.Chain(operators=("^",)):
+                return [[(self._power(node),)]]
+            case syntax.Chain(operators=("+" | "-", *_)):
+                return [term for part in summands(node) for term in self.expand(part)]
+            case syntax.Chain() if set(node.operators) in ({"*"}, {":"}):
+                return self.combine(list(node.operands), crossed=node.operators[0] == "*")
+        remedy = "A term is a column, a:b, a*b, a power or a function; put other arithmetic in I(), a value first."
+        raise ModelError(f"`{spell(node)}` is not a term", remedy, node.span)
+
+    def combine(self, operands: list[syntax.Node], crossed: bool) -> Expansion:
+        left = self.expand(operands[0])
+        for operand in operands[1:]:
+            right = self.expand(operand)
+            _bound(math.prod(sum(map(len, side)) + crossed for side in (left, right)) - crossed, operand.span)
+            products = [
+                [_multiply(a, b, crossed, operand.span) for a, b in itertools.product(first, second)]
+                for first, second in itertools.product(left, right)
+            ]
+            left = [*left, *right, *products] if crossed else products
+        return left
+
+    def single(self, node: syntax.Node) -> Atom:
+        match self.expand(node):
+            case [[(atom,)]] if atom.power == 1:
+                return atom
+            case [[atoms]]:
+                expression = algebra.product([atom.expression ** number(atom.power) for atom in atoms])
+                written = ":".join(atom.spelled(atom.written) for atom in atoms)
+                return Atom(f"({product_name(atoms)})", expression, f"({written})")
+        remedy = "Use a numeric column, or one dummy code such as site[B]."
+        raise ModelError(f"`{spell(node)}` stands for several columns, and one is needed", remedy, node.span)
+
+    def arithmetic(self, node: syntax.Node) -> tuple[Expr, str]:
+        """Arithmetic on columns, and its spelling with what it learned."""
+        learned: dict[str, str] = {}
+
+        def leaf(part: syntax.Node) -> Expr | None:
+            if isinstance(part, syntax.Call) and part.function not in TRANSFORMS:
+                return None
+            if isinstance(part, syntax.Name) and self.scope.covariate(part.text, part.span).levels:
+                remedy = f"Use a numeric column, or one dummy code such as {spell(part)}[level]."
+                raise ModelError(f"{part.text} is categorical, so it has no arithmetic", remedy, part.span)
+            atom = self.single(part)
+            learned[atom.name] = atom.written
+            return atom.expression
+
+        expression, written = algebra.from_syntax(node, leaf), spell(node, "")
+        for name, spelling in learned.items():
+            written = written.replace(name, spelling)
+        return expression, written
+
+    def _variable(self, node: syntax.Name) -> list[Atom]:
+        name = node.text
+        if name not in self.predictors and (levels := self.scope.covariate(name, node.span).levels):
+            if len(levels) < 2:
+                raise DataError(f"{name} has only one level, {levels[0]}", "Remove it from the model.", node.span)
+            return [_dummy(name, level) for level in levels[1:]]
+        return [Atom(quote(name), Expr("data", name=name), quote(name), name)]
+
+    def _level(self, node: syntax.Level) -> Atom:
+        if isinstance(node.operand, syntax.Call) and node.operand.function in NUMBERED_COLUMNS:
+            choices = {str(k): atom for k, atom in enumerate(self._call(node.operand), start=1)}
+            level = node.level
+        elif isinstance(node.operand, syntax.Name):
+            name = node.operand.text
+            levels = self.scope.covariate(name, node.span).levels
+            level = spelled_level(node.level, self.scope.column(name, node.span).numeric)
+            if not levels and self.scope.schema.known:
+                raise ModelError(f"{name} is a number and has no levels", f"Add `@categorical {name}`.", node.span)
+            choices = {known: _dummy(name, known) for known in levels or [level]}
+        else:
+            raise ModelError(f"`{spell(node.operand)}` has no levels", "Remove the brackets.", node.span)
+        if level not in choices:
+            raise ModelError(
+                f"{spell(node.operand)} has no level {level}", suggest(level, choices, "levels"), node.span
+            )
+        return choices[level]
+
+    def _power(self, node: syntax.Chain) -> Atom:
+        base, exponent = node.operands
+        if isinstance(base, syntax.Group) and not isinstance(base.operand, syntax.Name):
+            remedy = f"Write I({spell(node)}) for the power, or a*b for the crossing that R would read."
+            raise ModelError(f"`{spell(node)}` could be a power or a crossing", remedy, node.span)
+        power = algebra.constant(exponent)
+        if power == 0 or abs(power) > MAX_POWER:
+            raise ModelError(f"a term cannot have the power {power:g}", f"Use one up to {MAX_POWER}.", exponent.span)
+        atom = self.single(base)
+        if atom.expression.op == "dummy":
+            raise ModelError(f"{atom.name} is a dummy code and has no power", "Remove the power.", node.span)
+        return atom._replace(power=power)
+
+    def _call(self, node: syntax.Call) -> list[Atom]:
+        name = spell(node, "")
+        if node.function not in TRANSFORMS | algebra.FUNCTIONS | algebra.SHORTHANDS:
+            remedy = suggest(node.function, [*TRANSFORMS, "log", "sqrt", "exp", "abs", "I"], "term functions")
+            if node.function in ("factor", "as.factor", "C"):
+                remedy = "Write the column's name alone, and add `@categorical` for it."
+            raise ModelError(f"there is no term function {node.function}()", remedy, node.span)
+        if not node.arguments or algebra.is_constant(node.arguments[0]):
+            raise ModelError(f"`{spell(node)}` names no column", "Give it a column.", node.span)
+        if node.function not in TRANSFORMS:
+            return [Atom(name, *self.arithmetic(node))]
+        expression, written = self.arithmetic(node.arguments[0])
+        columns = TRANSFORMS[node.function](node, Argument(expression, written, lambda: self._values(expression, node)))
+        if node.function in NUMBERED_COLUMNS:
+            return [Atom(f"{name}[{k}]", *column) for k, column in enumerate(columns, start=1)]
+        return [Atom(name, *columns[0])]
+
+    def _values(self, expression: Expr, call: syntax.Call) -> np.ndarray | None:
+        if not self.scope.schema.known:
+            return None
+        columns = {leaf: self.scope.column(leaf.name, call.span).values for leaf in algebra.leaves(expression)}
+        if columns and all(values is not None for values in columns.values()):
+            values = algebra.evaluate(expression, columns.__getitem__)
+            if np.isfinite(values).any():
+                return values[np.isfinite(values)]
+        remedy = "Give data in which it has values, or write out what it learns, as in center(age, 15)."
+        raise DataError(f"`{spell(call)}` has no values to learn from", remedy, call.span)
+
+
+def _dummy(name: str, level: str) -> Atom:
+    nowhere = Span(0, 0, 0, 0)
+    text = spell(syntax.Level(nowhere, syntax.Name(nowhere, name), level))
+    return Atom(text, Expr("dummy", name=name, level=level), text)
+
+
+def _multiply(first: Product, second: Product, crossed: bool, span: Span) -> Product:
+    atoms = {atom.name: atom for atom in first}
+    for atom in second:
+        if (same := atoms.get(atom.name)) and (atom.expression.op == "dummy" or (crossed and same == atom)):
+            remedy = f"Write {atom.name}^2 for a square, or name it once."
+            raise ModelError(f"{atom.name} is crossed with itself", remedy, span)
+        atoms[atom.name] = same._replace(power=same.power + atom.power) if same else atom
+    return tuple(atoms.values())
+
+
+def _bound(count: int, span: Span) -> None:
+    if count > MAX_COLUMNS:
+        raise ModelError(f"the terms expand to over {MAX_COLUMNS:,} columns", "Use fewer interactions.", span)

@@ -1,0 +1,88 @@
+"""Refuses lowered models that describe no distribution."""
+
+from mnlfa_lang.errors import ModelError, listing
+from mnlfa_lang.ir.expression import leaves
+from mnlfa_lang.ir.graph import adjacency, components, reachable
+from mnlfa_lang.ir.model import Model, Parameter, Slot
+
+
+def validate(model: Model) -> None:
+    _check_variances(model)
+    _check_recursion(model)
+    positive_blocks(model)
+
+
+def active_slots(model: Model) -> list[Slot]:
+    """The slots, less the covariances and slopes that are 0 for everyone."""
+    always = ("intercept", "variance", "extra")
+    rows = (row for row in model.parameters if row.slot and (row.value != 0 or row.slot.kind in always))
+    return list(dict.fromkeys(row.slot for row in rows if row.slot))
+
+
+def positive_blocks(model: Model) -> list[list[str]]:
+    """The sets of three or more variables whose correlations `@correlations positive` takes together."""
+    if model.options.correlations != "positive":
+        return []
+    pairs = [(slot.target, slot.sources[0]) for slot in active_slots(model) if slot.kind == "covariance"]
+    blocks = []
+    for block in components([*model.factors, *(item.name for item in model.items)], pairs):
+        rows = [row for row in model.parameters if row.slot and row.slot.kind == "covariance"]
+        rows = [row for row in rows if row.slot and row.slot.target in block]
+        complete = 2 * sum(first in block for first, _ in pairs) == len(block) * (len(block) - 1)
+        labels = {leaf.name for formula in model.formulas for leaf in leaves(formula.expression)}
+        in_formula = next((row for row in rows if row.formula or labels & set(row.labels)), None)
+        if len(block) > 2 and complete and not in_formula:
+            blocks.append(block)
+        elif len(block) > 2 and (moderated := in_formula or next((row for row in rows if row.term), None)):
+            cause = f"positive correlations need every pair of {listing(block)} to covary, and no `:~` on them"
+            raise ModelError(cause, "Free the other pairs, or use `@correlations pairwise`.", moderated.span)
+    return blocks
+
+
+def _check_variances(model: Model) -> None:
+    logged = {slot for item in model.items for slot, extra in zip(item.extra_slots, item.extras) if extra.link == "log"}
+    normal = {*model.factors, *(item.name for item in model.items if item.normal)}
+    zero: set[tuple[str, str | None]] = set()
+    for row in model.parameters:
+        if row.slot and not row.term and (row.slot.kind == "variance" or row.slot in logged):
+            may_vanish = row.slot.target in normal
+            if (row.value is not None and (row.value < 0 or not (row.value or may_vanish))) or any(
+                limit is not None and limit <= 0 for limit in (row.start, row.upper)
+            ):
+                raise ModelError(f"{row.name} must be positive", "Correct its value, start or bound.", row.span)
+            if row.value == 0:
+                zero.add((row.slot.target, row.group))
+    for row in model.parameters:
+        if row.slot and row.slot.kind in ("variance", "covariance") and row.value != 0:
+            for name in row.slot.variables:
+                if (name, row.group) in zero:
+                    remedy = f"Free the variance with `{name} ~~ NA*{name}`, or remove this."
+                    raise ModelError(f"{row.name} needs a variance of {name}, which is fixed at 0", remedy, row.span)
+
+
+def moderators(model: Model, row: Parameter) -> list[str]:
+    """The columns whose observed values a row's contribution depends on."""
+    expressions = [term.expression for term in model.terms if term.name == row.term]
+    expressions += [formula.expression for formula in model.formulas if formula.name == row.formula]
+    return [leaf.name for expression in expressions for leaf in leaves(expression) if leaf.op != "label"]
+
+
+def _check_recursion(model: Model) -> None:
+    """Feedback is linear paths only: it cannot pass through a product of factors or an observed value."""
+    responses = {item.name for item in model.items} & {covariate.name for covariate in model.covariates}
+    slopes = [slot for slot in active_slots(model) if slot.kind in ("loading", "path", "product")]
+    nonlinear = [
+        (source, target, row)
+        for row in model.parameters
+        if row.slot and row.value != 0
+        for source in [
+            *(name for name in (moderators(model, row) if responses else ()) if name in responses),
+            *(row.slot.sources if row.slot.kind == "product" else ()),
+        ]
+        for target in (row.slot.variables if row.slot.kind == "covariance" else [row.slot.target])
+    ]
+    edges = adjacency([(s, slot.target) for slot in slopes for s in slot.sources] + [edge[:2] for edge in nonlinear])
+    for source, target, row in nonlinear:
+        if source in reachable([target], edges):
+            remedy = "Only linear paths between factors and continuous items can form a loop. Remove one of them."
+            raise ModelError(f"{row.name} makes {source} depend on itself", remedy, row.span)

@@ -1,0 +1,104 @@
+"""A syntax tree back to text, in one style, with its comments and its line breaks."""
+
+import os
+import re
+from collections import defaultdict
+
+from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.parser import parse
+
+PLAIN_NAME = re.compile(r"[^\W\d](?:\w|\.(?!\.))*")
+
+
+def quote(name: str) -> str:
+    """A column's name as a model spells it."""
+    return name if PLAIN_NAME.fullmatch(name) else f"`{name}`"
+
+
+def spell(node: syntax.Node, space: str = " ") -> str:
+    """One expression or relation on one line."""
+    match node:
+        case syntax.Name():
+            return quote(node.text)
+        case syntax.Number():
+            return node.text
+        case syntax.Text():
+            return f"'{node.text}'" if '"' in node.text else f'"{node.text}"'
+        case syntax.Range():
+            return f"{spell(node.first)}..{spell(node.last)}"
+        case syntax.Keyword():
+            return f"{node.name}={spell(node.operand, space)}"
+        case syntax.Call():
+            return f"{node.function}({f',{space}'.join(spell(argument, space) for argument in node.arguments)})"
+        case syntax.Level():
+            level = f'"{node.level}"' if "]" in node.level or node.level != node.level.strip() else node.level
+            return f"{spell(node.operand, space)}[{level}]"
+        case syntax.Group():
+            return f"({spell(node.operand, space)})"
+        case syntax.Signed():
+            return node.sign + spell(node.operand, space)
+        case syntax.Chain():
+            gap = space if node.operators[0] in "+-" else ""
+            joints = ["", *(gap + operator + gap for operator in node.operators)]
+            return "".join(joint + spell(operand, space) for joint, operand in zip(joints, node.operands))
+        case syntax.Relation():
+            return space.join([spell(node.left, space), node.operator, spell(node.right, space)])
+    raise TypeError(f"cannot spell {node!r}")
+
+
+def format_model(model: str | os.PathLike[str]) -> str:
+    """The model with one statement a line, even spacing, and the relations of a paragraph aligned."""
+    tree = parse(model)
+    source_lines = tree.source.text.split("\n")
+    code: dict[int, list[str]] = defaultdict(list)  # by the line that it was written on
+    for statement, width in zip(tree.statements, _left_widths(tree)):
+        if isinstance(statement, syntax.Directive):
+            written = source_lines[statement.span.line - 1][statement.span.column - 1 : statement.span.end_column - 1]
+            code[statement.span.line].append(re.sub(r"""("[^"]*"|`[^`]*`|'[^']*')|\s+""", _keep_quoted, written))
+        else:
+            for line, text in _relation_lines(statement, width):
+                code[line].append(text)
+    comments = {comment.span.line: comment.text for comment in tree.comments}
+    lines: list[str] = []
+    for number, written in enumerate(source_lines, start=1):
+        lines += code[number]
+        if number in comments:
+            lines.append(f"{lines.pop()}  {comments[number]}" if code[number] else comments[number])
+        elif not written.strip() and lines and lines[-1]:
+            lines.append("")
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _keep_quoted(match: re.Match[str]) -> str:
+    return match[1] or " "
+
+
+def _left_widths(tree: syntax.Tree) -> list[int]:
+    """Adjacent measurement statements line up; other left sides vary too much in length to gain from it."""
+    runs: list[list[int]] = []
+    next_line = None
+    for statement in tree.statements:
+        if isinstance(statement, syntax.Relation) and statement.operator == "=~":
+            if next_line is None or statement.span.line > next_line:
+                runs.append([])
+            runs[-1].append(len(spell(statement.left)))
+            next_line = statement.span.end_line + 1
+        else:
+            runs.append([0])
+            next_line = None
+    return [max(run) for run in runs for _ in run]
+
+
+def _relation_lines(relation: syntax.Relation, width: int) -> list[tuple[int, str]]:
+    head = f"{spell(relation.left):{width}} {relation.operator} "
+    right = relation.right
+    if not (isinstance(right, syntax.Chain) and right.operators[0] in "+-"):
+        return [(relation.span.line, head + spell(right))]
+    lines = [(relation.span.line, head + spell(right.operands[0]))]
+    for previous, operator, operand in zip(right.operands, right.operators, right.operands[1:]):
+        line, text = lines.pop()
+        if operand.span.line > previous.span.end_line:
+            lines += [(line, f"{text} {operator}"), (operand.span.line, " " * len(head) + spell(operand))]
+        else:
+            lines.append((line, f"{text} {operator} {spell(operand)}"))
+    return lines

@@ -1,0 +1,227 @@
+"""Model text to a syntax tree, by the grammar in `grammar/mnlfa.lark`."""
+
+import functools
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+from lark.lark import PostLex
+
+from mnlfa_lang.errors import ModelError, ParseError, Source, Span, located
+from mnlfa_lang.syntax import tree as syntax
+
+MAX_CHARACTERS = 200_000
+MAX_NESTING = 30
+
+OPERATORS = {"RELATION", "SIGN", "TIMES", "COLON", "CARET", "DOTS", "_COMMA"}
+UNSUPPORTED_OPERATORS = {
+    "<~": ("formative factors", "Regress a factor on its causes with `~` instead."),
+    "~*~": ("scaling factors", "Remove it: categorical items are fitted by marginal ML, which has none."),
+    "|~": ("instruments", "Remove it and write the instrument's regression with `~`."),
+}
+UNSUPPORTED_BLOCKS = {
+    "level": "Fit one level and use `@cluster` for the standard errors.",
+    "group": "Use `@group`, with `c()` for what differs between groups.",
+    "block": "Use `@group`, with `c()` for what differs between groups.",
+    "class": "Mixture models are outside this language; `@group` handles known groups.",
+}
+LOOKALIKES = {"\u201c": '"', "\u201d": '"', "\u2018": '"', "\u2019": '"', "\u02dc": "~", "\u223c": "~", "\uff5e": "~",
+              "\u2212": "-", "\u2013": "-", "\u2014": "-", "\u00d7": "*", "\u2217": "*", "\u2026": ".."}  # fmt: skip
+WORD = re.compile(r""""([^"]*)"|`([^`]*)`|'([^']*)'(?![^\s,])|((?:`[^`]*`|[^\s,"`])+)""")
+
+_comments: ContextVar[list[Token]] = ContextVar("comments")
+
+
+def parse(model: str | os.PathLike[str]) -> syntax.Tree:
+    """Parse model text, or the `.mnl` file at a `Path`."""
+    source = _read(model)
+    comments: list[Token] = []
+    _comments.set(comments)
+    with located(source):
+        try:
+            statements = _parser().parse(source.text)
+        except UnexpectedCharacters as error:
+            raise _stray_character(error) from None
+        except UnexpectedToken as error:
+            raise _stray_token(error) from None
+    notes = tuple(syntax.Comment(_span(token), token.rstrip()) for token in comments)
+    return syntax.Tree(tuple(statements), notes, source)  # type: ignore[arg-type]
+
+
+def split_words(text: str, start: Span | None = None) -> tuple[syntax.Word, ...]:
+    """An option's values: words or quoted strings, between spaces or commas."""
+    words = []
+    for match in WORD.finditer(text):
+        span = start and Span(start.line, start.column + match.start(), start.line, start.column + match.end())
+        words.append(syntax.Word(match[match.lastindex or 0], span, quoted=match[4] is None))
+    return tuple(words)
+
+
+def _read(model: str | os.PathLike[str]) -> Source:
+    if isinstance(model, str):
+        if re.fullmatch(r"[^\n~@#!]+\.mnl", model):
+            raise ModelError(f"{model!r} is a file's name, not a model", f"Pass pathlib.Path({model!r}).")
+        source = Source(re.sub(r"\r\n?", "\n", model))
+    elif isinstance(model, os.PathLike):
+        try:
+            with Path(model).open(encoding="utf-8-sig") as file:
+                source = Source(file.read(MAX_CHARACTERS + 1), os.fspath(model))
+        except OSError as error:
+            raise ModelError(f"cannot read {model}: {error.strerror}", "Check the path of the model file.") from None
+        except UnicodeDecodeError:
+            raise ModelError(f"{model} is not UTF-8 text", "Save the model as UTF-8.") from None
+    else:
+        raise ModelError(f"a model is text or a Path, not {type(model).__name__}", "Pass the model first, then data.")
+    if len(source.text) > MAX_CHARACTERS:
+        raise ParseError(f"the model has over {MAX_CHARACTERS:,} characters", "Shorten it with ranges, as in x1..x9.")
+    return source
+
+
+@functools.cache
+def _parser() -> Lark:
+    installed = Path(__file__).with_name("mnlfa.lark")
+    grammar = installed if installed.exists() else Path(__file__).parents[2] / "grammar" / "mnlfa.lark"
+    return Lark(
+        grammar.read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        postlex=_Continuation(),
+        transformer=_Builder(),
+        lexer_callbacks={"COMMENT": lambda token: _comments.get().append(token) or token},  # type: ignore[func-returns-value]
+    )
+
+
+def _span(token: Token) -> Span:
+    line, column = token.line or 1, token.column or 1
+    return Span(line, column, line, column + len(token.rstrip()))
+
+
+class _Continuation(PostLex):
+    """Drops the line breaks inside parentheses and beside operators, and bounds the nesting."""
+
+    def process(self, stream: Iterable[Token]) -> Iterator[Token]:
+        opened: list[Token] = []
+        previous = line_break = None
+        stacked = 0  # signs, powers and levels nest without parentheses
+        for token in stream:
+            if token.type == "_NEWLINE":
+                line_break = line_break or token
+                continue
+            if opened and token.type in ("RELATION", "DIRECTIVE", "_SEMICOLON"):
+                break
+            if line_break and previous and not opened:
+                continues = previous.type in OPERATORS or token.type in OPERATORS
+                if not continues or "DIRECTIVE" in (previous.type, token.type):
+                    yield line_break
+            if token.type == "OPEN":
+                opened.append(token)
+            elif token.type == "CLOSE" and opened:
+                opened.pop()
+            if token.type in ("CARET", "LEVEL") or (token.type == "SIGN" and previous and previous.type in OPERATORS):
+                stacked += 1
+            elif not opened and (line_break or token.type in OPERATORS | {"_SEMICOLON"}):
+                stacked = 0
+            elif token.type in ("SIGN", "TIMES", "_COMMA"):
+                stacked = min(stacked, len(opened))
+            if len(opened) + stacked > MAX_NESTING:
+                raise ParseError(f"this is nested more than {MAX_NESTING} deep", "Simplify it.", _span(token))
+            previous, line_break = token, None
+            yield token
+        if opened:
+            raise ParseError("this parenthesis is never closed", "Add the missing `)`.", _span(opened[-1]))
+
+
+class _Builder(Transformer):
+    def start(self, statements: list[syntax.Node]) -> list[syntax.Node]:
+        return statements
+
+    def directive(self, parts: list[Token]) -> syntax.Directive:
+        span = _span(parts[0])
+        name = re.split(r"[\s\"]", parts[0], maxsplit=1)[0]
+        rest = Span(span.line, span.column + len(name), span.line, span.end_column)
+        return syntax.Directive(span, name[1:], split_words(parts[0][len(name) :], rest))
+
+    def relation(self, parts: list[Any]) -> syntax.Relation:
+        left, token, right = parts
+        operator = "".join(token.split())
+        if operator in UNSUPPORTED_OPERATORS:
+            meaning, remedy = UNSUPPORTED_OPERATORS[operator]
+            raise ParseError(f"lavaan's `{operator}` ({meaning}) is not supported", remedy, _span(token))
+        return syntax.Relation(left.span.to(right.span), left, operator, right)
+
+    def fragment(self, parts: list[syntax.Node]) -> None:
+        match parts[0]:
+            case syntax.Chain(operands=(syntax.Name(text=block), *_), operators=(":",)) if block in UNSUPPORTED_BLOCKS:
+                raise ParseError(f"lavaan's `{block}:` is not supported", UNSUPPORTED_BLOCKS[block], parts[0].span)
+        remedy = "Write a statement such as `f =~ y1 + y2`, or end the line above with `+` to continue it."
+        raise ParseError("this statement has no `=~`, `~`, `~~` or other relation", remedy, parts[0].span)
+
+    def chain(self, parts: list[Any]) -> syntax.Node:
+        if len(parts) == 1:
+            return parts[0]
+        return syntax.Chain(parts[0].span.to(parts[-1].span), tuple(parts[::2]), tuple(map(str, parts[1::2])))
+
+    power = chain
+
+    def signed(self, parts: list[Any]) -> syntax.Signed:
+        return syntax.Signed(_span(parts[0]).to(parts[1].span), str(parts[0]), parts[1])
+
+    def name(self, parts: list[Token]) -> syntax.Name:
+        return syntax.Name(_span(parts[0]), parts[0].strip("`"))
+
+    def number(self, parts: list[Token]) -> syntax.Number:
+        return syntax.Number(_span(parts[0]), str(parts[0]))
+
+    def text(self, parts: list[Token]) -> syntax.Text:
+        return syntax.Text(_span(parts[0]), parts[0][1:-1])
+
+    def range(self, parts: list[Token]) -> syntax.Range:
+        first, last = self.name(parts[:1]), self.name(parts[2:])
+        return syntax.Range(first.span.to(last.span), first, last)
+
+    def call(self, parts: list[Any]) -> syntax.Call:
+        return syntax.Call(_span(parts[0]).to(_span(parts[-1])), str(parts[0]), tuple(parts[2:-1]))
+
+    def keyword(self, parts: list[Any]) -> syntax.Keyword:
+        return syntax.Keyword(_span(parts[0]).to(parts[2].span), str(parts[0]), parts[2])
+
+    def group(self, parts: list[Any]) -> syntax.Group:
+        return syntax.Group(_span(parts[0]).to(_span(parts[2])), parts[1])
+
+    def level(self, parts: list[Any]) -> syntax.Level:
+        level = parts[1][1:-1].strip().removeprefix('"').removesuffix('"')
+        return syntax.Level(parts[0].span.to(_span(parts[1])), parts[0], level)
+
+
+def _stray_character(error: UnexpectedCharacters) -> ParseError:
+    span = Span(error.line, error.column, error.line, error.column + 1)
+    if error.char in "\"'`[":
+        return ParseError(f"this {error.char} is empty or never closed", "Close it on the same line.", span)
+    cause = f"unexpected character {error.char!r} ({unicodedata.name(error.char, 'unnamed').lower()})"
+    if error.char in LOOKALIKES:
+        return ParseError(cause, f"Type {LOOKALIKES[error.char]} instead.", span)
+    return ParseError(cause, "Remove it, or put a column name that holds it in backticks.", span)
+
+
+def _stray_token(error: UnexpectedToken) -> ParseError:
+    token, span = error.token, _span(error.token)
+    if token.type in ("$END", "_NEWLINE", "_SEMICOLON"):
+        return ParseError("the statement ends with an operator", "Finish it, or remove the operator.", span)
+    if token.type == "EQUALS":
+        remedy = "Use `=~` for indicators, `~` for a regression, `==` for a constraint or `:=` for a definition."
+    elif token.type == "RELATION" and "NAME" not in error.expected and "RELATION" not in error.expected:
+        remedy = "A statement has one relation. Look for a missing `;` or a `+` left at the end of the line above."
+    elif token.type in ("NAME", "NUMBER", "STRING", "OPEN"):
+        remedy = "Put an operator such as `+` or `*` before it, or backticks around a name that has a space."
+    elif token.type == "_COMMA":
+        remedy = "Join terms with `+`."
+    elif token.type == "DIRECTIVE":
+        remedy = "Put the directive on a line of its own."
+    else:
+        remedy = "Remove it, or add the name or number that belongs before it."
+    return ParseError(f"unexpected `{token.strip()}`", remedy, span)
