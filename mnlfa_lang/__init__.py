@@ -1,0 +1,50 @@
+"""A lavaan-style language and JAX compiler for moderated nonlinear factor analysis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mnlfa_lang.api.analyses import invariance, simulate
+    from mnlfa_lang.api.fitting import compare, compile, fit
+    from mnlfa_lang.api.front import check, lower
+    from mnlfa_lang.api.result import Fit
+    from mnlfa_lang.compiler.program import Program
+    from mnlfa_lang.data.moments import Moments
+    from mnlfa_lang.errors import DataError, FitWarning, MnlfaError, ModelError, OptionError, ParseError
+    from mnlfa_lang.families import register_family
+    from mnlfa_lang.ir.model import Model
+    from mnlfa_lang.syntax.formatter import format_model
+    from mnlfa_lang.syntax.parser import parse
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that parsing and checking never pay for JAX.
+_HOMES = {
+    "api.analyses": ["invariance", "simulate"],
+    "api.fitting": ["compare", "compile", "fit"],
+    "api.front": ["check", "lower"],
+    "api.result": ["Fit"],
+    "compiler.program": ["Program"],
+    "data.moments": ["Moments"],
+    "errors": ["DataError", "FitWarning", "MnlfaError", "ModelError", "OptionError", "ParseError"],
+    "families": ["register_family"],
+    "ir.model": ["Model"],
+    "syntax.formatter": ["format_model"],
+    "syntax.parser": ["parse"],
+}
+__all__ = [
+    "DataError", "Fit", "FitWarning", "MnlfaError", "Model", "ModelError", "Moments", "OptionError", "ParseError",
+    "Program", "check", "compare", "compile", "fit", "format_model", "invariance", "lower", "parse",
+    "register_family", "simulate",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

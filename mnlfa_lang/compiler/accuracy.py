@@ -10,14 +10,18 @@ from mnlfa_lang.compiler.runtime import Nodes
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.errors import OptionError
 
-# Nodes a dimension, by how many integrals are nested. The last serves only to check the one before it.
+# Nodes a dimension, by how many integrals are nested. The last of a ladder serves only to check the one before it.
 LADDERS = {
     1: (21, 31, 45, 65, 95, 141, 201),
-    2: (15, 21, 31, 45, 65, 95),
+    2: (21, 31, 45, 65, 95),
     3: (11, 15, 21, 29, 39),
     4: (7, 9, 11, 15, 19),
     5: (7, 9, 11, 13),
 }
+# Cheaper first steps where each item is on one axis of a deep aligned grid: these nodes carry only the correlations.
+# With strong correlations the interpolation does not converge, so the ladder goes on without it.
+INTERPOLATED = {4: (5, 6, 7), 5: (5, 6)}
+FINE_NODES = 15
 QMC_POINTS = (1024, 4096)
 QMC_REPLICATES = 4
 PRODUCT_LADDERS = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}
@@ -48,9 +52,19 @@ def allowed_error(likelihood: Likelihood) -> float:
     return 0.01 * max(1.0, likelihood.sample.n_obs / 5000) * (10 if many else 1)
 
 
-def _ladders(likelihood: Likelihood) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    items = QMC_POINTS if is_qmc(likelihood) else LADDERS.get(depth(likelihood), (1,))
-    return items, PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
+def _ladders(likelihood: Likelihood) -> dict[str, list[dict[str, int]]]:
+    """For each of the two integrals, the steps by which its nodes can be raised."""
+    quadrature, nested = likelihood.structure.quadrature, depth(likelihood)
+    items = [{"items": count, "fine": 0} for count in (QMC_POINTS if is_qmc(likelihood) else LADDERS.get(nested, (1,)))]
+    if (
+        quadrature
+        and quadrature.method == "aligned"
+        and nested in INTERPOLATED
+        and all(s.sites for s in quadrature.sets)
+    ):
+        items = [{"items": count, "fine": FINE_NODES} for count in INTERPOLATED[nested]] + items[1:]
+    products = PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
+    return {"products": [{"products": count} for count in products], "items": items}
 
 
 def n_points(likelihood: Likelihood) -> int:
@@ -59,11 +73,13 @@ def n_points(likelihood: Likelihood) -> int:
 
 
 def with_first_nodes(likelihood: Likelihood) -> Likelihood:
-    items, products = _ladders(likelihood)
-    given = likelihood.model.options.nodes
+    ladders, given = _ladders(likelihood), likelihood.model.options.nodes
+    first = Nodes(**ladders["items"][0], **ladders["products"][0])
     if not given:
-        return likelihood.with_nodes(Nodes(items[0], products[0]))
-    chosen = likelihood.with_nodes(Nodes(given if depth(likelihood) else 1, given * bool(products[0])))
+        return likelihood.with_nodes(first)
+    chosen = likelihood.with_nodes(
+        Nodes(items=given if depth(likelihood) else 1, products=given * bool(first.products))
+    )
     if not likelihood.structure.closed_form and (
         given < 3 or n_points(chosen) > MAX_POINTS or (given > LADDERS[1][-1] and not is_qmc(chosen))
     ):
@@ -76,20 +92,21 @@ def with_first_nodes(likelihood: Likelihood) -> Likelihood:
 
 def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
     """A cheaper grid for the first steps, where it saves more time than compiling it takes."""
-    if n_points(likelihood) * len(likelihood.rows.weights) < 3e6 or depth(likelihood) < 3:
+    if n_points(likelihood) * len(likelihood.rows.weights) < 3e6 or depth(likelihood) < 2:
         return likelihood
-    rough = 128 if is_qmc(likelihood) else {3: 7, 4: 5, 5: 4}[depth(likelihood)]
-    return likelihood.with_nodes(likelihood.nodes._replace(items=min(rough, likelihood.nodes.items)))
+    nodes = likelihood.nodes
+    rough = 128 if is_qmc(likelihood) else 3 if nodes.fine else {2: 9, 3: 7, 4: 5, 5: 4}[depth(likelihood)]
+    return likelihood.with_nodes(nodes._replace(items=min(rough, nodes.items), fine=min(9, nodes.fine)))
 
 
-def refine(likelihood: Likelihood, vector: np.ndarray) -> Accuracy:
-    """The coarsest grid, from the present one up, that is accurate enough at these parameter values."""
+def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Accuracy:
+    """The coarsest grid, from the present one up, that is accurate enough here, by a `margin` for values yet to come."""
     if likelihood.structure.closed_form:
         return Accuracy(likelihood, 0.0, True)
     allowed, total = allowed_error(likelihood), 0.0
-    for field, ladder in zip(("products", "items"), _ladders(likelihood)[::-1]):
+    for field, ladder in _ladders(likelihood).items():
         if len(ladder) > 1:
-            share = allowed * SAFETY / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
+            share = allowed * SAFETY / margin / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
             likelihood, error = _climb(likelihood, vector, field, ladder, share)
             total += error
     if total <= allowed or is_qmc(likelihood) or likelihood.model.options.nodes:
@@ -105,13 +122,13 @@ def refine(likelihood: Likelihood, vector: np.ndarray) -> Accuracy:
 
 
 def _climb(
-    likelihood: Likelihood, vector: np.ndarray, field: str, ladder: tuple[int, ...], allowed: float
+    likelihood: Likelihood, vector: np.ndarray, field: str, ladder: list[dict[str, int]], allowed: float
 ) -> tuple[Likelihood, float]:
     known = None
     while True:
         count = getattr(likelihood.nodes, field)
-        above = [step for step in ladder if step > count]
-        finer = likelihood.with_nodes(likelihood.nodes._replace(**{field: above[0] if above else count + 2}))
+        above = [step for step in ladder if step[field] > count]
+        finer = likelihood.with_nodes(likelihood.nodes._replace(**(above[0] if above else {field: count + 2})))
         if field == "items" and is_qmc(likelihood):
             error, last = _qmc_error(likelihood, vector), not above
         else:

@@ -7,7 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mnlfa_lang.compiler.arrays import Array, applied, cholesky, diagonal, identity, inverse, times, transposed
+from mnlfa_lang.compiler.arrays import (
+    Array,
+    applied,
+    cholesky,
+    diagonal,
+    flat,
+    identity,
+    inverse,
+    summed,
+    times,
+    transposed,
+)
 from mnlfa_lang.compiler.items import Items
 from mnlfa_lang.compiler.structure import Quadrature
 
@@ -46,7 +57,7 @@ def place(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Arr
     else:
         shared = np.arange(size) < size - quadrature.n_sites
         root = cholesky(mode.covariance) * (shared[None] | np.eye(size, dtype=bool))[:, :, None]
-    log_volume = jnp.log(diagonal(root)).sum(axis=0)
+    log_volume = summed(jnp.log(diagonal(root)))
     if quadrature.method == "qmc":
         root = times(root, _rotation(size, jnp.concatenate([items.responses for items in sets])))
     return Placement(mode.point + mode.step, root, log_volume, mode.value)
@@ -54,15 +65,14 @@ def place(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Arr
 
 def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Array) -> _Search:
     """Newton's method with step halving. A person who has settled stays put, so no result depends on other rows."""
-    loadings = jnp.concatenate([_loading_matrix(items, quadrature.n_axes) for items in sets])
+    size = quadrature.n_axes
 
     def advance(search: _Search) -> _Search:
         point = search.point + search.step
-        densities, slopes, curvatures = (jnp.concatenate(parts) for parts in zip(*(_expand(s, point) for s in sets)))
+        sums = sum(_expand(items, point) for items in sets)
         pull = applied(precision, mean - point)
-        value = densities.sum(axis=0) + ((point - mean) * pull).sum(axis=0) / 2
-        uphill = pull + (loadings * slopes[:, None]).sum(axis=0)
-        sharpness = precision + times(transposed(loadings), loadings * jnp.maximum(-curvatures, 0)[:, None])
+        value = sums[0] + summed((point - mean) * pull) / 2
+        uphill, sharpness = pull + sums[1 : 1 + size], precision + sums[1 + size :].reshape(precision.shape)
         covariance = inverse(sharpness)[0]
         step = applied(covariance, uphill)
         accepted = search.moving & ((value >= search.value - 1e-9) | (search.count == 0))
@@ -72,7 +82,7 @@ def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision
             step=jnp.where(accepted, step, jnp.where(search.moving, search.step / 3, search.step)),
             covariance=jnp.where(accepted, covariance, search.covariance),
             sharpness=jnp.where(accepted, diagonal(sharpness), search.sharpness),
-            moving=jnp.where(accepted, (step * uphill).sum(axis=0) > SETTLED, search.moving),
+            moving=jnp.where(accepted, summed(step * uphill) > SETTLED, search.moving),
             count=search.count + 1,
         )
 
@@ -81,20 +91,16 @@ def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision
     return lax.while_loop(lambda search: search.moving.any() & (search.count < MAX_STEPS), advance, start)
 
 
-def _loading_matrix(items: Items, n_axes: int) -> Array:
-    """[item, axis, person]"""
-    on_axis = np.array(items.kind.axes).T[:, :, None] == np.arange(n_axes)
-    return sum(items.inputs[at][:, None] * mask[:, :, None] for at, mask in enumerate(on_axis))
-
-
-def _expand(items: Items, point: Array) -> tuple[Array, Array, Array]:
-    """Each item's log-density at a point, with its first two derivatives by the linear predictor."""
+def _expand(items: Items, point: Array) -> Array:
+    """The items' log-density at a point, its gradient, and its flattened curvature where that is concave."""
     predictor = items.predictor(point[:, None])
     ones = jnp.ones_like(predictor)
-    (value, slope), (_, curvature) = jax.jvp(
-        lambda at: jax.jvp(items.log_density, (at,), (ones,)), (predictor,), (ones,)
-    )
-    return value[:, 0], slope[:, 0], curvature[:, 0]
+    (value, slope), (_, bend) = jax.jvp(lambda at: jax.jvp(items.log_density, (at,), (ones,)), (predictor,), (ones,))
+    loadings, bend = items.inputs[: items.kind.n_loadings], jnp.maximum(-bend, 0)
+    parts = [value, loadings * transposed(slope), loadings[:, None] * loadings[None] * transposed(bend)[None]]
+    axes, size = np.array(items.kind.axes).T, len(point)
+    totals = np.concatenate([0 * axes[0], 1 + axes, 1 + size + axes[:, None] * size + axes[None]], axis=None)
+    return 1.0 * (np.arange(1 + size + size**2)[:, None] == totals) @ jnp.concatenate([flat(part) for part in parts])
 
 
 def _rotation(size: int, responses: Array) -> Array:

@@ -1,5 +1,7 @@
 """Small matrices, one for each person, with the persons on the last axis so that every operation vectorises."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,8 +10,20 @@ from jax import lax
 
 Array = Any
 
-# From this many multiplications a person, a matrix-product library beats a fused loop.
-LIBRARY_PRODUCT = 200_000
+# XLA's reductions vectorise over the persons only by luck. So short sums are written out, and long ones are
+# matrix products.
+LONGEST_UNROLLED = 24
+
+
+def stored(*arrays: Array) -> Any:
+    """Compute these once, in memory. Otherwise XLA repeats the work inside each sum that uses them, unvectorised."""
+    return lax.optimization_barrier(arrays if len(arrays) > 1 else arrays[0])
+
+
+def joined(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """A concatenation as a plain copy. Fused with other work, it would stop that work from vectorising."""
+    arrays = [array for array in arrays if array.shape[axis]] or arrays[:1]
+    return stored(jnp.concatenate(stored(*arrays), axis)) if len(arrays) > 1 else arrays[0]
 
 
 def take(table: Array, index: Any, axis: int = 0) -> Array:
@@ -40,15 +54,26 @@ def transposed(matrix: Array) -> Array:
     return matrix.swapaxes(0, 1)
 
 
+def _slices(array: Array, axis: int) -> list[Array]:
+    return [lax.index_in_dim(array, at, axis) for at in range(array.shape[axis])]
+
+
+def summed(array: Array, axis: int = 0) -> Array:
+    if 0 < array.shape[axis] <= 8:
+        return lax.squeeze(functools.reduce(lax.add, _slices(array, axis)), [axis])
+    return jnp.tensordot(np.ones(array.shape[0]), array, 1) if axis == 0 else array.sum(axis=axis)
+
+
 def times(left: Array, right: Array) -> Array:
     """[i, k, person] by [k, j, person]"""
-    if left.shape[0] * left.shape[1] * right.shape[1] >= LIBRARY_PRODUCT:
+    if not 0 < len(right) <= LONGEST_UNROLLED:
         return jnp.einsum("ikp,kjp->ijp", left, right)
-    return (left[:, :, None] * right[None]).sum(axis=1)
+    left, right = stored(left, right) if len(right) > 4 else (left, right)
+    return functools.reduce(lax.add, map(lax.mul, _slices(left, 1), _slices(right, 0)))
 
 
 def applied(matrix: Array, vector: Array) -> Array:
-    return (matrix * vector[None]).sum(axis=1)
+    return summed(matrix * vector[None], 1)
 
 
 def diagonal(matrix: Array) -> Array:

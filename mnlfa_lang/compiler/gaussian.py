@@ -20,8 +20,10 @@ from mnlfa_lang.compiler.arrays import (
     flat,
     identity,
     inverse,
+    joined,
     lookup,
     scatter_index,
+    summed,
     take,
     times,
     transposed,
@@ -107,8 +109,8 @@ def condition(part: Gaussian, slots: Array, responses: Array) -> Conditioned:
         (mean, with_core), (deviation, weight, noise, dual) = state, step
         seen = ~jnp.isnan(deviation)
         covariance = applied(with_core, weight) + dual[:, None]
-        variance = jnp.where(seen, (weight * covariance[core]).sum(axis=0) + noise, 1.0)
-        error = jnp.where(seen, deviation - (weight * mean[core]).sum(axis=0), 0.0)
+        variance = jnp.where(seen, summed(weight * covariance[core]) + noise, 1.0)
+        error = jnp.where(seen, deviation - summed(weight * mean[core]), 0.0)
         inverse_sd = jnp.where(seen, lax.rsqrt(variance), 0.0)
         gain, surprise = covariance * inverse_sd, error * inverse_sd
         density = jnp.where(seen, -(LOG_TWO_PI + jnp.log(variance) + surprise**2) / 2, 0.0)
@@ -116,7 +118,7 @@ def condition(part: Gaussian, slots: Array, responses: Array) -> Conditioned:
 
     steps = (responses - lookup(intercepts, outside), weights, lookup(sd**2, outside), own_dual.astype(float))
     (mean, with_core), (gains, densities) = lax.scan(observe, (mean, with_core), steps)
-    return prior._replace(loglik=densities.sum(axis=0), mean=mean, with_core=with_core, left=gains, right=gains)
+    return prior._replace(loglik=summed(densities), mean=mean, with_core=with_core, left=gains, right=gains)
 
 
 def _prior_covariance(part: Gaussian, state: Conditioned, rows: np.ndarray, others: np.ndarray) -> Array:
@@ -137,9 +139,9 @@ def covariance(part: Gaussian, state: Conditioned) -> Array:
 def gradient(part: Gaussian, state: Conditioned, basis: Array, weighted_basis: Array) -> Array:
     """The expected square of w's conditional mean is the sum over k of basis[:, k] x weighted_basis[:, k]."""
     a, b = statistics(part)
-    products = (take(basis, a) * take(weighted_basis, b)).sum(axis=1)
+    products = summed(take(basis, a) * take(weighted_basis, b), 1)
     # The prior covariance of these pairs is 0, or in a feedback loop cancels against the Jacobian's derivative.
-    return state.scale * (products - (take(state.left, a, 1) * take(state.right, b, 1)).sum(axis=0))
+    return state.scale * (products - summed(take(state.left, a, 1) * take(state.right, b, 1)))
 
 
 def hessian(part: Gaussian, state: Conditioned, square: Array, scores: Array, expected: Array) -> Array:
@@ -173,9 +175,9 @@ def _link_curvature(part: Gaussian, state: Conditioned, second_moments: Array, s
         touches = (np.arange(part.n_variables)[:, None] == first) | (np.arange(part.n_variables)[:, None] == second)
         own = take(flat(state.residual), first * (m + 1)) * take(flat(state.residual), second * (m + 1))
         correlations = covariances * lax.rsqrt(jnp.where(own > 0, own, 1.0))
-        values[0] -= (touches[:, :, None] * shared[None]).sum(axis=1)
+        values[0] -= 1.0 * touches @ shared
         values += [shared, by_z / 2, by_z / 2, -2 * correlations * by_z]
         rows += [variances[first], variances[first], variances[second], z]
         others += [variances[second], z, z, z]
     index = scatter_index((part.n_slots, part.n_slots), np.concatenate(rows), np.concatenate(others))
-    return lookup(jnp.concatenate(values), np.maximum(index, index.T))
+    return lookup(joined(values), np.maximum(index, index.T))

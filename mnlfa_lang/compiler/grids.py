@@ -11,6 +11,7 @@ from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.structure import Method
 
 QMC_WIDENING = 1.2
+INTERPOLATION_WIDENING = 1.04  # posteriors have heavier tails than their curvature at the mode implies
 
 
 class Grid(NamedTuple):
@@ -22,6 +23,7 @@ class Grid(NamedTuple):
     inner: Array  # [axis, inner point]
     inner_weights: Array  # [node]
     inner_table: Array  # [site, inner point, monomial]
+    interpolation: Array = None  # [aligned node, inner node]: the Lagrange polynomials of the one at the other
 
 
 def monomials(method: Method, n_axes: int, n_sites: int) -> list[tuple[int, int, int]]:
@@ -47,7 +49,7 @@ def product_grid(count: int, n_axes: int) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 @functools.lru_cache(maxsize=16)
-def make_grid(method: Method, n_axes: int, n_sites: int, count: int, seed: int = 0) -> Grid:
+def make_grid(method: Method, n_axes: int, n_sites: int, count: int, fine: int, seed: int) -> Grid:
     terms = monomials(method, n_axes, n_sites)
 
     def table(points: np.ndarray, site: int) -> np.ndarray:
@@ -57,18 +59,23 @@ def make_grid(method: Method, n_axes: int, n_sites: int, count: int, seed: int =
     if method == "qmc":
         outer, outer_weights = _quasi_random(count, n_axes, seed)
         return Grid(outer, outer_weights, table(outer, -1), outer[:, :0], outer_weights[:0], np.zeros((0, 0, 0)))
-    nodes, weights = hermite(count)
+    nodes, weights = hermite(fine or count)
+    interpolation = None
     if method == "aligned":
         index, outer, outer_weights = product_grid(count, n_axes)
-        inner = np.tile(nodes, (n_axes, 1))
+        inner, coarse = np.tile(nodes, (n_axes, 1)), hermite(count)[0] * INTERPOLATION_WIDENING
+        if fine:
+            outer, others = coarse[index], ~np.eye(count, dtype=bool)
+            ratios = (nodes[:, None, None] - coarse) / np.where(others, coarse[:, None] - coarse, 1.0)
+            interpolation = np.where(others, ratios, 1.0).prod(axis=2).T
         outer_table = np.hstack([*(axis[:, None] == np.arange(count) for axis in index), table(outer, -1)])
     else:
         _, shared, outer_weights = product_grid(count, n_axes - n_sites)
         outer = np.vstack([shared, np.zeros((n_sites, shared.shape[1]))])
         inner = np.vstack([np.repeat(shared, count, axis=1), np.tile(nodes, (n_sites, shared.shape[1]))])
-        outer_table = table(outer, -1)
+        inner, outer_table = inner[:, : inner.shape[1] * bool(n_sites)], table(outer, -1)
     inner_table = np.array([table(inner, site) for site in range(n_sites)])
-    return Grid(outer, outer_weights, outer_table, inner[:, : inner.shape[1] * bool(n_sites)], weights, inner_table)
+    return Grid(outer, outer_weights, outer_table, inner, weights, inner_table, interpolation)
 
 
 def _quasi_random(count: int, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

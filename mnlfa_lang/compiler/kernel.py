@@ -10,7 +10,20 @@ import numpy as np
 
 from mnlfa_lang.compiler import gaussian
 from mnlfa_lang.compiler.adaptation import Placement, place
-from mnlfa_lang.compiler.arrays import Array, flat, identity, inverse, lookup, scatter_index, take, times, transposed
+from mnlfa_lang.compiler.arrays import (
+    Array,
+    flat,
+    identity,
+    inverse,
+    joined,
+    lookup,
+    scatter_index,
+    stored,
+    summed,
+    take,
+    times,
+    transposed,
+)
 from mnlfa_lang.compiler.gaussian import LOG_TWO_PI, Conditioned
 from mnlfa_lang.compiler.grids import Grid
 from mnlfa_lang.compiler.items import Items, split_items
@@ -54,7 +67,7 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
     offsets = jnp.concatenate([(placement.centre - mean)[:, None], placement.root], axis=1)
     pulled = times(precision, offsets)
     first = identity(offsets.shape[1])[:1]
-    loglik = state.loglik + placement.peak + placement.log_volume - (jnp.log(pivots) + LOG_TWO_PI).sum(axis=0) / 2
+    loglik = state.loglik + placement.peak + placement.log_volume - summed(jnp.log(pivots) + LOG_TWO_PI) / 2
     for items in sets:
         if items.kind.family.cumulative and items.kind.n_categories > 2:
             loglik = jnp.where(items.ordered(), loglik, jnp.nan)
@@ -109,7 +122,7 @@ class Integral:
         for items, nodes in zip(self.sets, self.nodes):
             densities = items.at_nodes(items.inputs, nodes)
             if items.kind.sites is None:
-                outer += densities.sum(axis=0)
+                outer += summed(densities)
             else:
                 membership = 1.0 * (np.arange(self.rule.n_sites)[:, None] == items.kind.sites)
                 inner += jnp.tensordot(membership, densities, axes=1)
@@ -143,7 +156,7 @@ class Integral:
                 side.append(index.ravel())
             start += slots.size
         index = scatter_index((n_slots, n_slots), np.concatenate(rows), np.concatenate(others))
-        return lookup(jnp.concatenate(values), index) + self._score_covariance(gradient[n_gaussian:])
+        return lookup(joined(values), index) + self._score_covariance(gradient[n_gaussian:])
 
     def _score_covariance(self, item_gradient: Array) -> Array:
         """A Gaussian slot's score is a combination of the monomials; an item's is known at the nodes."""
@@ -162,9 +175,9 @@ class Integral:
             )
         products = rule.second_moments(
             self.posterior,
-            jnp.concatenate(inner),
+            joined(inner),
             np.concatenate([*sites, rule.monomial_sites]),
-            jnp.concatenate(outer),
+            joined(outer),
         )
 
         # Where each item slot and each monomial but the constant stands in `products`.
@@ -174,9 +187,7 @@ class Integral:
         position = np.argsort(np.argsort(outside, kind="stable"))
         of_items, of_monomials = position[: len(is_outer)], position[len(is_outer) :]
 
-        def block(rows: np.ndarray, others: np.ndarray) -> Array:
-            return take(flat(products), rows[:, None] * len(products) + others)
-
+        block = products.block
         a, b = (take(self.prepared.basis, side) for side in gaussian.statistics(self.structure.gaussian))
         mixed = take(a, first, 1) * take(b, second, 1) + take(a, second, 1) * take(b, first, 1)
         mixing = mixed * (1 - (first == second) / 2)[None, :, None] * self.prepared.state.scale[:, None]
@@ -185,8 +196,18 @@ class Integral:
             times(mixing, block(of_monomials, of_monomials) - means[:, None] * means[None]), transposed(mixing)
         )
         across = times(mixing, block(of_monomials, of_items))
-        upper, lower = [among, across], [transposed(across), block(of_items, of_items)]
-        return jnp.concatenate([jnp.concatenate(upper, axis=1), jnp.concatenate(lower, axis=1)])
+        n_gaussian, n_slots = len(among), len(among) + len(of_items)
+        with_gaussian, among_items = np.full((2, n_slots, n_slots), -1)
+        with_gaussian[:n_gaussian] = np.hstack(
+            [
+                np.arange(among[..., 0].size).reshape(n_gaussian, -1),
+                n_gaussian**2 + np.arange(across[..., 0].size).reshape(n_gaussian, -1),
+            ]
+        )
+        among_items[n_gaussian:, n_gaussian:] = products.index[np.ix_(of_items, of_items)]
+        return lookup(joined([flat(among), flat(across)]), np.maximum(with_gaussian, with_gaussian.T)) + lookup(
+            products.table, among_items
+        )
 
 
 def _nodes(quadrature: Quadrature, placement: Placement, grid: Grid, items: Items) -> Array:

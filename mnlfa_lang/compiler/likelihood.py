@@ -65,13 +65,6 @@ class Likelihood:
         changed.nodes = nodes
         return changed
 
-    def with_rows(self, rows: Rows) -> Likelihood:
-        """For sums over other rows; results by person are then no longer available."""
-        changed = copy.copy(self)
-        changed.rows = rows
-        changed.__dict__.pop("_fixed_terms", None)
-        return changed
-
     def blocks(
         self, vector: np.ndarray, rows: Rows, order: int, expected: bool = False
     ) -> Iterator[tuple[slice, Derivatives]]:
@@ -93,11 +86,13 @@ class Likelihood:
         """Unweighted. `reuse` takes the kernel that also gives gradients, which a fit has compiled already."""
         return np.concatenate([result.loglik for _, result in self.blocks(vector, rows, GRADIENT if reuse else VALUE)])
 
-    def person_scores(self, vector: np.ndarray, basis: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """By block of persons, their unweighted log-likelihoods and their scores [person, basis column]."""
-        terms = self.terms(vector, self.persons)
+    def person_scores(
+        self, vector: np.ndarray, basis: np.ndarray, rows: Rows
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """By block of rows, their unweighted log-likelihoods and their scores [person, basis column]."""
+        terms = self.terms(vector, rows)
         jacobian = terms.jacobian @ basis
-        for span, result in self.blocks(vector, self.persons, GRADIENT):
+        for span, result in self.blocks(vector, rows, GRADIENT):
             yield span, result.loglik, (result.gradient[terms.slots] * terms.design[terms.columns, span]).T @ jacobian
 
     def terms(self, vector: np.ndarray, rows: Rows) -> Terms:

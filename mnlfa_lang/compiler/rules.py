@@ -3,16 +3,30 @@
 A function of the nodes is inner if it depends on one site (and, in a rotated grid, the shared axes); else it is outer.
 """
 
-import itertools
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from mnlfa_lang.compiler.arrays import Array, flat, lookup, scatter_index, take, times, transposed
+from mnlfa_lang.compiler.arrays import (
+    Array,
+    flat,
+    joined,
+    lookup,
+    scatter_index,
+    stored,
+    summed,
+    take,
+    times,
+    transposed,
+)
 from mnlfa_lang.compiler.grids import Grid, monomials
 from mnlfa_lang.compiler.structure import Quadrature
+
+TINY = 1e-50
 
 
 class Posterior(NamedTuple):
@@ -20,6 +34,17 @@ class Posterior(NamedTuple):
     outer: Array  # [point, person]
     inner: Array  # [site, inner point, person]
     moments: Array  # [1 + axis, 1 + axis, person], of (1, z)
+    given_node: Array = None  # aligned only: the sites' integrands [site, inner node], and their sums [site, node]
+
+
+class Packed(NamedTuple):
+    """A symmetric matrix for each person, whose entry [i, j] is table[index[i, j]]."""
+
+    table: Array
+    index: np.ndarray
+
+    def block(self, rows: np.ndarray, others: np.ndarray) -> Array:
+        return take(self.table, self.index[np.ix_(rows, others)])
 
 
 class Rule:
@@ -33,7 +58,7 @@ class Rule:
         """The log-integrand is the monomials times `exponent`, plus `inner` for each site, plus `outer`."""
         raise NotImplementedError
 
-    def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Array:
+    def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Packed:
         """The expected products of the inner functions, the outer ones and the outer monomials, in that order."""
         raise NotImplementedError
 
@@ -46,49 +71,79 @@ class Rule:
 
 
 class Aligned(Rule):
-    """Every axis is a site. Only the cheap prior, and items with several loadings, are spread over the full grid."""
+    """Every axis is a site. Only the prior's correlations, and items with several loadings, span the full grid.
+
+    The correlations' factor is smooth, so a grid with an `interpolation` gives it few nodes. The items, which can be
+    steep, are then integrated against the interpolating polynomials on finer nodes, one axis at a time.
+    """
 
     def integrate(self, exponent: Array, inner: Array, outer: Array) -> Posterior:
-        grid, n_inner = self.grid, len(self.monomial_sites)
+        grid, n_inner, size = self.grid, len(self.monomial_sites), self.n_axes
         by_site = self._with_prior(inner, exponent) + grid.inner_weights[None, :, None]
-        density = jnp.exp(grid.outer_table @ jnp.concatenate([flat(by_site), exponent[n_inner:]]) + outer)
+        if grid.interpolation is None:
+            split, given_node = size * self.count, None
+            density = jnp.exp(grid.outer_table @ jnp.concatenate([flat(by_site), exponent[n_inner:]]) + outer)
+        else:
+            split, middle = size * len(grid.interpolation), lax.stop_gradient(by_site[:, self.count // 2])
+            fine = jnp.exp(by_site - middle[:, None])
+            coarse = _each_site(grid.interpolation, fine)
+            given_node = fine, coarse = fine, stored(jnp.where(jnp.abs(coarse) < TINY, TINY, coarse))
+            product = stored(functools.reduce(lambda whole, site: flat(whole[:, None] * site[None]), coarse[:-1]))
+            coupling = grid.outer_table[:, split:] @ exponent[n_inner:].at[0].add(summed(middle))
+            density = flat(
+                jnp.exp(coupling.reshape(len(product), -1, coupling.shape[-1])) * product[:, None] * coarse[-1][None]
+            )
         sums = grid.outer_table.T @ density
-        split = self.n_axes * self.count
         total = sums[split]  # the first outer monomial is the constant
         sums = sums / total[None]
-        means = jnp.concatenate([flat(grid.inner_table).T @ sums[:split], sums[split:]])
-        index = scatter_index((self.n_axes + 1,) * 2, self.first, self.second)
+        weights = sums[:split].reshape(size, -1, len(total))
+        weights = fine * _each_site(grid.interpolation.T, weights / coarse) if given_node else weights
+        means = jnp.concatenate([flat(grid.inner_table).T @ flat(weights), sums[split:]])
+        index = scatter_index((size + 1,) * 2, self.first, self.second)
         moments = take(means, np.maximum(index, index.T))
-        return Posterior(jnp.log(total), density / total[None], sums[:split].reshape(by_site.shape), moments)
+        return Posterior(jnp.log(total), density / total[None], weights, moments, given_node)
 
-    def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Array:
-        size, count, persons = self.n_axes, self.count, inner.shape[-1]
+    def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Packed:
+        size, persons = self.n_axes, inner.shape[-1]
+        count = self.count if self.grid.interpolation is None else len(self.grid.interpolation)
         full = posterior.outer.reshape(*[count] * size, persons)
-        pairs = {
-            pair: full.sum(axis=[axis for axis in range(size) if axis not in pair])
-            for pair in itertools.combinations(range(size), 2)
-        }
-        # [function, site, node]: each inner function, summed with the weights into each site's nodes
-        spread = []
-        for site in range(size):
-            others = jnp.stack([
-                jnp.zeros_like(pairs[0, 1]) if other == site else pairs[other, site] if other < site else transposed(pairs[site, other])
-                for other in range(size)
-            ])  # fmt: skip
-            across = (inner[:, :, None] * take(others, sites)).sum(axis=1)
-            spread.append(jnp.where((sites == site)[:, None, None], inner * posterior.inner[site][None], across))
+        margins = {tuple(range(size)): full}
+
+        def margin(axes: tuple[int, ...]) -> Array:
+            if axes not in margins:
+                dropped = min(set(range(size)) - set(axes))
+                wider = tuple(sorted((*axes, dropped)))
+                margins[axes] = stored(summed(margin(wider), wider.index(dropped)))
+            return margins[axes]
 
         split, table = size * count, self.grid.outer_table
         monomial_values = jnp.broadcast_to(
             table[:, split + 1 :, None], (len(table), table.shape[1] - split - 1, persons)
         )
-        weighted = jnp.concatenate([transposed(outer), monomial_values], axis=1) * posterior.outer[:, None]
+        weighted = joined([transposed(outer), monomial_values], axis=1) * posterior.outer[:, None]
         sums = (table.T @ weighted.reshape(len(table), -1)).reshape(table.shape[1], -1, persons)
-        by_site = transposed(sums[:split]).reshape(-1, size, count, persons)
-        with_inner = (take(jnp.concatenate([jnp.stack(spread, axis=1), by_site]), sites, 1) * inner[None]).sum(axis=2)
-        among_outer = jnp.concatenate([times(outer, weighted), sums[split + 1 :]])
-        beside = jnp.concatenate([transposed(with_inner[len(inner) :]), among_outer])
-        return jnp.concatenate([with_inner, beside], axis=1)
+
+        members = [np.flatnonzero(sites == site) for site in range(size)]
+        at_nodes = inner
+        if posterior.given_node:
+            fine, coarse = posterior.given_node
+            at_nodes = _each_site(self.grid.interpolation, inner * take(fine, sites)) / take(coarse, sites)
+        functions = [take(at_nodes, rows) for rows in members]
+        blocks, positions = [], []
+        for site, own in enumerate(functions):
+            within = take(inner, members[site])
+            blocks.append(flat(times(within * posterior.inner[site][None], transposed(within))))
+            # Every later function, summed with the weights into this site's nodes.
+            spread = [times(functions[other], transposed(margin((site, other)))) for other in range(site + 1, size)]
+            spread.append(transposed(sums[site * count : (site + 1) * count]))
+            blocks.append(flat(times(joined(spread), transposed(own))))
+            later = np.concatenate([*members[site:], len(inner) + np.arange(sums.shape[1])])
+            positions.append(np.meshgrid(later, members[site], indexing="ij"))
+        blocks.append(flat(jnp.concatenate([times(outer, weighted), sums[split + 1 :]])))
+        positions.append(np.meshgrid(*[len(inner) + np.arange(sums.shape[1])] * 2, indexing="ij"))
+        rows, others = np.hstack([np.reshape(each, (2, -1)) for each in positions])
+        index = scatter_index((len(inner) + sums.shape[1],) * 2, rows, others)
+        return Packed(joined(blocks), np.maximum(index, index.T))
 
 
 class Rotated(Rule):
@@ -103,7 +158,7 @@ class Rotated(Rule):
             site_totals = jax.nn.logsumexp(by_site, axis=2)
             log_density += site_totals.sum(axis=0)
         density = jnp.exp(log_density)
-        total = density.sum(axis=0)
+        total = summed(density)
         weights = density / total[None]
         if not self.n_sites:
             index = scatter_index((self.n_axes + 1,) * 2, self.first, self.second)
@@ -123,17 +178,17 @@ class Rotated(Rule):
         joint = (given * weights[None, :, None]).reshape(self.n_sites, -1, persons)
         return Posterior(jnp.log(total), weights, joint, times(z * weights[None], transposed(z)) + within)
 
-    def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Array:
+    def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Packed:
         weights, table = posterior.outer, self.grid.outer_table
         monomial_values = jnp.broadcast_to(table.T[1:, :, None], (table.shape[1] - 1, *weights.shape))
-        values = jnp.concatenate([outer, monomial_values])
+        values = joined([outer, monomial_values])
         if not self.n_sites:
-            return times(values * weights[None], transposed(values))
+            return _packed(times(values * weights[None], transposed(values)))
 
         joint = take(posterior.inner, sites)
         totals = (inner * joint).reshape(len(inner), len(weights), self.count, -1).sum(axis=2)
         means = totals / jnp.maximum(weights, 1e-290)[None]
-        values = jnp.concatenate([means, values])
+        values = joined([means, values])
         deviations = inner - jnp.repeat(means, self.count, axis=1)
         members = [np.flatnonzero(sites == site) for site in range(self.n_sites)]
         within = [
@@ -144,7 +199,16 @@ class Rotated(Rule):
             np.concatenate(side) for side in zip(*(np.reshape(np.meshgrid(m, m), (2, -1)) for m in members))
         )
         index = scatter_index((len(values),) * 2, rows, others)
-        return times(values * weights[None], transposed(values)) + lookup(jnp.concatenate(within), index)
+        return _packed(times(values * weights[None], transposed(values)) + lookup(joined(within), index))
+
+
+def _each_site(matrix: Array, values: Array) -> Array:
+    """[i, k] by [site, k, person]"""
+    return jnp.matmul(jnp.broadcast_to(matrix, (len(values), *matrix.shape)), values)
+
+
+def _packed(matrix: Array) -> Packed:
+    return Packed(stored(flat(matrix)), np.arange(len(matrix) ** 2).reshape(len(matrix), -1))
 
 
 def rule_for(quadrature: Quadrature, grid: Grid) -> Rule:

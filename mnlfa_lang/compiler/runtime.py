@@ -20,17 +20,20 @@ from mnlfa_lang.compiler.structure import Structure
 
 # Each is used only where this JAX has it.
 CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": "",  # its reductions materialise their products: 40 times slower here
+    # For products only: the library's reductions store what they sum, which is 40 times slower here.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,  # they double the time to compile
     "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # it would undo `stored` before fusion
 }
 BLOCKS_IN_FLIGHT = 3
 
 
 class Nodes(NamedTuple):
-    """How fine the integrals are: nodes a dimension (or quasi-random points), and nodes for products of factors."""
+    """How fine the integrals are."""
 
-    items: int = 0
+    items: int = 0  # nodes a dimension, or quasi-random points
+    fine: int = 0  # in an aligned grid, the nodes at which items are evaluated if there are more of those
     products: int = 0
     seed: int = 0
 
@@ -43,7 +46,9 @@ class Grids(NamedTuple):
 @functools.lru_cache(maxsize=8)
 def grids_for(structure: Structure, nodes: Nodes) -> Grids:
     quadrature = structure.quadrature
-    items = quadrature and make_grid(quadrature.method, quadrature.n_axes, quadrature.n_sites, nodes.items, nodes.seed)
+    items = quadrature and make_grid(
+        quadrature.method, quadrature.n_axes, quadrature.n_sites, nodes.items, nodes.fine, nodes.seed
+    )
     return Grids(items, product_grid(nodes.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
 
 

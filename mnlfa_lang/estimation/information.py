@@ -7,7 +7,7 @@ import numpy as np
 from mnlfa_lang.compiler.likelihood import Evaluation, Likelihood
 
 # Information for each row, in the internal units. An identified direction has 1e-4 or more in ordinary models.
-SUSPECT = 1e-3
+SUSPECT = 1e-5
 NONE = 1e-9
 
 
@@ -47,7 +47,7 @@ def score_covariance(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarr
     """The sum of the weighted scores' outer products, by person or by cluster."""
     sample = likelihood.sample
     accumulator = ScoreSums(sample.clusters, basis.shape[1])
-    for span, _, scores in likelihood.person_scores(vector, basis):
+    for span, _, scores in likelihood.person_scores(vector, basis, likelihood.persons):
         accumulator.add(span, scores * sample.weights[span, None])
     return accumulator.covariance(sample.groups)
 

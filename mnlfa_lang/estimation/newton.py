@@ -11,6 +11,7 @@ MAX_ITERATIONS = 200
 MAX_RADIUS = 30.0
 FLAT = 1e-10  # information for each row below which a direction is treated as flat
 SECANT_PATIENCE = 14
+SHORT_STEP = 0.2
 
 
 class Run(NamedTuple):
@@ -69,7 +70,7 @@ def maximise(
     point = likelihood.evaluate(vector, basis, kind)
     if kind == "none" and information is not None:
         point = point._replace(information=information)
-    radius, iterations, since_exact = 0.5 * np.sqrt(basis.shape[1]) + 0.5, 0, 0
+    radius, iterations, since_exact, poor_steps = 0.5 * np.sqrt(basis.shape[1]) + 0.5, 0, 0, 0
     while np.isfinite(point.loglik):
         model = Quadratic(point.gradient, point.information, n_obs)
         arrived = model.decrement < goal and not (model.saddle and kind == "observed")
@@ -80,11 +81,10 @@ def maximise(
         wanted: Curvature
         if closed_form:
             wanted = "observed" if kind == "observed" or model.decrement < 3 or iterations >= 12 else cheap
+        elif poor_steps >= 2 and (kind == cheap or model.decrement > 0.3):
+            wanted = "observed"  # rare categories and wrong models make outer products a poor guide
         elif not roughly and (
-            model.decrement < 3 * goal
-            or since_exact >= SECANT_PATIENCE
-            or model.saddle
-            or (kind == "observed" and iterations > 2 * SECANT_PATIENCE)
+            model.decrement < 3 * goal or since_exact >= SECANT_PATIENCE or model.saddle or iterations > 30
         ):
             wanted = "observed"
         else:
@@ -94,13 +94,12 @@ def maximise(
         since_exact = 0 if wanted == "observed" else since_exact + 1
 
         predicted = point.gradient @ step - step @ point.information @ step / 2
-        gain = trial.loglik - point.loglik
-        by_gradients = (point.gradient + trial.gradient) @ step / 2
-        if abs(gain - by_gradients) < (
-            1e-10 * n_obs if closed_form else 0.02 * np.linalg.norm(step) * np.sqrt(n_obs) / 10 + 1e-10 * n_obs
-        ):
-            gain = by_gradients  # free of the rounding and of the nodes' movement, which swamp a small gain
-        ratio, length = gain / max(predicted, 1e-300), np.linalg.norm(step)
+        gain, length = trial.loglik - point.loglik, np.linalg.norm(step)
+        if length < SHORT_STEP and np.isfinite(gain) and abs(gain) < 1:
+            # Rounding and the movement of the nodes swamp a small gain, but not the gradients.
+            gain = (point.gradient + trial.gradient) @ step / 2
+        ratio = gain / max(predicted, 1e-300)
+        poor_steps += kind == cheap and ratio < 0.4
         if wanted == "none" and np.isfinite(trial.loglik):
             updated = _secant_update(model, step, point.gradient - trial.gradient)
             trial = trial._replace(information=updated)

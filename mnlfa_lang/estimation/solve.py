@@ -28,6 +28,8 @@ class Fitted(NamedTuple):
     solution: Solution
     likelihood: Likelihood
     units: dict[str, float]
+    basis: np.ndarray
+    plain_root: np.ndarray | None  # of the inverse information, even where the standard errors are robust
 
 
 def solve(problem: Problem, optimizer: Any = None) -> Fitted:
@@ -35,7 +37,7 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
     with progress("Fitting") as advance:
         search = _Search(problem, advance)
         search.maximise(optimizer or problem.likelihood.model.options.optimizer)
-        return Fitted(search.describe(), search.likelihood, problem.units)
+        return search.describe()
 
 
 class _Search:
@@ -193,7 +195,7 @@ class _Search:
         converged = model.decrement < goal and not (model.saddle or pulled_inside or len(held.broken))
         return Run(vector, point, 0, converged, model.decrement, held.tangent @ model.step(1.0) * (not len(held.which)))
 
-    def describe(self) -> Solution:
+    def describe(self) -> Fitted:
         likelihood, run, basis = self.likelihood, self.run, self.geometry.basis
         model, sample = likelihood.model, likelihood.sample
         if not np.isfinite(run.point.loglik):
@@ -206,7 +208,8 @@ class _Search:
         extremes = Extremes(likelihood, vector, self.problem.units)
         flat, edges = split_flat(inverse.flat, self.geometry, extremes)
         converged = run.converged and inverse.root is not None
-        root, trace = basis @ inverse.root if converged and inverse.root is not None else None, None
+        plain_root = basis @ inverse.root if converged and inverse.root is not None else None
+        root, trace = plain_root, None
         if root is not None and model.options.robust:
             meat = score_covariance(likelihood, vector, root)
             root, trace = sandwich(root, meat), float(np.trace(meat))
@@ -227,7 +230,8 @@ class _Search:
             integration_error=self.accuracy.error if self.accuracy else 0.0,
         )
         found = diagnose(solution, likelihood, extremes, check_identification(model), self.geometry.aliased)
-        return replace(solution, diagnoses=(*found, *self._cautions(solution, held)))
+        solution = replace(solution, diagnoses=(*found, *self._cautions(solution, held)))
+        return Fitted(solution, likelihood, self.problem.units, basis, plain_root)
 
     def _cautions(self, solution: Solution, held: constrained.Binding) -> list[Diagnosis]:
         likelihood, found = self.likelihood, []

@@ -46,9 +46,9 @@ def spell(node: syntax.Node, space: str = " ") -> str:
     raise TypeError(f"cannot spell {node!r}")
 
 
-def format_model(model: str | os.PathLike[str]) -> str:
+def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
     """The model with one statement a line, even spacing, and the relations of a paragraph aligned."""
-    tree = parse(model)
+    tree = model if isinstance(model, syntax.Tree) else parse(model)
     source_lines = tree.source.text.split("\n")
     code: dict[int, list[str]] = defaultdict(list)  # by the line that it was written on
     for statement, width in zip(tree.statements, _left_widths(tree)):

@@ -1,0 +1,3 @@
+from mnlfa_lang.cli.main import main
+
+raise SystemExit(main())

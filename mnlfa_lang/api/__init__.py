@@ -1,0 +1,1 @@
+"""The thin convenience layer that users call."""

@@ -1,0 +1,82 @@
+"""Each slot's value at given covariates, on its natural scale, in NumPy."""
+
+import numpy as np
+
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.compiler.positive import to_correlations
+from mnlfa_lang.data.sample import Covariates
+from mnlfa_lang.ir import expression as algebra
+from mnlfa_lang.ir.expression import ONE, Expr
+from mnlfa_lang.ir.model import Slot
+from mnlfa_lang.ir.validation import positive_blocks
+
+SlotValues = dict[Slot, np.ndarray]
+
+
+def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndarray) -> SlotValues:
+    """[row, point] for vectors [entry, point]. A covariance's slot holds the correlation."""
+    model, shape = parameters.model, (covariates.n_rows, vectors.shape[1])
+    terms = {"": ONE} | {term.name: term.expression for term in model.terms}
+    columns: dict[Expr, np.ndarray] = {}
+
+    def column(expression: Expr) -> np.ndarray:
+        if expression not in columns:
+            columns[expression] = covariates.design([expression]).T
+        return columns[expression]
+
+    def leaf(node: Expr) -> np.ndarray:
+        return vectors[None, int(node.value)] if node.op == "entry" else column(node)
+
+    linked = {slot: np.zeros(shape) for slot in model.slots}
+    for row, expression in zip(parameters.rows, parameters.linked):
+        if row.slot:
+            in_group = Expr("dummy", name=model.group.name, level=row.group or "") if model.group else ONE
+            weight = column(terms[row.term] * in_group)
+            linked[row.slot] += np.where(weight == 0, 0.0, algebra.evaluate(expression, leaf)) * weight
+    with np.errstate(over="ignore"):
+        values = {
+            slot: np.exp(value) if slot in parameters.logged else np.tanh(value) if slot.kind == "covariance" else value
+            for slot, value in linked.items()
+        }
+    for block in positive_blocks(model):
+        correlations = to_correlations(pair_matrix(linked, block, shape))
+        for slot in values:
+            if slot.kind == "covariance" and set(slot.variables) <= set(block):
+                values[slot] = correlations[tuple(map(block.index, slot.variables))]
+    return values
+
+
+def pair_matrix(values: SlotValues, variables: list[str], shape: tuple[int, ...]) -> np.ndarray:
+    """The covariance slots among the variables, [variable, variable, ...], with a zero diagonal."""
+    matrix = _matrix(values, variables, ("covariance",), shape)
+    return matrix + matrix.swapaxes(0, 1)
+
+
+def slope_matrix(values: SlotValues, variables: list[str], shape: tuple[int, ...]) -> np.ndarray:
+    """[target, source, ...]"""
+    return _matrix(values, variables, ("loading", "path"), shape)
+
+
+def _matrix(values: SlotValues, variables: list[str], kinds: tuple[str, ...], shape: tuple[int, ...]) -> np.ndarray:
+    index = {name: at for at, name in enumerate(variables)}
+    matrix = np.zeros((len(variables), len(variables), *shape))
+    for slot, value in values.items():
+        if slot.kind in kinds and slot.target in index and slot.sources[0] in index:
+            matrix[index[slot.target], index[slot.sources[0]]] = value
+    return matrix
+
+
+def linear_system(values: SlotValues, variables: list[str], noise: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    """The total effects of the variables' residuals, and their covariance matrix, both [..., variable, variable].
+
+    `noise` is the residual variance of those that have no slot for it.
+    """
+    shape = next(iter(values.values())).shape
+    sd = np.sqrt([values.get(Slot("variance", name), np.full(shape, noise.get(name, 0.0))) for name in variables])
+    eye = np.eye(len(variables))
+    slopes, pairs, sd = (
+        np.moveaxis(each, (0, 1), (-2, -1))
+        for each in (slope_matrix(values, variables, shape), pair_matrix(values, variables, shape), sd[:, None])
+    )
+    total = np.linalg.inv(eye - slopes)
+    return total, total @ (sd * (eye + pairs) * sd.swapaxes(-1, -2)) @ total.swapaxes(-1, -2)

@@ -1,0 +1,81 @@
+"""The nonparametric bootstrap: of clusters where there are any, otherwise of rows within each group."""
+
+import functools
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.compiler.build import Problem
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.runtime import Nodes, computing
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.errors import DataError, MnlfaError, ModelError, OptionError
+from mnlfa_lang.estimation.solve import Fitted, solve
+from mnlfa_lang.estimation.tables import critical_value, reported_names, reported_values
+from mnlfa_lang.ir.model import Model
+from mnlfa_lang.progress import progress
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """`parameters` has the draws' SD and percentile interval. Untrustworthy refits are counted and left out."""
+
+    parameters: pd.DataFrame
+    draws: pd.DataFrame
+    n_failed: int
+
+
+def bootstrap(
+    fitted: Fitted, replications: int, seed: int | None, level: float, executor: Executor | None
+) -> Bootstrap:
+    solution, likelihood = fitted.solution, fitted.likelihood
+    critical_value(level)
+    if replications < 2:
+        raise OptionError(f"a bootstrap cannot have {replications} replications", "Use 1,000 or so.")
+    if likelihood.sample.from_moments:
+        raise DataError("summary statistics cannot be resampled", "Fit the raw data.")
+    if not solution.trustworthy:
+        raise ModelError("a bootstrap needs an identified, converged fit", "Mend the model first.")
+    quadrature = likelihood.structure.quadrature
+    options = replace(solution.model.options, se=None, cluster=None, weights=None, optimizer="newton")
+    options = replace(options, integration=quadrature.method) if quadrature else options
+    model = msgspec.structs.replace(solution.model, options=options)
+    refit = functools.partial(_replicate, model, likelihood.sample, likelihood.nodes, solution.vector, fitted.units)
+    found = []
+    with progress("Bootstrap", replications) as advance:
+        for values in (executor.map if executor else map)(refit, np.random.SeedSequence(seed).spawn(replications)):
+            found += [] if values is None else [values]
+            advance("")
+    names = reported_names(model)
+    draws = pd.DataFrame(np.reshape(found, (-1, len(names))), columns=names)
+    columns = {
+        "name": names,
+        "est": reported_values(solution.parameters, solution.vector),
+        "se": draws.std().where(draws.nunique() > 1).to_numpy(),
+        "lower": draws.quantile((1 - level) / 2).to_numpy(),
+        "upper": draws.quantile((1 + level) / 2).to_numpy(),
+    }
+    return Bootstrap(pd.DataFrame(columns, index=names), draws, replications - len(found))
+
+
+def _replicate(
+    model: Model, sample: Sample, nodes: Nodes, start: np.ndarray, units: dict[str, float], seed: np.random.SeedSequence
+) -> np.ndarray | None:
+    unit_of = np.arange(len(sample.weights)) if sample.clusters is None else sample.clusters
+    strata = np.zeros(unit_of.max() + 1, int)
+    strata[unit_of] = sample.groups
+    strata *= (strata[unit_of] == sample.groups).all()
+    rng, counts = np.random.default_rng(seed), np.zeros(len(strata))
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        counts += np.bincount(rng.choice(members, len(members)), minlength=len(strata))
+    drawn = replace(sample, weights=sample.weights * counts[unit_of], clusters=None).take(counts[unit_of] > 0)
+    try:
+        with computing():
+            solution = solve(Problem(Likelihood(model, drawn).with_nodes(nodes), start, units)).solution
+    except MnlfaError:
+        return None
+    return reported_values(solution.parameters, solution.vector) if solution.trustworthy else None
