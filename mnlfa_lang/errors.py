@@ -110,7 +110,7 @@ def nearest(name: str, choices: Iterable[str]) -> list[str]:
     by_folded = {choice.casefold(): choice for choice in choices}
     if name.casefold() in by_folded:
         return [by_folded[name.casefold()]]
-    return [by_folded[match] for match in difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.6)]
+    return [by_folded[match] for match in difflib.get_close_matches(name[:100].casefold(), by_folded, cutoff=0.6)]
 
 
 def suggest(name: str, choices: Iterable[str], what: str) -> str:

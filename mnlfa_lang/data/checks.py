@@ -6,7 +6,8 @@ from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, Span
 from mnlfa_lang.ir.model import Model
 
-MISSING_CODES = np.array([sign * code for sign in (1, -1) for code in (99, 98, 88, 77, 999, 998, 888, 777, 9999, 99999)] + [-9, -8, -7])  # fmt: skip
+SIGNED_CODES = (77, 88, 98, 99, 777, 888, 998, 999, 9999, 99999)
+MISSING_CODES = np.array([-7, -8, -9, *SIGNED_CODES, *(-code for code in SIGNED_CODES)])
 # A code stands out when its gap from the other values is this many times their range.
 STANDS_OUT = 1.5
 

@@ -3,20 +3,18 @@
 import csv
 import itertools
 import os
-import re
 import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
+from mnlfa_lang.data.layout import BLANKS, Layout, find_layout, split_cells
 from mnlfa_lang.errors import DataError
 
-BLANKS = ("", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "<NA>")
-SEPARATORS = ("\t", ";", ",", "|", " ")
 LINES_TO_INSPECT = 100
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 THOUSANDS = r"[-+]?([1-9]\d{0,2},\d{3}|\d+)"
 
 
@@ -24,114 +22,88 @@ def read_file(path: str | os.PathLike[str], names: Sequence[str] = ()) -> pd.Dat
     """The file's table, with rows numbered from 1. `names` are for a file without a header."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            lines = list(itertools.islice(file, LINES_TO_INSPECT))
-            separator, start, header = _layout(lines, path, names)
-            file.seek(0)
-            for _ in range(start):
-                file.readline()
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop the extra cells
-                frame = pd.read_csv(
-                    file,
-                    sep=r"\s+" if separator == " " else separator,
-                    names=range(len(header)),
-                    index_col=False,
-                    skipinitialspace=separator != "\t",
-                    keep_default_na=False,
-                    na_values=BLANKS,
-                    low_memory=False,
-                )
+            layout = find_layout(list(itertools.islice(file, LINES_TO_INSPECT)), path, names)
+            frame = _read_cells(file, layout, path)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}", "Check the path of the data file.") from None
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text", "Save it as a CSV file in UTF-8.") from None
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-        line = re.search(r"line (\d+)", str(error))
-        where = f"line {int(line[1]) + start} of {path}" if line else f"a line of {path}"
-        remedy = "Quote the cells that hold the separator, and close every quote."
-        raise DataError(f"{where} has more cells than there are columns", remedy) from None
-    frame = frame.dropna(how="all")
-    if separator == " ":
-        _refuse_short_lines(path, start, len(header))
-    for position in frame.columns:
-        if separator != "," and not pd.api.types.is_numeric_dtype(frame[position]):
-            frame[position] = _decimal_commas(frame[position], header[position], separator)
-    return frame.set_axis(header, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error):
+        raise DataError(f"{path} has a quote that is never closed, or is not a table", "Save it as CSV.") from None
+    if layout.separator != ",":
+        _convert_decimal_commas(frame, layout)
+    # Spreadsheets leave empty rows at the end. Those further up stay, to be counted among the rows left out.
+    filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
+    frame = frame.iloc[: filled.max(initial=-1) + 1]
+    return frame.set_axis(layout.header, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = line.replace("\t", " ").strip()
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+def _rewound(file: TextIO, layout: Layout) -> TextIO:
+    file.seek(0)
+    for _ in range(layout.start):
+        file.readline()
+    return file
 
 
-def _is_value(cell: str) -> bool:
-    return cell in BLANKS or bool(NUMBER.fullmatch(cell))
+def _read_cells(file: TextIO, layout: Layout, path: object) -> pd.DataFrame:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop the extra cells
+            frame = pd.read_csv(
+                _rewound(file, layout),
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                names=range(len(layout.header)),
+                index_col=False,
+                skipinitialspace=layout.separator != "\t",
+                keep_default_na=False,
+                na_values=BLANKS,
+                low_memory=False,
+            )
+    except (pd.errors.ParserError, pd.errors.ParserWarning):
+        _refuse_ragged_lines(file, layout, path)
+        raise
+    if frame.iloc[:, -1].isna().any():
+        _refuse_ragged_lines(file, layout, path)
+    return frame
 
 
-def _layout(lines: list[str], path: object, names: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines before the data, and the column names."""
-
-    def regularity(separator: str) -> tuple[bool, int]:
-        widths = Counter(len(cells) for line in lines if any(cells := _cells(line, separator)))
-        width, count = max(widths.items(), key=lambda entry: (entry[1], entry[0]), default=(0, 0))
-        # Any separator that splits most lines beats those after it, which may stand inside cells.
-        return width > 1 and 2 * count > widths.total(), width
-
-    separator = next((each for each in SEPARATORS if regularity(each)[0]), None)
-    separator = separator or max(SEPARATORS, key=lambda each: regularity(each)[1])
-    width = regularity(separator)[1]
-    rows = {at: cells for at, line in enumerate(lines) if any(cells := _cells(line, separator))}
-    if not rows:
-        raise DataError(f"{path} is empty", "Check the path of the data file.")
-    first_values = next((at for at, cells in rows.items() if 2 * sum(map(_has_number, cells)) > width), len(lines))
-    above = [at for at in rows if at < first_values and not all(map(_is_value, rows[at]))]
-    # A title has fewer filled cells than the header below it.
-    header_at = max(above[:20], key=lambda at: sum(map(bool, rows[at])) * (len(rows[at]) <= width), default=None)
-    if separator == " " and header_at is not None:
-        header_at = next((at for at in above if len(rows[at]) == width), header_at)
-    if names:
-        if len(names) != width:
-            raise DataError(f"{path} has {width} columns, and there are {len(names)} names", "Name every column.")
-        repeats = header_at is not None and rows[header_at] == list(names)
-        if (
-            header_at is not None
-            and not repeats
-            and len(rows[header_at]) == width
-            and not any(map(_is_value, rows[header_at]))
-        ):
-            raise DataError(f"{path} has a header as well as `@names`", "Remove one of the two.")
-        return separator, header_at + 1 if header_at is not None and repeats else 0, list(names)
-    if header_at is None:
-        raise DataError(f"{path} has no header", "Name its columns with `@names a b c`.")
-    header = rows[header_at]
-    if len(header) == width - 1 and any(cells[-1] for cells in rows.values() if len(cells) == width):
-        if separator not in (" ", "\t"):
-            raise DataError(f"the header of {path} has one name fewer than its rows have cells", "Name every column.")
-        header = ["", *header]  # R writes row names without a heading
-    return separator, header_at + 1, header + [""] * (width - len(header))
+def _records(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and cells."""
+    if layout.separator == " ":
+        for number, line in enumerate(_rewound(file, layout), start=layout.start + 1):
+            yield number, split_cells(line, " ")
+    else:
+        reader = csv.reader(_rewound(file, layout), delimiter=layout.separator, skipinitialspace=True)
+        for cells in reader:
+            yield layout.start + reader.line_num, cells
 
 
-def _has_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell))
+def _refuse_ragged_lines(file: TextIO, layout: Layout, path: object) -> None:
+    """pandas pads a short line at its end, but the lost cell could be any, with the later values out of place."""
+    width = len(layout.header)
+    named = len(list(itertools.dropwhile(lambda name: not name, reversed(layout.header))))
+    for number, cells in _records(file, layout):
+        count = f"line {number} of {path} has {len(cells)} value{'s' * (len(cells) > 1)} for {width} columns"
+        if len(cells) > width and (any(cells[width:]) or len(cells) > width + 1):
+            raise DataError(count, "Quote the cells that hold the separator, and close every quote.")
+        if len(cells) < named and "".join(cells).strip():
+            raise DataError(count, "Write . or NA for each missing value, close every quote, and remove any notes.")
 
 
-def _refuse_short_lines(path: str | os.PathLike[str], start: int, width: int) -> None:
-    """Between spaces an empty cell cannot be seen, and the values after it would land in the wrong columns."""
-    with Path(path).open(encoding="utf-8-sig") as file:
-        for number, line in itertools.islice(enumerate(file, start=1), start, None):
-            if 0 < (count := len(_cells(line, " ") if '"' in line else line.split())) < width:
-                remedy = "Write a code such as . or NA for each missing value."
-                raise DataError(f"line {number} of {path} has {count} values for {width} columns", remedy)
-
-
-def _decimal_commas(column: pd.Series, name: str, separator: str) -> pd.Series:
-    text = column.dropna().astype(str).str.strip()
-    text = text[~text.isin(BLANKS)]
-    commas = text.str.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-    if not commas.any() or text.str.contains(r"\.\d").any():
-        return column
-    if separator != ";" and text.str.fullmatch(THOUSANDS).all():
-        cause = f"{name} has {text[commas].iloc[0]}, whose comma could mark decimals or thousands"
-        raise DataError(cause, "Save the file with decimal points and no thousands separators.")
-    return column.mask(commas.reindex(column.index, fill_value=False), text.str.replace(",", "."))
+def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout) -> None:
+    """A column whose commas could mark thousands stays text, and is refused only if the model uses it."""
+    numeric = list(frame.select_dtypes("number"))
+    converted = False
+    for position in frame.columns.difference(numeric):
+        text = frame[position].dropna().astype(str).str.strip()
+        text = text[~text.isin(BLANKS)]
+        commas = text.str.fullmatch(DECIMAL_COMMA)
+        ambiguous = layout.separator != ";" and text.str.fullmatch(THOUSANDS).all()
+        if commas.any() and not ambiguous and not text.str.contains(r"\.\d").any():
+            frame.loc[text.index[commas], position] = text[commas].str.replace(",", ".")
+            converted = True
+    for position in numeric if converted else ():
+        dotted = frame[position].dropna().abs().loc[lambda values: values % 1 > 0]
+        if len(dotted) and dotted.between(1, 1000).all() and dotted.round(3).eq(dotted).all():
+            cause = f"{layout.header[position]} has {dotted.iloc[0]:.3f}, but other columns have decimal commas"
+            raise DataError(cause, "Its point could mark thousands. Save the file with one decimal mark and no other.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -9,10 +10,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.data.files import BLANKS
+from mnlfa_lang.data.layout import BLANKS
 from mnlfa_lang.errors import DataError, listing, suggest
 from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
 from mnlfa_lang.ir.scope import spelled_level
+from mnlfa_lang.syntax.formatter import quote
+
+FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£)]?")
 
 
 class Table:
@@ -41,6 +45,8 @@ class Table:
 
     def numbers(self, name: str) -> np.ndarray:
         column = self.column(name)
+        if column.doubt:
+            raise DataError(*column.doubt)
         if not column.numeric or column.values is None:
             raise DataError(f"{name} holds text where the model needs numbers", "Code it as numbers.")
         return column.values
@@ -97,21 +103,17 @@ class Table:
 
     def _describe(self, name: str) -> Column:
         values, texts = self._cleaned(name)
-        if (
-            self.frequencies is not None
-            and texts is None
-            and not isinstance(self._series(name).dtype, pd.CategoricalDtype)
-        ):
+        dtype = self._series(name).dtype
+        categorical = isinstance(dtype, pd.CategoricalDtype)
+        if self.frequencies is not None and texts is None and not categorical:
             return Column(values=values)
         distinct = pd.unique(values[~np.isnan(values)])
-        if texts is not None:
-            self._check_texts(name, values, texts)
+        doubt = None if texts is None or categorical else self._doubt(name, values, texts)
         if len(distinct) > MAX_LEVELS:
-            return Column(texts is None, values=values)
+            return Column(texts is None, values=values, doubt=doubt)
         levels = [*map(level_text, np.sort(distinct))] if texts is None else sorted(texts[int(at)] for at in distinct)
-        dtype = self._series(name).dtype
-        if not isinstance(dtype, pd.CategoricalDtype):
-            return Column(texts is None, tuple(levels), values=values)
+        if not categorical:
+            return Column(texts is None, tuple(levels), values=values, doubt=doubt)
         absent = {*BLANKS, *(spelled_level(code, True) for code in self.missing)}
         spelled = (spelled_level(level_text(level), texts is None) for level in dtype.categories)
         declared = [
@@ -120,19 +122,23 @@ class Table:
         unused = tuple(level for level in declared if level not in levels)
         return Column(texts is None, tuple(declared), bool(dtype.ordered), True, unused, values)
 
-    def _check_texts(self, name: str, positions: np.ndarray, texts: list[str]) -> None:
+    def _doubt(self, name: str, positions: np.ndarray, texts: list[str]) -> tuple[str, str] | None:
+        """A cause and a remedy, where a column's text looks more like a slip than like levels."""
         words = [at for at, text in enumerate(texts) if np.isnan(_as_number(text))]
         in_words = np.isin(positions, words)
-        declared = isinstance(self._series(name).dtype, pd.CategoricalDtype)
-        if not declared and 2 * in_words.sum() < (~np.isnan(positions)).sum():
-            text = texts[int(positions[in_words][0])]
-            remedy = f'Correct the cell, or declare it with `@missing "{text}"`.'
-            raise DataError(f"{name} holds numbers, but {self.row(in_words)} has the text {text!r}", remedy)
+        text, otherwise = texts[words[0]], f"If the values are categories, list them with `@levels {quote(name)} ...`."
+        if all(FORMATTED_NUMBER.fullmatch(texts[at]) for at in words):
+            cause = f"{name} has {text!r} in {self.row(in_words)}, which is not a plain number"
+            return cause, f"Use decimal points, and no thousands separators or units. {otherwise}"
+        if 2 * in_words.sum() < (~np.isnan(positions)).sum():
+            cause = f"{name} holds numbers, but {self.row(in_words)} has the text {text!r}"
+            return cause, f'Correct the cell, or declare it with `@missing "{text}"`. {otherwise}'
         spellings: dict[str, str] = {}
-        for text in texts:
-            if (other := spellings.setdefault(text.casefold(), text)) != text and len(text) > 1 and not declared:
-                cause = f"{name} has both {other!r} and {text!r} ({self.row(positions == texts.index(text))})"
-                raise DataError(cause, "Spell the level one way.")
+        for at, text in enumerate(texts):
+            if (other := spellings.setdefault(text.casefold(), text)) != text and len(text) > 1:
+                cause = f"{name} has both {other!r} and {text!r} ({self.row(positions == at)})"
+                return cause, "Spell the level one way, or list both with `@levels` if they differ."
+        return None
 
 
 def _as_number(text: str) -> float:

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from mnlfa_lang.errors import ModelError, suggest
+from mnlfa_lang.errors import ModelError, Span, suggest
 from mnlfa_lang.syntax import tree as syntax
-from mnlfa_lang.syntax.formatter import quote, spell
+from mnlfa_lang.syntax.formatter import quote, quote_level, spell
 
 Array = Any  # a NumPy or JAX array
+
+MAX_OPERATIONS = 2000
+MAX_DEPTH = 100
 
 
 class Expr(Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -146,8 +149,8 @@ def derivative(expression: Expr, leaf: Expr) -> Expr:
 
 
 def from_syntax(node: syntax.Node, leaf: Callable[[syntax.Node], Expr | None]) -> Expr:
-    """Read arithmetic. `leaf` gets the first say on every name and call."""
-    if isinstance(node, syntax.Name | syntax.Text | syntax.Call) and (known := leaf(node)):
+    """Read arithmetic. `leaf` gets the first say on every name, call and dummy code."""
+    if isinstance(node, syntax.Name | syntax.Text | syntax.Call | syntax.Level) and (known := leaf(node)):
         return known
     match node:
         case syntax.Number():
@@ -174,6 +177,20 @@ def from_syntax(node: syntax.Node, leaf: Callable[[syntax.Node], Expr | None]) -
     raise ModelError(f"`{spell(node)}` is not arithmetic", "Use numbers, names, + - * / ^ and functions.", node.span)
 
 
+def bounded(expression: Expr, span: Span) -> Expr:
+    """Shared parts can make a short text exponentially long to evaluate, so count them as often as they occur."""
+    pending, count = [(expression, 0)], 0
+    while pending:
+        (part, depth), count = pending.pop(), count + 1
+        pending += [(arg, depth + 1) for arg in part.args]
+        if count > MAX_OPERATIONS or depth > MAX_DEPTH:
+            cause = f"this expands to over {MAX_OPERATIONS:,} operations, or nests over {MAX_DEPTH} deep"
+            raise ModelError(cause, "Simplify it.", span)
+        if not math.isfinite(part.value):
+            raise ModelError("a part of this is not a finite number", "Check its arithmetic.", span)
+    return expression
+
+
 def is_constant(node: syntax.Node) -> bool:
     parts = list(syntax.walk(node))
     named = any(isinstance(part, syntax.Name | syntax.Text | syntax.Range) for part in parts)
@@ -198,7 +215,7 @@ def show(expression: Expr) -> str:
         case "data":
             return f"data({quote(expression.name)})"
         case "dummy":
-            return f"data({quote(expression.name)}[{expression.level}])"
+            return f"data({quote(expression.name)}[{quote_level(expression.level)}])"
         case "+" | "*" | "^":
             return expression.op.join(args)
     return f"{expression.op}({show(expression.args[0])})"

@@ -10,8 +10,7 @@ from mnlfa_lang.ir.terms import Terms
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import spell
 
-MAX_OPERATIONS = 2000
-MAX_DEPTH = 100
+MAX_NESTED_DEFINITIONS = 10
 
 
 @dataclass
@@ -32,21 +31,32 @@ def read_formulas(relations: list[syntax.Relation], labels: set[str], terms: Ter
                 into.append(Definition(name, expression, spell(relation), relation.span))
     for relation in relations:
         if relation.operator in ("==", "<", ">"):
+            if spell(relation.left) not in labels and _is_assignment(relation, terms):
+                remedy = "Use `~` for a regression, or `=~` for indicators."
+                raise ModelError("`<-` is not an operator of this language", remedy, relation.span)
             left, right = (reader.read(side, creates=False) for side in (relation.left, relation.right))
             difference = right - left if relation.operator == "<" else left - right
             if not algebra.leaves(difference):
                 raise ModelError("this constraint has no parameter", "Label one and name it here.", relation.span)
             found.constraints.append(Constraint(difference, relation.operator == "==", spell(relation), relation.span))
-    for entry in (*found.definitions, *found.constraints):
-        if uses_data(entry.expression):  # type: ignore[attr-defined]
+    same_for_all: list[Definition | Constraint] = [*found.definitions, *found.constraints]
+    for entry in same_for_all:
+        if uses_data(entry.expression):
             remedy = "Use the parameters on the right of its `:~` instead."
-            raise ModelError("this uses a value that differs from row to row", remedy, entry.span)  # type: ignore[attr-defined]
+            raise ModelError("this uses a value that differs from row to row", remedy, entry.span)
     used = labels | reader.referenced
     for formula in found.formulas:
         if formula.name not in used:
             remedy = f"Put it on a parameter, as in `f =~ {formula.name}*y`. " + suggest(formula.name, labels, "labels")
             raise ModelError(f"no parameter has the label {formula.name}", remedy, formula.span)
     return found
+
+
+def _is_assignment(relation: syntax.Relation, terms: Terms) -> bool:
+    """R's `y <- x`, which parses as the constraint `y < -x`."""
+    left = relation.left
+    negated = relation.operator == "<" and spell(relation.right).startswith("-")
+    return negated and isinstance(left, syntax.Name) and terms.scope.is_variable(left.text)
 
 
 def uses_data(expression: Expr) -> bool:
@@ -74,8 +84,9 @@ class _Reader:
     def resolve(self, name: str, span: Span, creates: bool) -> Expr:
         if name in self.pending:
             raise ModelError(f"{name} is defined by itself", "Break the circle of definitions.", span)
-        if len(self.pending) > 20:
-            raise ModelError("definitions are nested more than 20 deep", "Write some of them out.", span)
+        if len(self.pending) > MAX_NESTED_DEFINITIONS:
+            cause = f"this depends on a chain of over {MAX_NESTED_DEFINITIONS} later definitions"
+            raise ModelError(cause, "Put each definition above those that use it.", span)
         if name not in self.resolved:
             self.pending.append(name)
             relation = self.defined[name]
@@ -84,16 +95,7 @@ class _Reader:
         return self.resolved[name]
 
     def read(self, node: syntax.Node, creates: bool) -> Expr:
-        expression = algebra.from_syntax(node, lambda leaf: self._leaf(leaf, creates))
-        pending, count = [(expression, 0)], 0
-        while pending:
-            (part, depth), count = pending.pop(), count + 1
-            pending += [(arg, depth + 1) for arg in part.args]
-            if count > MAX_OPERATIONS or depth > MAX_DEPTH:
-                raise ModelError(f"this expands to over {MAX_OPERATIONS:,} operations", "Simplify it.", node.span)
-            if part.value - part.value != 0:
-                raise ModelError("a part of this is not a finite number", "Check its arithmetic.", node.span)
-        return expression
+        return algebra.bounded(algebra.from_syntax(node, lambda leaf: self._leaf(leaf, creates)), node.span)
 
     def _leaf(self, node: syntax.Node, creates: bool) -> Expr | None:
         scope = self.terms.scope
@@ -113,6 +115,8 @@ class _Reader:
                         raise ModelError(f"{name} is a variable, not a parameter", remedy, node.span)
                     if not creates:
                         remedy = suggest(name, [*sorted(self.labels), *self.found.new_parameters], "labels")
+                        if not self.labels:
+                            remedy = f"Label a parameter first, as in `y ~ {name}*x`."
                         raise ModelError(f"no parameter has the label {name}", remedy, node.span)
                     self.found.new_parameters[name] = node.span
                 return Expr("label", name=name)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from mnlfa_lang.errors import ModelError, OptionError, Span, suggest
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.statements import Draft, Statements, bound_parameters
+from mnlfa_lang.syntax.tree import Word
+
+JOINTS = ("=", "~", "|", ":")
 
 
 @dataclass
@@ -40,9 +43,9 @@ def expand_groups(statements: Statements, groups: tuple[str | None, ...]) -> lis
             keywords = _keywords(draft, statements) if equal else set()
             if keywords & equal and draft.name not in exempt and not row.labels:
                 row.ties.append((draft.slot, draft.term))
-            if position and not draft.written:
-                if ("means" in keywords and frees_means) or ("lv.variances" in keywords and frees_variances):
-                    row.default = None
+            freed = ("means" in keywords and frees_means) or ("lv.variances" in keywords and frees_variances)
+            if position and freed and not draft.written:
+                row.default = None
             rows.append(row)
     return rows
 
@@ -61,7 +64,7 @@ def _apply_modifiers(row: Row, draft: Draft, position: int, n_groups: int) -> No
             case (kind, float() | None as value):
                 kind = "value" if kind == "free" else kind
                 if row.settings.setdefault(kind, value) != value:
-                    remedy = "Keep one of them; put arithmetic in parentheses, as in (2*3)*x."
+                    remedy = "Keep one of them. Arithmetic needs parentheses, as in (2*3)*x."
                     raise ModelError(f"{row.name} is given two different values", remedy, modifier.span)
 
 
@@ -98,16 +101,22 @@ def _partial(statements: Statements) -> set[str]:
         shorthand = [f"{draft.slot.target}~1"] * ("thresholds" in _keywords(draft, statements) and not draft.term)
         for spelling in (draft.name, *other_spellings(draft.slot, draft.term), *shorthand):
             names.setdefault(spelling.replace(" ", ""), set()).add(draft.name)
-    entries: list[tuple[str, Span | None]] = []
-    for word in statements.scope.declared.words("partial"):
-        text = word.text.replace(" ", "")
-        if entries and (inside := entries[-1][0].count("(") > entries[-1][0].count(")")) | (
-            entries[-1][0].endswith(tuple("=~|")) or text.startswith(tuple("=~|"))
-        ):
-            entries[-1] = (entries[-1][0] + "," * inside + text, entries[-1][1])
-        else:
-            entries.append((text, word.span))
+    entries = _rejoined(statements.scope.declared.words("partial"))
     for text, span in entries:
         if text not in names:
             raise OptionError(f"partial names {text}, which is no parameter", suggest(text, names, "parameters"), span)
     return {name for text, _ in entries for name in names[text]}
+
+
+def _rejoined(words: list[Word]) -> list[tuple[str, Span | None]]:
+    """Parameter names from an option's words, which spaces and commas have split: `f =~ y`, `loading(f, y)~age`."""
+    entries: list[tuple[str, Span | None]] = []
+    for word in words:
+        text, last = word.text.replace(" ", ""), entries[-1][0] if entries else ""
+        if last.count("(") > last.count(")"):
+            entries[-1] = (f"{last},{text}", entries[-1][1])
+        elif last and (last.endswith(JOINTS) or text.startswith(JOINTS)):
+            entries[-1] = (last + text, entries[-1][1])
+        else:
+            entries.append((text, word.span))
+    return entries

@@ -12,6 +12,7 @@ from mnlfa_lang.ir.model import Item
 from mnlfa_lang.ir.modifiers import Modifiers
 from mnlfa_lang.ir.scope import Scope, count_up, summands
 from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.formatter import quote
 
 MAX_CATEGORIES = 50
 MAX_VARIABLES = 1000
@@ -24,16 +25,19 @@ class _Responses:
     highest_threshold: dict[str, int] = field(default_factory=dict)
 
     def add(self, names: list[syntax.Name], thresholds: list[int] | None = None) -> None:
+        highest = max([1, *(thresholds or ())])
         for name in names:
             self.spans.setdefault(name.text, name.span)
             if thresholds:
-                self.highest_threshold[name.text] = max([*thresholds, self.highest_threshold.get(name.text, 0)])
+                self.highest_threshold[name.text] = max(highest, self.highest_threshold.get(name.text, 0))
 
 
-def extra_names(node: syntax.Node) -> list[str]:
+def extra_names(node: syntax.Node, scope: Scope) -> list[str]:
     """What the right of `|` names: t1, t1..t4, dispersion."""
     if isinstance(node, syntax.Range):
-        return count_up(node.first.text, node.last.text, node.span)
+        names = count_up(node.first.text, node.last.text, node.span)
+        scope.spend(len(names), node.span)
+        return names
     if isinstance(node, syntax.Name):
         return [node.text]
     raise ModelError("only a threshold's name can stand here", "Write t1, t2, ..., as in `y | 0.5*t1`.", node.span)
@@ -43,9 +47,9 @@ def find_items(tree: syntax.Tree, scope: Scope, modifiers: Modifiers) -> dict[st
     responses = _Responses()
     for relation in sorted(tree.relations, key=lambda relation: relation.operator != "=~"):
         _collect(relation, scope, modifiers, responses)
-        if len(responses.spans) + len(scope.factors) > MAX_VARIABLES:
+        if len(responses.spans) > MAX_VARIABLES:
             raise ModelError(f"the model has over {MAX_VARIABLES:,} items and factors", "Split it.", relation.span)
-    declared = _declared_families(scope)
+    declared = declared_families(scope)
     return {
         name: _item(scope, name, span, declared.get(name), responses.highest_threshold.get(name, 0))
         for name, span in responses.spans.items()
@@ -57,7 +61,7 @@ def _collect(relation: syntax.Relation, scope: Scope, modifiers: Modifiers, resp
     if relation.operator in ("=~", "~~", "|"):
         right = [modifiers.split(term, may_cross=False).operands[0] for term in summands(relation.right)]
         if relation.operator == "|":
-            extras = [name for node in right for name in extra_names(node)]
+            extras = [name for node in right for name in extra_names(node, scope)]
             responses.add(
                 scope.names(relation.left), [int(name[1:]) for name in extras if re.fullmatch(r"t\d{1,9}", name)]
             )
@@ -76,7 +80,7 @@ def _collect(relation: syntax.Relation, scope: Scope, modifiers: Modifiers, resp
                     responses.add(scope.names(node))
 
 
-def _declared_families(scope: Scope) -> dict[str, Item]:
+def declared_families(scope: Scope) -> dict[str, Item]:
     """Directives come before keywords among the uses, so a keyword wins."""
     declared: dict[str, Item] = {}
     seen: dict[tuple[str, bool], str] = {}
@@ -107,13 +111,16 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
     if name == scope.options.group:
         raise ModelError(f"{name} is both the group and a response", "Remove one of the two.", span)
     if not column.numeric and (not (levels or column.ordered) or (declared and not declared.traits.categorical)):
-        shown = " ".join(f'"{level}"' if " " in level else level for level in (column.levels or ())[:10])
-        remedy = f"Give its categories in order with `@levels {name} {shown}`, or code it as numbers."
+        shown = listing(f'"{level}"' if " " in level else level for level in column.levels or ["..."])
+        remedy = f"List its categories ({shown}) from lowest to highest after `@levels {quote(name)}`, or use numbers."
         raise DataError(f"the item {name} holds text", remedy, span)
     observed = column.observed
     categorical = levels or column.ordered or highest_threshold or len(observed or ()) == 2
     if not (declared.traits.categorical if declared else categorical):
         item = declared or Item(name, "continuous")
+        if name in scope.categorical:
+            remedy = f"It is for covariates. For an item, write `@ordinal {name}` or `@nominal {name}`."
+            raise OptionError(f"`@categorical` does not apply to the item {name}", remedy, scope.categorical[name])
         if column.values is not None:
             _check_values(item, column.values[~np.isnan(column.values)], span)
         return item

@@ -6,8 +6,8 @@ from mnlfa_lang.errors import DataError, ModelError, OptionError, located
 from mnlfa_lang.ir.defaults import add_defaults
 from mnlfa_lang.ir.formulas import read_formulas
 from mnlfa_lang.ir.groups import Row, expand_groups
-from mnlfa_lang.ir.items import find_items
-from mnlfa_lang.ir.model import Covariate, Model
+from mnlfa_lang.ir.items import declared_families, find_items
+from mnlfa_lang.ir.model import Covariate, Item, Model
 from mnlfa_lang.ir.modifiers import Modifiers, refuse_unsupported
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
@@ -41,6 +41,7 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
         found = read_formulas(relations, labels, statements.terms)
         parameters, constraints = tie(rows, found, groups)
         _check_option_columns(scope)
+        _check_covariate_families(scope, items)
 
         model = Model(
             factors=tuple(scope.factors),
@@ -81,14 +82,24 @@ def _drop_impossible_covariances(rows: list[Row]) -> None:
         if draft.slot.kind == "variance" and row.settings.get("value", row.default) == 0
     }
     for row, draft in baselines:
-        if draft.slot.kind == "covariance" and not draft.written:
-            if any((name, row.group) in constant for name in draft.slot.variables):
-                row.default, row.ties = 0.0, []
+        by_default = draft.slot.kind == "covariance" and not draft.written
+        if by_default and any((name, row.group) in constant for name in draft.slot.variables):
+            row.default, row.ties = 0.0, []
 
 
 def _check_option_columns(scope: Scope) -> None:
     for use in scope.declared.uses:
-        if use.name in ("levels", "reference"):
-            scope.listed(use.words[:1])
-        elif use.name in ("cluster", "weights", "id"):
-            scope.require(use.words[0].text, use.words[0].span)
+        if use.name in ("cluster", "weights", "id"):
+            name, span = scope.require(use.words[0].text, use.words[0].span), use.words[0].span
+            if name in scope.factors:
+                raise OptionError(f"{use.name} needs a column, and {name} is a factor", "Name a column.", span)
+
+
+def _check_covariate_families(scope: Scope, items: dict[str, Item]) -> None:
+    """`@nominal site` reads as a request for dummy codes, and would otherwise fit one linear slope."""
+    for name, declared in declared_families(scope).items():
+        linear = name in scope.covariates and not scope.covariates[name].levels
+        if linear and name not in items and declared.traits.categorical and declared.family != "binary":
+            remedy = f"Write `@categorical {name}` for dummy codes, or leave it undeclared for a linear effect."
+            cause = f"{name} is a covariate, and `@{declared.family}` is for items"
+            raise OptionError(cause, remedy, scope.declared.span(declared.family))

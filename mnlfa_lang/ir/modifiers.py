@@ -67,7 +67,7 @@ class Modifiers:
         if not (isinstance(node, syntax.Chain) and node.operators[0] in "*/?"):
             return Split([], [node])
         segments, joints = _segments(node)
-        modifiers = []
+        modifiers: list[Modifier] = []
         for at, (segment, joint) in enumerate(zip(segments, joints)):
             if may_cross and joint == "*" and not _plainly_modifier(segment):
                 is_label = isinstance(segment, syntax.Name) and self._is_label(segment, segments[at + 1])
@@ -139,20 +139,18 @@ class Modifiers:
 
 def _segments(chain: syntax.Chain) -> tuple[list[syntax.Node], list[str]]:
     """The operands between `*` and `?`; a division such as 1/3 stays together."""
-    segments, joints = [chain.operands[0]], []
+    runs, joints = [[chain.operands[0]]], []
     for operator, operand in zip(chain.operators, chain.operands[1:]):
         if operator == "/":
-            span = segments[-1].span.to(operand.span)
-            above = segments[-1].operands if _is_division(segments[-1]) else (segments[-1],)  # type: ignore[attr-defined]
-            segments[-1] = syntax.Chain(span, (*above, operand), ("/",) * len(above))
+            runs[-1].append(operand)
         else:
-            segments.append(operand)
+            runs.append([operand])
             joints.append(operator)
+    segments = [
+        syntax.Chain(run[0].span.to(run[-1].span), tuple(run), ("/",) * (len(run) - 1)) if run[1:] else run[0]
+        for run in runs
+    ]
     return segments, joints
-
-
-def _is_division(node: syntax.Node) -> bool:
-    return isinstance(node, syntax.Chain) and node.operators[0] == "/"
 
 
 def _plainly_modifier(node: syntax.Node) -> bool:
@@ -165,6 +163,6 @@ def _plainly_modifier(node: syntax.Node) -> bool:
 
 
 def _near_miss(name: str, column: str) -> bool:
-    (stem, digits), (column_stem, column_digits) = split_number(name), split_number(column)
+    stem, (column_stem, column_digits) = split_number(name)[0], split_number(column)
     shortened = len(name) == 2 and name.isalpha() and any(column[:at] + column[at + 1 :] == name for at in range(3))
     return name.casefold() == column.casefold() or bool(column_digits and stem == column_stem) or shortened

@@ -1,6 +1,7 @@
 """The one table of options, behind directives, Python keywords and command-line flags."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -91,7 +92,10 @@ def read_options(tree: Tree, keywords: Mapping[str, Any]) -> Declared:
     uses = [Use(directive.name, directive.words, directive.span) for directive in tree.directives]
     for name, span in [*((use.name, use.span) for use in uses), *((name, None) for name in keywords)]:
         if name not in table:
-            raise OptionError(f"there is no option {name}", suggest(name, table, "options"), span)
+            remedy = suggest(name, table, "options")
+            if (start := name.partition("=")[0]) in table:
+                remedy = f"Write `@{start}`, a space and the value, without `=`."
+            raise OptionError(f"there is no option {name}" if name else "no name follows `@`", remedy, span)
 
     def subject(use: Use) -> tuple[str, str]:
         return use.name, use.words[0].text if table[use.name].kind == "keyed" and use.words else ""
@@ -102,7 +106,8 @@ def read_options(tree: Tree, keywords: Mapping[str, Any]) -> Declared:
         if value is not None
         for words in _keyword_words(name, table[name], value)
     ]
-    uses = [use for use in uses if subject(use) not in set(map(subject, given))] + given
+    overridden = set(map(subject, given))
+    uses = [use for use in uses if subject(use) not in overridden] + given
     values: dict[str, Any] = {}
     for use in uses:
         value = _value(use, table[use.name])
@@ -162,12 +167,12 @@ def _value(use: Use, option: Option) -> Any:
         return (texts,)
     if option.kind == "word" and len(texts) == 1:
         return texts[0]
-    if option.kind == "count" and len(texts) == 1 and texts[0].isdecimal() and len(texts[0]) < 10:
-        if 1 <= int(texts[0]) <= option.most:
-            return int(texts[0])
+    if option.kind == "count" and re.fullmatch(r"\d{1,9}", " ".join(texts)) and 1 <= int(texts[0]) <= option.most:
+        return int(texts[0])
     wanted = {"word": "one value, quoted if it has spaces", "count": f"a whole number from 1 to {option.most:,}"}
     remedy = f"Give it {wanted[option.kind]}: {option.help}." if option.kind in wanted else f"Give it {option.help}."
-    raise OptionError(f"{use.name} cannot take {' '.join(texts) or 'nothing'}", remedy, use.span)
+    cause = f"{use.name} cannot take {' '.join(texts)}" if texts else f"{use.name} has no value"
+    raise OptionError(cause, remedy, use.span)
 
 
 def _check_together(declared: Declared) -> None:

@@ -22,6 +22,7 @@ class Column:
     """`levels` are the distinct values in order, or None where they are unknown or more than MAX_LEVELS.
 
     `unused` are the levels of an ordered categorical that no row has. `values` are NaN where missing.
+    `doubt` is the cause and remedy for refusing a text column, unless the model lists its levels.
     """
 
     numeric: bool = True
@@ -30,6 +31,7 @@ class Column:
     categorical: bool = False
     unused: tuple[str, ...] = ()
     values: np.ndarray | None = field(default=None, compare=False, repr=False)
+    doubt: tuple[str, str] | None = None
 
     @property
     def observed(self) -> tuple[str, ...] | None:

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from mnlfa_lang.errors import DataError, MnlfaError, ModelError, OptionError, Span, listing, suggest
 from mnlfa_lang.ir.model import Covariate
-from mnlfa_lang.ir.options import Declared
+from mnlfa_lang.ir.options import Declared, Use
 from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import spell
 
 MAX_RANGE = 2000
+MAX_EXPANSION = 100_000
 
 
 def split_number(name: str) -> tuple[str, str]:
@@ -46,6 +47,8 @@ class Scope:
         self.factors: dict[str, Span] = {}
         self.covariates: dict[str, Covariate] = {}
         self._columns: dict[str, Column] = {}
+        self._ranges: dict[tuple[str, str], list[str]] = {}
+        self._spent = 0
         for relation in tree.relations:
             for node in summands(relation.left) if relation.operator == "=~" else ():
                 if not isinstance(node, syntax.Name):
@@ -55,6 +58,17 @@ class Scope:
                     raise ModelError(f"the factor {node.text} has the name of a column", remedy, node.span)
                 self.factors.setdefault(node.text, node.span)
         self.categorical = self.listed(declared.words("categorical"))
+        self._keyed: dict[tuple[str, str], list[Use]] = {}
+        for use in declared.uses:
+            for name in self.listed(use.words[:1]) if use.name in ("levels", "reference") else ():
+                self._keyed.setdefault((use.name, name), []).append(use)
+
+    def spend(self, count: int, span: Span | None) -> None:
+        """Bounds the work that a short text can ask for by repeating ranges and sums."""
+        self._spent += count
+        if self._spent > MAX_EXPANSION:
+            cause = f"the model expands to over {MAX_EXPANSION:,} names and terms"
+            raise ModelError(cause, "Remove repeated ranges, or use fewer terms.", span)
 
     def is_variable(self, name: str) -> bool:
         return name in self.factors or name in self.position
@@ -90,10 +104,20 @@ class Scope:
         return found
 
     def between(self, first: str, last: str, span: Span | None) -> list[str]:
+        if (first, last) not in self._ranges:
+            self._ranges[first, last] = self._range(first, last, span)
+        self.spend(len(self._ranges[first, last]), span)
+        return self._ranges[first, last]
+
+    def _range(self, first: str, last: str, span: Span | None) -> list[str]:
         if absent := [end for end in (first, last) if end not in self.position]:
             if self.schema.open:
                 return count_up(first, last, span)
-            remedy = suggest(absent[0], self.schema.names, "columns")
+            stem = split_number(absent[0])[0]
+            siblings = [name for name in self.schema.names if stem and split_number(name)[0] == stem]
+            remedy = (
+                suggest("", siblings, "columns like it") if siblings else suggest(absent[0], self.position, "columns")
+            )
             raise ModelError(f"{absent[0] or 'an empty name'} ends a range but is not a column", remedy, span)
         (stem, low), (last_stem, high) = split_number(first), split_number(last)
         if stem == last_stem and low and high:
@@ -117,11 +141,13 @@ class Scope:
             except MnlfaError as error:
                 error.span = error.span or span
                 raise
+            if (doubt := self._columns[name].doubt) and ("levels", name) not in self._keyed:
+                raise DataError(*doubt, span)
         return self._columns[name]
 
     def keyed(self, option: str, name: str) -> list[syntax.Word]:
         """The words that `@levels` or `@reference` gives for a column, spelled as its levels are."""
-        uses = [use for use in self.declared.uses if use.name == option and name in self.listed(use.words[:1])]
+        uses = self._keyed.get((option, name), [])
         if len(uses) > 1:
             raise OptionError(f"{option} of {name} is set twice", "Keep one of them.", uses[1].span)
         numeric = self.column(name, None).numeric

@@ -1,5 +1,6 @@
 """Each written relation to the coefficients that it declares."""
 
+import itertools
 from dataclasses import dataclass, field
 
 from mnlfa_lang.errors import ModelError, Span, listing, suggest
@@ -36,6 +37,7 @@ class Statements:
         self.drafts: dict[tuple[Slot, str], Draft] = {}
         self.measures: dict[str, list[str]] = {}  # the factors of each indicator
         self._pairs: dict[frozenset[str], Slot] = {}
+        self._products: dict[tuple[str, frozenset[str]], Slot] = {}  # f:g and g:f are one
 
     def read(self, relations: list[syntax.Relation]) -> None:
         """Loadings come first and plain slopes before moderated ones, so the order of statements does not matter."""
@@ -45,10 +47,10 @@ class Statements:
                 if relation.operator == operator:
                     reader(relation)
         for draft in list(self.drafts.values()):
-            if draft.term and not draft.undecided and draft.slot.kind in ("path", "product", "covariance"):
-                if (draft.slot, "") not in self.drafts:
-                    self._require_path(draft)
-                    self.declare(draft.slot, draft.span, written=False)
+            optional = draft.slot.kind in ("path", "product", "covariance")
+            if optional and not draft.undecided and (draft.slot, "") not in self.drafts:
+                self._require_path(draft)
+                self.declare(draft.slot, draft.span, written=False)
 
     def declare(
         self,
@@ -58,6 +60,7 @@ class Statements:
         atoms: Product = (),
         written: bool = True,
     ) -> Draft:
+        self.scope.spend(1 + len(modifiers or ()), span)
         term = self.terms.column(atoms, span) if span else ""
         if (slot, term) not in self.drafts:
             self.drafts[slot, term] = Draft(slot, term, slot.parameter_name(product_name(atoms)), span, written)
@@ -74,7 +77,7 @@ class Statements:
         for term in summands(relation.right):
             split = self.modifiers.split(term, may_cross=False)
             if relation.operator == "|":
-                names = [syntax.Name(term.span, name) for name in extra_names(split.operands[0])]
+                names = [syntax.Name(term.span, name) for name in extra_names(split.operands[0], self.scope)]
             else:
                 names = self.scope.names(split.operands[0])
             _check_single(split, len(names), term)
@@ -82,8 +85,9 @@ class Statements:
         return found
 
     def _loadings(self, relation: syntax.Relation) -> None:
+        right = self._named_terms(relation)
         for factor in self.scope.names(relation.left):
-            for indicator, modifiers in self._named_terms(relation):
+            for indicator, modifiers in right:
                 if indicator.text == factor.text:
                     raise ModelError(f"{factor.text} cannot measure itself", "Remove it here.", indicator.span)
                 self.declare(Slot("loading", indicator.text, (factor.text,)), indicator.span, modifiers)
@@ -98,8 +102,9 @@ class Statements:
                 self.declare(slot, second.span, modifiers)
 
     def _extras(self, relation: syntax.Relation) -> None:
+        right = self._named_terms(relation)
         for name in self.scope.names(relation.left):
-            for extra, modifiers in self._named_terms(relation):
+            for extra, modifiers in right:
                 self.declare(self._extra(name.text, extra.text, extra.span), extra.span, modifiers)
 
     def _regressions(self, relation: syntax.Relation) -> None:
@@ -107,8 +112,9 @@ class Statements:
         for term in summands(relation.right):
             split = self.modifiers.split(term, may_cross=True)
             if split.undecided:
+                text = spell(term, "")
+                self.scope.spend(len(slots), term.span)
                 for slot in slots:
-                    text = spell(term, "")
                     self.drafts[slot, text] = Draft(slot, text, slot.parameter_name(text), term.span, undecided=True)
                 continue
             match split.operands:
@@ -132,21 +138,27 @@ class Statements:
             case syntax.Call(function="loading", arguments=(indicators,)):
                 return [self._loading(None, name) for name in names(indicators)]
             case syntax.Call(function="loading", arguments=(factors, indicators)):
-                return [self._loading(factor, name) for factor in names(factors) for name in names(indicators)]
+                return [self._loading(*pair) for pair in self._every_pair(factors, indicators)]
             case syntax.Call(function="var", arguments=(variables,)):
                 return [self._variance(name) for name in names(variables)]
             case syntax.Call(function="cor", arguments=(left, right)):
-                pairs = [(first, second) for first in names(left) for second in names(right)]
-                bound_parameters(len(pairs), node.span)
+                pairs = self._every_pair(left, right)
                 if not (distinct := [self._correlation(*pair) for pair in pairs if pair[0].text != pair[1].text]):
                     raise ModelError("a correlation needs two variables", "Use var() for a variance.", node.span)
                 return list(dict.fromkeys(distinct))
             case syntax.Call(function="threshold", arguments=(variables, which)):
                 return [self._extra(name.text, f"t{constant(which):g}", which.span) for name in names(variables)]
             case syntax.Call():
-                forms = "Write loading(y), loading(f, y), var(y), cor(f, g) or threshold(y, 2); join names with `+`."
+                forms = (
+                    "Write y for a mean or intercept, loading(y), loading(f, y), var(y), cor(f, g) or threshold(y, 2)."
+                )
                 raise ModelError(f"`{spell(node)}` is not something that can be moderated", forms, node.span)
         return [Slot("intercept", name.text) for name in names(node)]
+
+    def _every_pair(self, left: syntax.Node, right: syntax.Node) -> list[tuple[syntax.Name, syntax.Name]]:
+        firsts, seconds = self.scope.names(left), self.scope.names(right)
+        self.scope.spend(len(firsts) * len(seconds), left.span.to(right.span))
+        return list(itertools.product(firsts, seconds))
 
     def _slope(self, slot: Slot, atoms: Product, span: Span) -> tuple[Slot, Product]:
         """Take a column's factors, or its one continuous response, as the predictor; the rest moderates its slope."""
@@ -154,7 +166,7 @@ class Statements:
         observed = [atom for atom in atoms if atom.variable in self.terms.predictors and atom not in latent]
         if latent and slot.kind != "intercept":
             remedy = "Use observed covariates here. A factor moderates a slope as in `y ~ f:g`."
-            raise ModelError(f"the factor {latent[0].name} cannot moderate a {slot.kind}", remedy, span)
+            raise ModelError(f"the factor {latent[0].name} cannot moderate a {_noun(slot)}", remedy, span)
         takes_paths = slot.kind == "intercept" and slot.target in self.terms.predictors
         predictors = latent or (observed if takes_paths and len(observed) == 1 and observed[0].power == 1 else [])
         if not predictors:
@@ -166,17 +178,16 @@ class Statements:
             raise ModelError(f"{slot.target} cannot predict itself", "Remove it from the right side.", span)
         moderators = tuple(atom for atom in atoms if atom not in predictors)
         if len(sources) == 2:
-            swapped = Slot("product", slot.target, sources[::-1])
-            known = any(known == swapped for known, _ in self.drafts)
-            return swapped if known else Slot("product", slot.target, sources), moderators
+            product = Slot("product", slot.target, sources)
+            return self._products.setdefault((slot.target, frozenset(sources)), product), moderators
         is_loading = sources[0] in self.measures.get(slot.target, ())
         return Slot("loading" if is_loading else "path", slot.target, sources), moderators
 
     def _require_path(self, draft: Draft) -> None:
         target, source = draft.slot.target, draft.slot.sources[0]
-        if draft.slot.kind == "path" and target in self.items and target in self.measures:
-            if source in self.scope.factors:
-                raise _undeclared_loading(source, target, draft.span)
+        is_indicator = target in self.items and target in self.measures
+        if draft.slot.kind == "path" and is_indicator and source in self.scope.factors:
+            raise _undeclared_loading(source, target, draft.span)
 
     def _loading(self, factor: syntax.Name | None, indicator: syntax.Name) -> Slot:
         factors = self.measures.get(indicator.text, [])
@@ -186,13 +197,15 @@ class Statements:
             raise _undeclared_loading(factor.text if factor else "f", indicator.text, indicator.span)
         if not factor and len(factors) > 1:
             remedy = f"Say which, as in loading({factors[0]}, {indicator.text})."
-            raise ModelError(f"{indicator.text} loads on {listing(factors)}", remedy, indicator.span)
+            raise ModelError(
+                f"{indicator.text} loads on more than one factor: {listing(factors)}", remedy, indicator.span
+            )
         return Slot("loading", indicator.text, (factor.text if factor else factors[0],))
 
     def _intercept(self, slot: Slot, span: Span) -> Slot:
         if slot.kind != "intercept":
             remedy = f"Its baseline is always there. Set it with a modifier on `{slot.parameter_name()}`."
-            raise ModelError(f"a {slot.kind} has no intercept", remedy, span)
+            raise ModelError(f"a {_noun(slot)} has no intercept", remedy, span)
         if (item := self.items.get(slot.target)) and item.traits.categorical:
             remedy = f"Use its thresholds, as in `{item.name} | 0*t1`, or declare it `@continuous`."
             raise ModelError(f"the {item.family} item {item.name} has no intercept", remedy, span)
@@ -218,9 +231,14 @@ class Statements:
         if extra not in choices:
             remedy = suggest("", choices, "parameters") if choices else "Only categorical items have thresholds."
             if item and item.traits.categorical:
-                remedy = f"Its categories are {listing(item.categories)}. Declare any others with `@levels`."
+                has = f"Its categories ({listing(item.categories)}) give it {listing(choices) or 'no thresholds'}."
+                remedy = f"{has} Declare any others with `@levels`."
             raise ModelError(f"{name} has no {extra}", remedy, span)
         return slot
+
+
+def _noun(slot: Slot) -> str:
+    return {"extra": "threshold", "covariance": "correlation"}.get(slot.kind, slot.kind)
 
 
 def _undeclared_loading(factor: str, indicator: str, span: Span | None) -> ModelError:

@@ -46,7 +46,7 @@ def model_table(model: "Model") -> str:
     head += [("Term", f"{term.name} = {term.written}") for term in model.terms if term.written != term.name]
     rows = [("Parameter", "Status", "Label", "From")]
     rows += [(row.name, _status(row), " ".join(row.labels), _origin(row)) for row in model.parameters]
-    tail = [entry.text for entry in (*model.formulas, *model.definitions, *model.constraints)]
+    tail = [entry.text for entry in model.formulas + model.definitions] + [entry.text for entry in model.constraints]
     count = f"{model.n_free} free parameters"
     parts = [aligned([row for row in head if row[1]], left=2), aligned(rows, left=4), tail, [count]]
     return "\n\n".join("\n".join(part) for part in parts if part)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from mnlfa_lang.ir.model import Term
 from mnlfa_lang.ir.scope import Scope, spelled_level, summands
 from mnlfa_lang.ir.transforms import NUMBERED_COLUMNS, TRANSFORMS, Argument
 from mnlfa_lang.syntax import tree as syntax
-from mnlfa_lang.syntax.formatter import quote, spell
+from mnlfa_lang.syntax.formatter import quote, quote_level, spell
 
 MAX_COLUMNS = 1000
 MAX_POWER = 10
@@ -75,10 +76,14 @@ class Terms:
             case syntax.Chain(operators=("^",)):
                 return [[(self._power(node),)]]
             case syntax.Chain(operators=("+" | "-", *_)):
-                return [term for part in summands(node) for term in self.expand(part)]
+                terms = [term for part in summands(node) for term in self.expand(part)]
+                _bound(len(terms), node.span)
+                return terms
             case syntax.Chain() if set(node.operators) in ({"*"}, {":"}):
                 return self.combine(list(node.operands), crossed=node.operators[0] == "*")
-        remedy = "A term is a column, a:b, a*b, a power or a function; put other arithmetic in I(), a value first."
+        remedy = "A term is a column, a:b, a*b, a power or a function. Put other arithmetic in I()."
+        if algebra.is_constant(node):
+            remedy = "A fixed value goes before its term, as in 0.5*age; `~ 1` frees an intercept and `~ 0` fixes it."
         raise ModelError(f"`{spell(node)}` is not a term", remedy, node.span)
 
     def combine(self, operands: list[syntax.Node], crossed: bool) -> Expansion:
@@ -86,6 +91,7 @@ class Terms:
         for operand in operands[1:]:
             right = self.expand(operand)
             _bound(math.prod(sum(map(len, side)) + crossed for side in (left, right)) - crossed, operand.span)
+            self.scope.spend(len(left) * len(right), operand.span)
             products = [
                 [_multiply(a, b, crossed, operand.span) for a, b in itertools.product(first, second)]
                 for first, second in itertools.product(left, right)
@@ -118,10 +124,10 @@ class Terms:
             learned[atom.name] = atom.written
             return atom.expression
 
-        expression, written = algebra.from_syntax(node, leaf), spell(node, "")
-        for name, spelling in learned.items():
-            written = written.replace(name, spelling)
-        return expression, written
+        expression = algebra.bounded(algebra.from_syntax(node, leaf), node.span)
+        # Longest first and in one pass, because one function's text can stand inside another's.
+        pattern = "|".join(map(re.escape, sorted(learned, key=len, reverse=True)))
+        return expression, re.sub(pattern, lambda match: learned.get(match[0], ""), spell(node, ""))
 
     def _variable(self, node: syntax.Name) -> list[Atom]:
         name = node.text
@@ -155,13 +161,10 @@ class Terms:
         if isinstance(base, syntax.Group) and not isinstance(base.operand, syntax.Name):
             remedy = f"Write I({spell(node)}) for the power, or a*b for the crossing that R would read."
             raise ModelError(f"`{spell(node)}` could be a power or a crossing", remedy, node.span)
-        power = algebra.constant(exponent)
-        if power == 0 or abs(power) > MAX_POWER:
-            raise ModelError(f"a term cannot have the power {power:g}", f"Use one up to {MAX_POWER}.", exponent.span)
         atom = self.single(base)
         if atom.expression.op == "dummy":
             raise ModelError(f"{atom.name} is a dummy code and has no power", "Remove the power.", node.span)
-        return atom._replace(power=power)
+        return _raised(atom, algebra.constant(exponent), exponent.span)
 
     def _call(self, node: syntax.Call) -> list[Atom]:
         name = spell(node, "")
@@ -175,7 +178,11 @@ class Terms:
         if node.function not in TRANSFORMS:
             return [Atom(name, *self.arithmetic(node))]
         expression, written = self.arithmetic(node.arguments[0])
-        columns = TRANSFORMS[node.function](node, Argument(expression, written, lambda: self._values(expression, node)))
+        argument = Argument(expression, written, lambda: self._values(expression, node))
+        with np.errstate(all="ignore"):  # `bounded` refuses what overflows
+            columns = TRANSFORMS[node.function](node, argument)
+        for learned, _ in columns:
+            algebra.bounded(learned, node.span)
         if node.function in NUMBERED_COLUMNS:
             return [Atom(f"{name}[{k}]", *column) for k, column in enumerate(columns, start=1)]
         return [Atom(name, *columns[0])]
@@ -193,8 +200,7 @@ class Terms:
 
 
 def _dummy(name: str, level: str) -> Atom:
-    nowhere = Span(0, 0, 0, 0)
-    text = spell(syntax.Level(nowhere, syntax.Name(nowhere, name), level))
+    text = f"{quote(name)}[{quote_level(level)}]"
     return Atom(text, Expr("dummy", name=name, level=level), text)
 
 
@@ -204,8 +210,21 @@ def _multiply(first: Product, second: Product, crossed: bool, span: Span) -> Pro
         if (same := atoms.get(atom.name)) and (atom.expression.op == "dummy" or (crossed and same == atom)):
             remedy = f"Write {atom.name}^2 for a square, or name it once."
             raise ModelError(f"{atom.name} is crossed with itself", remedy, span)
-        atoms[atom.name] = same._replace(power=same.power + atom.power) if same else atom
+        if atom.expression.op == "dummy" and (rival := _other_level(atom, first)):
+            raise ModelError(f"no row is both {rival.name} and {atom.name}", "Join them with `+`.", span)
+        atoms[atom.name] = _raised(same, same.power + atom.power, span) if same else atom
     return tuple(atoms.values())
+
+
+def _other_level(dummy: Atom, atoms: Product) -> Atom | None:
+    column = dummy.expression.name
+    return next((atom for atom in atoms if (atom.expression.op, atom.expression.name) == ("dummy", column)), None)
+
+
+def _raised(atom: Atom, power: float, span: Span) -> Atom:
+    if power == 0 or abs(power) > MAX_POWER:
+        raise ModelError(f"a term cannot have the power {power:g}", f"Use one up to {MAX_POWER}, but not 0.", span)
+    return atom._replace(power=power)
 
 
 def _bound(count: int, span: Span) -> None:

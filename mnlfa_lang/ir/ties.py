@@ -1,5 +1,7 @@
 """Rows to parameters: labels and simple equalities merge rows, and each merged set is free, fixed or a formula."""
 
+from typing import Any
+
 from mnlfa_lang.errors import ModelError, listing, suggest
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.formulas import Formulas
@@ -7,7 +9,7 @@ from mnlfa_lang.ir.graph import components
 from mnlfa_lang.ir.groups import Row, other_spellings
 from mnlfa_lang.ir.model import Constraint, Parameter
 
-Shared = dict[str, float | int | str | None]
+Shared = dict[str, Any]  # the fields of Parameter that tied rows have in common
 
 
 def tie(rows: list[Row], found: Formulas, groups: tuple[str | None, ...]) -> tuple[list[Parameter], list[Constraint]]:
@@ -103,5 +105,5 @@ def _parameter(row: Row, shared: Shared) -> Parameter:
         labels=tuple(row.labels),
         origin="user" if not draft else "undecided" if draft.undecided else "user" if draft.written else "default",
         span=row.span,
-        **shared,  # type: ignore[arg-type]
+        **shared,
     )

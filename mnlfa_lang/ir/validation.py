@@ -1,13 +1,17 @@
 """Refuses lowered models that describe no distribution."""
 
+import itertools
+
 from mnlfa_lang.errors import ModelError, listing
-from mnlfa_lang.ir.expression import leaves
+from mnlfa_lang.ir.expression import evaluate, leaves
 from mnlfa_lang.ir.graph import adjacency, components, reachable
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 
 
 def validate(model: Model) -> None:
     _check_variances(model)
+    _check_thresholds(model)
+    _check_fixed_constraints(model)
     _check_recursion(model)
     positive_blocks(model)
 
@@ -60,6 +64,30 @@ def _check_variances(model: Model) -> None:
                     raise ModelError(f"{row.name} needs a variance of {name}, which is fixed at 0", remedy, row.span)
 
 
+def _check_thresholds(model: Model) -> None:
+    fixed = {
+        (row.slot, row.group): (row.value, row) for row in model.parameters if not row.term and row.value is not None
+    }
+    for item, group in itertools.product([item for item in model.items if item.traits.cumulative], model.groups):
+        in_order = [fixed[slot, group] for slot in item.extra_slots if (slot, group) in fixed]
+        for (low, below), (high, above) in itertools.pairwise(in_order):
+            if low >= high:
+                cause = f"{above.name} is fixed at {high:g}, which is not above {below.name} at {low:g}"
+                raise ModelError(cause, "An item's thresholds must ascend.", above.span)
+
+
+def _check_fixed_constraints(model: Model) -> None:
+    fixed = {label: row.value for row in model.parameters if row.value is not None for label in row.labels}
+    for constraint in model.constraints:
+        names = [leaf.name for leaf in leaves(constraint.expression)]
+        if all(name in fixed for name in names):
+            gap = evaluate(constraint.expression, lambda leaf: fixed[leaf.name])
+            if not (abs(gap) if constraint.equality else -gap) <= 1e-8:
+                values = listing(f"{name} is fixed at {fixed[name]:g}" for name in names)
+                remedy = "Remove one of the two; `NA*` frees what is fixed by default."
+                raise ModelError(f"`{constraint.text}` cannot hold, because {values}", remedy, constraint.span)
+
+
 def moderators(model: Model, row: Parameter) -> list[str]:
     """The columns whose observed values a row's contribution depends on."""
     expressions = [term.expression for term in model.terms if term.name == row.term]
@@ -84,5 +112,5 @@ def _check_recursion(model: Model) -> None:
     edges = adjacency([(s, slot.target) for slot in slopes for s in slot.sources] + [edge[:2] for edge in nonlinear])
     for source, target, row in nonlinear:
         if source in reachable([target], edges):
-            remedy = "Only linear paths between factors and continuous items can form a loop. Remove one of them."
+            remedy = f"Remove this, or what leads from {target} to {source}: only linear paths can form a loop."
             raise ModelError(f"{row.name} makes {source} depend on itself", remedy, row.span)

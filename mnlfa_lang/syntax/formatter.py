@@ -15,6 +15,11 @@ def quote(name: str) -> str:
     return name if PLAIN_NAME.fullmatch(name) else f"`{name}`"
 
 
+def quote_level(level: str) -> str:
+    """A level as it stands between brackets."""
+    return level if level and level == level.strip() and "]" not in level else f'"{level}"'
+
+
 def spell(node: syntax.Node, space: str = " ") -> str:
     """One expression or relation on one line."""
     match node:
@@ -25,14 +30,14 @@ def spell(node: syntax.Node, space: str = " ") -> str:
         case syntax.Text():
             return f"'{node.text}'" if '"' in node.text else f'"{node.text}"'
         case syntax.Range():
-            return f"{spell(node.first)}..{spell(node.last)}"
+            first = f"`{node.first.text}`" if node.first.text.endswith(".") else spell(node.first)
+            return f"{first}..{spell(node.last)}"
         case syntax.Keyword():
             return f"{node.name}={spell(node.operand, space)}"
         case syntax.Call():
             return f"{node.function}({f',{space}'.join(spell(argument, space) for argument in node.arguments)})"
         case syntax.Level():
-            level = f'"{node.level}"' if "]" in node.level or node.level != node.level.strip() else node.level
-            return f"{spell(node.operand, space)}[{level}]"
+            return f"{spell(node.operand, space)}[{quote_level(node.level)}]"
         case syntax.Group():
             return f"({spell(node.operand, space)})"
         case syntax.Signed():
@@ -51,12 +56,14 @@ def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
     tree = model if isinstance(model, syntax.Tree) else parse(model)
     source_lines = tree.source.text.split("\n")
     code: dict[int, list[str]] = defaultdict(list)  # by the line that it was written on
-    for statement, width in zip(tree.statements, _left_widths(tree)):
+    for previous, statement, width in zip((None, *tree.statements), tree.statements, _left_widths(tree)):
         if isinstance(statement, syntax.Directive):
             written = source_lines[statement.span.line - 1][statement.span.column - 1 : statement.span.end_column - 1]
             code[statement.span.line].append(re.sub(r"""("[^"]*"|`[^`]*`|'[^']*')|\s+""", _keep_quoted, written))
         else:
-            for line, text in _relation_lines(statement, width):
+            # A line that starts with a sign would continue the relation above it.
+            guard = "; " * (isinstance(previous, syntax.Relation) and spell(statement.left)[0] in "+-")
+            for line, text in _relation_lines(statement, width, guard):
                 code[line].append(text)
     comments = {comment.span.line: comment.text for comment in tree.comments}
     lines: list[str] = []
@@ -89,8 +96,8 @@ def _left_widths(tree: syntax.Tree) -> list[int]:
     return [max(run) for run in runs for _ in run]
 
 
-def _relation_lines(relation: syntax.Relation, width: int) -> list[tuple[int, str]]:
-    head = f"{spell(relation.left):{width}} {relation.operator} "
+def _relation_lines(relation: syntax.Relation, width: int, prefix: str) -> list[tuple[int, str]]:
+    head = f"{prefix}{spell(relation.left):{width}} {relation.operator} "
     right = relation.right
     if not (isinstance(right, syntax.Chain) and right.operators[0] in "+-"):
         return [(relation.span.line, head + spell(right))]

@@ -16,7 +16,7 @@ from mnlfa_lang.errors import ModelError, ParseError, Source, Span, located
 from mnlfa_lang.syntax import tree as syntax
 
 MAX_CHARACTERS = 200_000
-MAX_NESTING = 30
+MAX_NESTING = 60
 
 OPERATORS = {"RELATION", "SIGN", "TIMES", "COLON", "CARET", "DOTS", "_COMMA"}
 UNSUPPORTED_OPERATORS = {
@@ -44,13 +44,14 @@ def parse(model: str | os.PathLike[str]) -> syntax.Tree:
     _comments.set(comments)
     with located(source):
         try:
-            statements = _parser().parse(source.text)
+            statements: Any = _parser().parse(source.text)
         except UnexpectedCharacters as error:
             raise _stray_character(error) from None
         except UnexpectedToken as error:
             raise _stray_token(error) from None
+        _bound_nesting(statements)
     notes = tuple(syntax.Comment(_span(token), token.rstrip()) for token in comments)
-    return syntax.Tree(tuple(statements), notes, source)  # type: ignore[arg-type]
+    return syntax.Tree(tuple(statements), notes, source)
 
 
 def split_words(text: str, start: Span | None = None) -> tuple[syntax.Word, ...]:
@@ -66,7 +67,7 @@ def _read(model: str | os.PathLike[str]) -> Source:
     if isinstance(model, str):
         if re.fullmatch(r"[^\n~@#!]+\.mnl", model):
             raise ModelError(f"{model!r} is a file's name, not a model", f"Pass pathlib.Path({model!r}).")
-        source = Source(re.sub(r"\r\n?", "\n", model))
+        source = Source(re.sub(r"\r\n?", "\n", model.removeprefix("\ufeff")))
     elif isinstance(model, os.PathLike):
         try:
             with Path(model).open(encoding="utf-8-sig") as file:
@@ -92,8 +93,22 @@ def _parser() -> Lark:
         lexer="basic",
         postlex=_Continuation(),
         transformer=_Builder(),
-        lexer_callbacks={"COMMENT": lambda token: _comments.get().append(token) or token},  # type: ignore[func-returns-value]
+        lexer_callbacks={"COMMENT": _keep_comment},
     )
+
+
+def _keep_comment(token: Token) -> Token:
+    _comments.get().append(token)
+    return token
+
+
+def _bound_nesting(statements: list[syntax.Node]) -> None:
+    """Every later stage recurses over the tree."""
+    nodes = statements
+    for _ in range(MAX_NESTING):
+        nodes = [child for node in nodes for child in syntax.children(node)]
+    if nodes:
+        raise ParseError(f"this is nested more than {MAX_NESTING} deep", "Simplify it.", nodes[0].span)
 
 
 def _span(token: Token) -> Span:
@@ -102,12 +117,11 @@ def _span(token: Token) -> Span:
 
 
 class _Continuation(PostLex):
-    """Drops the line breaks inside parentheses and beside operators, and bounds the nesting."""
+    """Drops the line breaks inside parentheses and beside operators."""
 
     def process(self, stream: Iterable[Token]) -> Iterator[Token]:
         opened: list[Token] = []
         previous = line_break = None
-        stacked = 0  # signs, powers and levels nest without parentheses
         for token in stream:
             if token.type == "_NEWLINE":
                 line_break = line_break or token
@@ -118,18 +132,13 @@ class _Continuation(PostLex):
                 continues = previous.type in OPERATORS or token.type in OPERATORS
                 if not continues or "DIRECTIVE" in (previous.type, token.type):
                     yield line_break
+            if token == "=" and previous in ("<", ">"):
+                remedy = f"Write `{previous}` alone: it already allows equality."
+                raise ParseError(f"`{previous}=` is not an operator", remedy, _span(token))
             if token.type == "OPEN":
                 opened.append(token)
             elif token.type == "CLOSE" and opened:
                 opened.pop()
-            if token.type in ("CARET", "LEVEL") or (token.type == "SIGN" and previous and previous.type in OPERATORS):
-                stacked += 1
-            elif not opened and (line_break or token.type in OPERATORS | {"_SEMICOLON"}):
-                stacked = 0
-            elif token.type in ("SIGN", "TIMES", "_COMMA"):
-                stacked = min(stacked, len(opened))
-            if len(opened) + stacked > MAX_NESTING:
-                raise ParseError(f"this is nested more than {MAX_NESTING} deep", "Simplify it.", _span(token))
             previous, line_break = token, None
             yield token
         if opened:

@@ -1,0 +1,103 @@
+"""How a delimited text file is laid out, judged from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mnlfa_lang.errors import DataError
+
+BLANKS = ("", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "<NA>")
+SEPARATORS = ("\t", ";", ",", "|", " ")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+
+Rows = dict[int, list[str]]  # the cells of each line that has any, by the line's position
+
+
+class Layout(NamedTuple):
+    separator: str  # a space stands for any run of spaces and tabs
+    start: int  # the number of lines before the data
+    header: list[str]
+
+
+def find_layout(lines: Sequence[str], path: object, names: Sequence[str]) -> Layout:
+    if not any(line.strip() for line in lines):
+        raise DataError(f"{path} is empty", "Check the path of the data file.")
+    separator = _separator(lines)
+    rows = _rows(lines, separator)
+    width = _usual_width(rows)
+    header_at = _header_position(rows, width)
+    if names:
+        if len(names) != width:
+            raise DataError(f"{path} has {width} columns, and there are {len(names)} names", "Name every column.")
+        return Layout(separator, _start_under_names(rows, header_at, names, path), list(names))
+    if header_at is None:
+        raise DataError(f"{path} has no header", "Name its columns with `@names a b c`.")
+    header = rows[header_at]
+    if len(header) == width - 1 and any(cells[-1] for cells in rows.values() if len(cells) == width):
+        if separator not in (" ", "\t"):
+            raise DataError(f"the header of {path} has one name fewer than its rows have cells", "Name every column.")
+        header = ["", *header]  # R writes row names without a heading
+    return Layout(separator, header_at + 1, header + [""] * (width - len(header)))
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.replace("\t", " ").strip()
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _rows(lines: Sequence[str], separator: str) -> Rows:
+    return {at: cells for at, line in enumerate(lines) if any(cells := split_cells(line, separator))}
+
+
+def _usual_width(rows: Rows) -> int:
+    counts = Counter(map(len, rows.values()))
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The first separator that splits most lines alike. Those after it may stand inside cells."""
+    widths = {}
+    for separator in SEPARATORS:
+        rows = _rows(lines, separator)
+        width = widths[separator] = _usual_width(rows)
+        if width > 1 and 2 * sum(len(cells) == width for cells in rows.values()) > len(rows):
+            return separator
+    return max(widths, key=widths.__getitem__)
+
+
+def _is_numeric(cells: list[str]) -> bool:
+    """Whether most of a line's filled cells are numbers."""
+    filled = [cell for cell in cells if cell not in BLANKS]
+    return not filled or 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in filled) > len(filled)
+
+
+def _header_position(rows: Rows, width: int) -> int | None:
+    """The first line above the numbers that names most columns, so that titles are skipped."""
+    above = {}
+    for at, cells in rows.items():
+        if len(cells) >= width and _is_numeric(cells):
+            break
+        above[at] = cells
+
+    def fullness(at: int) -> tuple[bool, int]:
+        cells = above[at]
+        named = sum(map(bool, cells[1:])) + 1  # a column of row names has no heading
+        return len(cells) >= width - 1 and not any(cells[width:]), min(named, width // 2 + 1)
+
+    return max(above, key=fullness, default=None)
+
+
+def _start_under_names(rows: Rows, header_at: int | None, names: Sequence[str], path: object) -> int:
+    """With `@names` every line is data, unless one repeats the names."""
+    if header_at is None:
+        return 0
+    if rows[header_at] == list(names):
+        return header_at + 1
+    below = [cells for at, cells in rows.items() if at > header_at]
+    in_words = not any(cell in BLANKS or NUMBER.fullmatch(cell) for cell in rows[header_at])
+    if in_words and len(rows[header_at]) == len(names) and any(NUMBER.fullmatch(c) for cells in below for c in cells):
+        raise DataError(f"{path} has a header as well as `@names`", "Remove one of the two.")
+    return 0

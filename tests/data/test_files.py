@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+from mnlfa_lang import DataError
+from mnlfa_lang.data.files import read_file
+from mnlfa_lang.data.table import Table
+
+PLAIN = "a,b,site\n1.5,2,New York\n-3,,Rome\n4,5,Rome\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def table(text, names=()):
+        path = tmp_path / "data.txt"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Table(read_file(path, names))
+
+    return table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        PLAIN.strip(),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", "\n\n"),
+        PLAIN.replace("\n", ",\n"),
+        PLAIN.replace("\n", ",\n").replace("site,", "site"),
+        PLAIN.replace(",", " , "),
+        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", "|"),
+        PLAIN.replace(",", ";").replace(".", ","),
+        PLAIN.replace(",", "\t").replace(".", ","),
+        PLAIN.replace(",,", ",NA,"),
+        "\ufeff" + PLAIN,
+        "Wave 1\n\n" + PLAIN,
+        "Wave 1,,\n" + PLAIN + ",,\n,,\n",
+        '"","a","b","site"\n"1",1.5,2,"New York"\n"2",-3,NA,"Rome"\n"3",4,5,"Rome"\n',
+        '"a" "b" "site"\n"1" 1.5 2 "New York"\n"2" -3 NA "Rome"\n"3" 4 5 "Rome"\n',
+        '   a   b  site\n 1.5   2  "New York"\n  -3 \t .  Rome \n   4   5  Rome\n',
+    ],
+)
+def test_ways_to_save_one_table(read, text):
+    table = read(text)
+    np.testing.assert_array_equal([table.numbers("a"), table.numbers("b")], [[1.5, -3, 4], [2, np.nan, 5]])
+    assert table.codes("site", ["New York", "Rome"]).tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("text", ["1 2\n3 4\n", "a,b\n1,2\n3,4\n", "1\t2\r3\t4"])
+def test_names(read, text):
+    assert read(text, ["a", "b"]).frame.to_dict("list") == {"a": [1, 3], "b": [2, 4]}
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('"","a","b"\n"p","yes","no"\n"q","no","no"\n', []),
+        ("a,b\nyes,no\nno,no\n", []),
+        ("a,,b\nyes,p,no\nno,q,no\n", []),
+        ("yes,no\nno,no\n", ["a", "b"]),
+    ],
+)
+def test_a_file_of_words_keeps_its_first_row(read, text, names):
+    assert read(text, names).frame["a"].tolist() == ["yes", "no"]
+
+
+def test_a_row_of_missing_values_is_still_a_row(read):
+    assert len(read("a,b\n1,2\nNA,NA\n3,4\n")) == 3
+
+
+def test_an_unused_column_cannot_stop_a_model(read):
+    assert read("a\tincome\n1\t1,200\n2\t3,400\n").numbers("a").tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "cause"),
+    [
+        ("", "", "is empty"),
+        ("1,2\n3,4\n", "", "no header"),
+        ("1,2\n3,4\n", "a b c", "2 columns, and there are 3 names"),
+        ("x,y\n1,2\n3,4\n", "a b", "header as well"),
+        ("a,b\n1,2,3\n4,5,6\n", "", "one name fewer"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "", "line 3 .* 3 values for 2"),
+        ("a,b\n3,4,5\n1,2\n6,7\n", "", "line 2 .* 3 values for 2"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "", "line 3 .* 2 values for 3"),
+        ("a b c\n1 2 3\n4   5\n6 7 8\n", "", "line 3 .* 2 values for 3"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "", "quote"),
+        ("a,b\n1,é\n".encode("latin-1"), "", "UTF-8"),
+        ("a\tb\n1,200\t1\n3,400\t2\n", "", "'1,200' in row 1"),
+        ('a,b\n"1,5",1\n"2,5",2\n', "", "'1,5' in row 1"),
+        ("a;b\n1.200;1,5\n950;2,5\n", "", "could mark thousands"),
+        ("a,a\n1,2\n", "", "more than one column"),
+    ],
+)
+def test_refusals(read, text, names, cause):
+    with pytest.raises(DataError, match=cause):
+        read(text, names.split()).numbers("a")

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.api.front import read
+from mnlfa_lang.data.binding import bind
+from mnlfa_lang.data.sample import make_sample
+
+Y = [0.5, 1.5, 2.0, 3.5]
+
+
+def prepared(model, data, **options):
+    tree, declared = read(model, options)
+    lowered, table = bind(tree, data, declared)
+    return lowered, make_sample(lowered, table)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [0, 1, None, 1],
+        [False, True, None, True],
+        ["0", " 1.0", ".", "1"],
+        ["FALSE", "TRUE", "NA", "TRUE"],
+        [0, 1, -999, 1],
+        pd.array([0, 1, None, 1], dtype="Int64"),
+        pd.array([False, True, None, True], dtype="boolean"),
+        pd.Categorical([0, 1, -999, 1]),
+        pd.Categorical(["no", "yes", None, "yes"], ordered=True),
+    ],
+)
+def test_ways_to_hold_a_binary_item(column):
+    frame = pd.DataFrame({"u": column, "y": Y}, index=[7, 7, 2, 1])
+    before = frame.copy()
+    model, sample = prepared("f =~ u + y", frame, missing=[-999])
+    assert model.items[0].family == "binary"
+    np.testing.assert_array_equal(sample.responses, [[0, 1, np.nan, 1], Y])
+    pd.testing.assert_frame_equal(frame, before)
+
+
+def test_an_ordered_categorical_keeps_its_order():
+    answers = pd.Categorical(["low", "high", "mid", "low"], ["low", "mid", "rare", "high"], ordered=True)
+    model, sample = prepared("f =~ u", pd.DataFrame({"u": answers}))
+    assert (model.items[0].family, model.items[0].unused) == ("ordinal", ("rare",))
+    assert sample.responses.tolist() == [[0, 2, 1, 0]]
+
+
+def test_rows_left_out_are_counted_and_leave_no_level():
+    frame = pd.DataFrame({"y": [*Y, None, 1], "site": ["B", "C", "B", "C", "A", None]})
+    model, sample = prepared("y ~ site", frame)
+    assert model.covariates[0].levels == ("B", "C")
+    assert (sample.n_given, sample.n_obs, sample.dropped) == (6, 4, {"missing site": 1, "no responses": 1})
+
+
+def test_weights_sum_to_each_groups_size():
+    frame = pd.DataFrame({"y": Y, "g": [10, 10, 9, 9], "w": [1, 3, 5, 5], "school": list("abab")})
+    model, sample = prepared("y ~ 1; @group g; @weights w; @cluster school", frame)
+    assert model.groups == ("9", "10")
+    assert sample.weights.tolist() == [0.5, 1.5, 1, 1]
+    assert sample.clusters.tolist() == [0, 1, 0, 1]
+
+
+def test_listed_levels_may_mix_numbers_and_text():
+    model, _ = prepared("y ~ x; @levels x 1 2 3+", pd.DataFrame({"y": Y, "x": ["1", "2", "3+", "1"]}))
+    assert [term.name for term in model.terms] == ["x[2]", "x[3+]"]
+
+
+@pytest.mark.parametrize(
+    ("column", "model", "cause"),
+    [
+        (["1", "2", "3?", "4"], "y ~ x", "row 2 has the text '3\\?'"),
+        (["10%", "20%", "35%", "10%"], "y ~ x", "not a plain number"),
+        (["Rome", "rome", "Oslo", "Oslo"], "y ~ x", "both 'Rome' and 'rome'"),
+        ([1, 2, 3, -999], "y ~ x", "@missing -999"),
+        ([1, 2, 3, 99], "f =~ y + x", "@missing 99"),
+        ([1, 2, 3, np.inf], "y ~ x", "infinite in row 3"),
+        ([1, 2, 0, 3], "y ~ log(x)", "no finite value in row 2"),
+        ([1, 1, 1, 1], "f =~ y + x", "every response to x is 1"),
+        ([None] * 4, "y ~ x", "no row of the data can be used"),
+        ([1, -1, 1, 1], "y ~ 1; @weights x", "negative in row 1"),
+        (pd.date_range("2020", periods=4), "y ~ x", "plain numbers"),
+    ],
+)
+def test_refusals(column, model, cause):
+    with pytest.raises(mnlfa.DataError, match=cause):
+        prepared(model, pd.DataFrame({"y": Y, "x": column}))
+
+
+def test_summary_statistics_become_rows_with_those_moments():
+    covariance = pd.DataFrame([[2.0, 0.5], [0.5, 1.0]], index=["a", "b"], columns=["a", "b"])
+    _, sample = prepared("a ~~ b", mnlfa.Moments(covariance, 50, {"b": 4, "a": 3}))
+    assert sample.n_obs == 50
+    np.testing.assert_allclose(sample.responses.mean(axis=1), [3, 4])
+    np.testing.assert_allclose(np.cov(sample.responses, ddof=0), covariance * 49 / 50)
