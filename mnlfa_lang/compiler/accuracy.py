@@ -83,9 +83,7 @@ def with_first_nodes(likelihood: Likelihood) -> Likelihood:
     if not likelihood.structure.closed_form and (
         given < 3 or n_points(chosen) > MAX_POINTS or (given > LADDERS[1][-1] and not is_qmc(chosen))
     ):
-        remedy = (
-            f"Use 3 to {LADDERS[1][-1]} nodes a dimension and at most {MAX_POINTS:,} points in all, or leave it out."
-        )
+        remedy = f"Use 3 to {LADDERS[1][-1]} nodes a dimension and at most {MAX_POINTS:,} points, or leave it out."
         raise OptionError(f"this model cannot be integrated with {given} nodes", remedy)
     return chosen
 

@@ -69,7 +69,7 @@ def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision
 
     def advance(search: _Search) -> _Search:
         point = search.point + search.step
-        sums = sum(_expand(items, point) for items in sets)
+        sums: Array = sum(_expand(items, point) for items in sets)
         pull = applied(precision, mean - point)
         value = sums[0] + summed((point - mean) * pull) / 2
         uphill, sharpness = pull + sums[1 : 1 + size], precision + sums[1 + size :].reshape(precision.shape)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.compiler.accuracy import with_first_nodes
+from mnlfa_lang.compiler.guessing import guess_values
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.start import guess_values, start_vector
+from mnlfa_lang.compiler.start import start_vector
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import DataError, ModelError
 from mnlfa_lang.ir.model import Model
@@ -31,7 +32,7 @@ def build(model: Model, sample: Sample) -> Problem:
 
 
 def is_linear(likelihood: Likelihood) -> bool:
-    """Whether, within each group, the responses are normal with one covariance matrix and means linear in the design."""
+    """Whether each group's responses are normal, with one covariance matrix and means linear in the design."""
     group = likelihood.model.group.name if likelihood.model.group else None
     columns = zip(likelihood.coefficients.columns[1:], likelihood.linear_columns[1:])
     return likelihood.structure.closed_form and all(

@@ -69,8 +69,8 @@ class Coefficients:
         self.free = np.array(free, float).reshape(-1, 4)
         self._slots, self._columns, self._entries = self.free[:, :3].astype(int).T
         self.fixed = np.zeros((self.n_slots, len(columns)))
-        for place, at, value in fixed:
-            self.fixed[place, at] += value
+        for place, at, constant in fixed:
+            self.fixed[place, at] += constant
 
     def moves_only(self, slots: np.ndarray) -> np.ndarray:
         """Which design columns, other than the constant, touch nothing but these slots, and those linearly."""

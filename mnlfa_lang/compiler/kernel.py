@@ -18,7 +18,6 @@ from mnlfa_lang.compiler.arrays import (
     joined,
     lookup,
     scatter_index,
-    stored,
     summed,
     take,
     times,
@@ -204,7 +203,7 @@ class Integral:
                 n_gaussian**2 + np.arange(across[..., 0].size).reshape(n_gaussian, -1),
             ]
         )
-        among_items[n_gaussian:, n_gaussian:] = products.index[np.ix_(of_items, of_items)]
+        among_items[n_gaussian:, n_gaussian:] = products.positions[np.ix_(of_items, of_items)]
         return lookup(joined([flat(among), flat(across)]), np.maximum(with_gaussian, with_gaussian.T)) + lookup(
             products.table, among_items
         )

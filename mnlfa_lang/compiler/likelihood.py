@@ -86,6 +86,11 @@ class Likelihood:
         """Unweighted. `reuse` takes the kernel that also gives gradients, which a fit has compiled already."""
         return np.concatenate([result.loglik for _, result in self.blocks(vector, rows, GRADIENT if reuse else VALUE)])
 
+    def loglik(self, vector: np.ndarray) -> float:
+        return float(
+            np.nan_to_num(self.by_row(vector, self.rows, reuse=True) @ self.rows.weights, nan=-np.inf, neginf=-np.inf)
+        )
+
     def person_scores(
         self, vector: np.ndarray, basis: np.ndarray, rows: Rows
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:

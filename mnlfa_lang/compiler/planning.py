@@ -21,7 +21,7 @@ class Plan(NamedTuple):
 def plan_integration(
     loads: Sequence[Sequence[str]], latent: Sequence[str], cliques: Sequence[Sequence[str]], wanted: str
 ) -> Plan:
-    """`loads` has each non-normal item's factors; `cliques` the sets of variables that depend on each other directly."""
+    """`loads` has each non-normal item's factors; `cliques` the sets of variables that are directly linked."""
     needed = [factor for factor in latent if any(factor in sources for sources in loads)]
     primary = _primary(needed, latent, [*cliques, *loads])
     specific = [factor for factor in needed if factor not in primary]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN, VALUE, Derivatives
@@ -17,6 +18,7 @@ from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir.model import Model
 
 Function = Callable[[Array], Array]
+Pair = tuple[Array, Array]
 
 
 class Program:
@@ -99,11 +101,26 @@ def _differentiable(kernel: Callable[[int, Array, Array], Derivatives]) -> Calla
         return value, (gradient * tangents[0]).sum(axis=0)
 
     @with_gradient.defjvp
-    def second(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple[Array, Array], ...]:
+    def second(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Pair, Pair]:
         value, gradient, hessian = kernel(HESSIAN, *primals)
         return (value, gradient), ((gradient * tangents[0]).sum(axis=0), jnp.einsum("stp,tp->sp", hessian, tangents[0]))
 
     return loglik
+
+
+def _batched_in_double(function: Function) -> Function:
+    """`vmap` would otherwise replay the traced function outside the scope that allows double precision."""
+
+    @custom_vmap
+    def scoped(vector: Array) -> Array:
+        with jax.enable_x64(True):
+            return function(jnp.asarray(vector, np.float64)).astype(vector.dtype)
+
+    @scoped.def_vmap
+    def batched(size: int, is_batched: list[bool], vectors: Array) -> tuple[Array, bool]:
+        return _batched_in_double(jax.vmap(function))(vectors), True
+
+    return scoped
 
 
 def _in_double(function: Function) -> Function:
@@ -111,8 +128,7 @@ def _in_double(function: Function) -> Function:
 
     @jax.custom_jvp
     def scoped(vector: Array) -> Array:
-        with jax.enable_x64(True):
-            return function(jnp.asarray(vector, np.float64)).astype(vector.dtype)
+        return _batched_in_double(function)(vector)
 
     @scoped.defjvp
     def slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:

@@ -38,13 +38,13 @@ class Posterior(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A symmetric matrix for each person, whose entry [i, j] is table[index[i, j]]."""
+    """A symmetric matrix for each person, whose entry [i, j] is table[positions[i, j]]."""
 
     table: Array
-    index: np.ndarray
+    positions: np.ndarray
 
     def block(self, rows: np.ndarray, others: np.ndarray) -> Array:
-        return take(self.table, self.index[np.ix_(rows, others)])
+        return take(self.table, self.positions[np.ix_(rows, others)])
 
 
 class Rule:

@@ -45,10 +45,9 @@ class Grids(NamedTuple):
 
 @functools.lru_cache(maxsize=8)
 def grids_for(structure: Structure, nodes: Nodes) -> Grids:
-    quadrature = structure.quadrature
-    items = quadrature and make_grid(
-        quadrature.method, quadrature.n_axes, quadrature.n_sites, nodes.items, nodes.fine, nodes.seed
-    )
+    items = None
+    if quadrature := structure.quadrature:
+        items = make_grid(quadrature.method, quadrature.n_axes, quadrature.n_sites, nodes.items, nodes.fine, nodes.seed)
     return Grids(items, product_grid(nodes.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
 
 
@@ -66,7 +65,8 @@ def derivatives(
             return Products(structure, linear, slots, responses).derivatives(order, *grids.products)
         return linear(order, slots, responses)
 
-    return through_positive(structure, order, pairwise, slots, expected) if structure.positive else pairwise(slots)
+    with jax.numpy_rank_promotion("allow"):  # with persons on the last axis, that is what broadcasting is for
+        return through_positive(structure, order, pairwise, slots, expected) if structure.positive else pairwise(slots)
 
 
 @functools.cache
@@ -134,5 +134,6 @@ def _thread_pools() -> ThreadpoolController:
 @contextmanager
 def computing() -> Iterator[None]:
     """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
-    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+    one_thread = _thread_pools().limit(limits=1, user_api="blas")
+    with one_thread, jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
         yield

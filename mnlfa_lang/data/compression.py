@@ -17,6 +17,11 @@ class Rows(NamedTuple):
         return Rows(self.design[:, rows], self.responses[:, rows], self.weights[rows])
 
 
+def triangular_root(matrix: np.ndarray) -> np.ndarray:
+    """R, where R.T @ R is matrix.T @ matrix."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def row_classes(values: np.ndarray) -> np.ndarray:
     """A number for each distinct row of [column, row] values, in order of first appearance."""
     packed = np.ascontiguousarray(np.nan_to_num(values, nan=np.inf).T + 0.0)
@@ -46,7 +51,7 @@ def sufficient_rows(rows: Rows, linear: np.ndarray) -> Rows:
         varying = np.concatenate([linear, observed[:, members[0]]])
         values, share = stacked[np.ix_(varying, members)].T, rows.weights[members] / rows.weights[members].sum()
         mean = share @ values
-        points = stand_ins(mean, np.linalg.qr((values - mean) * np.sqrt(share)[:, None], mode="r"))
+        points = stand_ins(mean, triangular_root((values - mean) * np.sqrt(share)[:, None]))
         parts.append(np.repeat(stacked[:, members[:1]], len(points), axis=1))
         parts[-1][varying] = points.T
         weights.append(np.full(len(points), rows.weights[members].sum() / len(points)))

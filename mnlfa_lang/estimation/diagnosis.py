@@ -12,11 +12,12 @@ from mnlfa_lang.errors import Diagnosis, listing
 from mnlfa_lang.estimation.geometry import Geometry
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.identification import KIND
-from mnlfa_lang.ir.model import Slot
+from mnlfa_lang.ir.model import Parameter, Slot
 
 VANISHED = np.log(1e-5)  # a variance, relative to its variable's
 PERFECT = 4.5  # Fisher's z of 0.9998
-CERTAIN = 11.0  # a logit or log rate
+VANISHED_EXTRA = np.log(1e-3)  # a dispersion, say
+CERTAIN = {"logit": 11.0, "probit": 4.4}
 ROWS_AT_ONCE = 4096
 
 
@@ -25,12 +26,11 @@ class Extremes:
 
     def __init__(self, likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]) -> None:
         predictor, design = likelihood.coefficients.at(vector), likelihood.rows.design
-        ranges = [
-            (slots.min(axis=1), slots.max(axis=1))
-            for start in range(0, design.shape[1], ROWS_AT_ONCE)
-            for slots in [predictor(design[:, start : start + ROWS_AT_ONCE])]
-        ]
-        lowest, highest = np.min([low for low, _ in ranges], axis=0), np.max([high for _, high in ranges], axis=0)
+        lowest, highest = np.full((2, likelihood.structure.n_slots), [[np.inf], [-np.inf]])
+        for start in range(0, design.shape[1], ROWS_AT_ONCE):
+            slots = predictor(design[:, start : start + ROWS_AT_ONCE])
+            lowest, highest = np.minimum(lowest, slots.min(axis=1)), np.maximum(highest, slots.max(axis=1))
+        certain = CERTAIN[likelihood.model.options.link]
         largest, scale = np.maximum(-lowest, highest), slot_units(likelihood, units)
         links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
         self.edges: dict[Slot, int] = {}
@@ -38,13 +38,12 @@ class Extremes:
         for slot, places in likelihood.layout.places.items():
             place = places[0][0]
             if slot in likelihood.parameters.logged:
-                if lowest[place] < VANISHED + 2 * np.log(units[slot.target]) + 3 * (slot.kind == "extra"):
+                floor = VANISHED + 2 * np.log(units[slot.target]) if slot.kind == "variance" else VANISHED_EXTRA
+                if lowest[place] < floor:
                     self.edges[slot] = place
             elif slot.kind == "covariance" and largest[place] > PERFECT:
                 self.edges[slot] = place
-            elif slot.target in links and largest[place] > CERTAIN * scale[place] * (
-                0.4 if likelihood.model.options.link == "probit" else 1
-            ):
+            elif slot.target in links and largest[place] > certain * scale[place]:
                 self.infinite.add(slot.target)
 
 
@@ -58,51 +57,53 @@ def split_flat(flat: np.ndarray, geometry: Geometry, extremes: Extremes) -> tupl
 def diagnose(
     solution: Solution, likelihood: Likelihood, extremes: Extremes, structural: list[Diagnosis], aliased: np.ndarray
 ) -> Iterator[Diagnosis]:
-    rows = solution.model.parameters
-    found = solution.estimate(solution.parameters.values)
-    lost = [at for at, row in enumerate(rows) if np.isnan(found.est[at]) and row.free is not None]
-    by_aliasing = replace(solution, flat=aliased).estimate(solution.parameters.values).est if lost else found.est
-    collinear = [at for at in lost if np.isnan(by_aliasing[at]) and rows[at].slot]
-    infinite = [
-        at for at in lost if at not in collinear and rows[at].slot and rows[at].slot.target in extremes.infinite
-    ]  # type: ignore[union-attr]
-    others = [at for at in lost if at not in collinear and at not in infinite]
-
-    def about(which: list[int], kind: str, cause: str, remedy: str, untrustworthy: bool = True) -> Diagnosis:
-        names = tuple(rows[at].name for at in which)
-        span = next((rows[at].span for at in sorted(which, key=lambda at: not rows[at].term) if rows[at].span), None)
-        return Diagnosis(kind, cause.replace("{}", listing(names)), remedy, names, span, untrustworthy)
-
     yield from structural
-    if collinear:
-        cause = "the terms of {} are constant or collinear in these data"
-        yield about(collinear, KIND, cause, "Remove a term that the others determine.")
-    if infinite:
-        cause = "no finite value of {} is best: the responses are predicted perfectly in some rows (separation)"
-        yield about(infinite, KIND, cause, "Remove that effect or item, or merge rare categories or levels.")
-    if others:
-        remedy = "Fix or tie one of them, keep an anchor item for each covariate, or add indicators."
-        yield about(
-            others,
-            KIND,
-            "the data cannot determine {}",
-            remedy + _unobserved(likelihood, [rows[at].slot for at in others]),
-        )
-    at_edge = [at for at, row in enumerate(rows) if row.free is not None and np.isnan(found.se[at]) and at not in lost]
-    at_edge = at_edge if solution.root is not None else []
-    if perfect := [
-        at
-        for at, row in enumerate(rows)
-        if row.slot in extremes.edges and row.free is not None and row.slot.kind == "covariance"
-    ]:  # type: ignore[union-attr]
-        cause = "the correlation behind {} reaches 1 or -1, so tests and errors for it do not hold"
-        yield about(perfect, "at a boundary", cause, "Merge the two variables, or simplify the model.", False)
-    if vanished := [at for at in at_edge if at not in perfect]:
-        cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
-        yield about(
-            vanished, "at a boundary", cause, "Check the model and the data, or fix it at a small value.", False
-        )
+    if solution.flat.size:
+        yield from _undetermined(solution, likelihood, extremes, aliased)
+    if extremes.edges:
+        yield from _at_edges(solution, extremes)
     yield from _improper(likelihood, solution.vector)
+
+
+def _about(rows: list[Parameter], kind: str, cause: str, remedy: str, untrustworthy: bool = True) -> list[Diagnosis]:
+    """`cause` has {} where the rows' names go. It points at an effect, which is what the user is likeliest to drop."""
+    names = tuple(row.name for row in rows)
+    span = next((row.span for row in sorted(rows, key=lambda row: not row.term) if row.span), None)
+    return [Diagnosis(kind, cause.replace("{}", listing(names)), remedy, names, span, untrustworthy)] * bool(rows)
+
+
+def _lacking(solution: Solution, what: str) -> list[Parameter]:
+    values = getattr(solution.estimate(solution.parameters.values), what)
+    return [row for row, value in zip(solution.model.parameters, values) if row.free is not None and np.isnan(value)]
+
+
+def _undetermined(
+    solution: Solution, likelihood: Likelihood, extremes: Extremes, aliased: np.ndarray
+) -> Iterator[Diagnosis]:
+    collinear = [row for row in _lacking(replace(solution, flat=aliased), "est") if row.slot]
+    lost = [row for row in _lacking(solution, "est") if row not in collinear]
+    infinite = [row for row in lost if row.slot and row.slot.target in extremes.infinite]
+    others = [row for row in lost if row not in infinite]
+    cause = "the terms of {} are constant or collinear in these data"
+    yield from _about(collinear, KIND, cause, "Remove a term that the others determine.")
+    cause = "no finite value of {} is best: the responses are predicted perfectly in some rows (separation)"
+    yield from _about(infinite, KIND, cause, "Remove that effect or item, or merge rare categories or levels.")
+    remedy = "Fix or tie one of them, keep an anchor item for each covariate, or add indicators."
+    yield from _about(
+        others, KIND, "the data cannot determine {}", remedy + _unobserved(likelihood, [row.slot for row in others])
+    )
+
+
+def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
+    free = [row for row in solution.model.parameters if row.free is not None]
+    perfect = [row for row in free if row.slot in extremes.edges and row.slot and row.slot.kind == "covariance"]
+    cause = "the correlation behind {} reaches 1 or -1, so tests and errors for it do not hold"
+    yield from _about(perfect, "at a boundary", cause, "Merge the two variables, or simplify the model.", False)
+    if solution.root is not None:
+        known = [*perfect, *_lacking(solution, "est")]
+        vanished = [row for row in _lacking(solution, "se") if row not in known]
+        cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
+        yield from _about(vanished, "at a boundary", cause, "Check the model and the data, or fix it at 0.", False)
 
 
 def _unobserved(likelihood: Likelihood, slots: list[Slot | None]) -> str:

@@ -22,9 +22,7 @@ def with_conventional_signs(likelihood: Likelihood, vector: np.ndarray, loglik: 
         candidates = [negative, model.groups] if model.groups[0] in negative else [negative]
         for groups in candidates if negative else ():
             flipped = _flipped(parameters, vector, factor, groups)
-            if abs(likelihood.evaluate(flipped, np.zeros((len(vector), 0))).loglik - loglik) < 1e-3 + 1e-9 * abs(
-                loglik
-            ):
+            if abs(likelihood.loglik(flipped) - loglik) < 1e-3 + 1e-9 * abs(loglik):
                 vector = changed = flipped
                 break
     return changed

@@ -9,6 +9,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.start import slot_units
+from mnlfa_lang.data.compression import triangular_root
 
 ALIASED = 1e-10
 
@@ -23,7 +24,7 @@ class Geometry(NamedTuple):
 def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]) -> Geometry:
     rows = likelihood.rows
     terms = likelihood.terms(vector, rows)
-    root = np.linalg.qr((np.nan_to_num(terms.design) * np.sqrt(rows.weights / rows.weights.sum())).T, mode="r")
+    root = triangular_root((np.nan_to_num(terms.design) * np.sqrt(rows.weights / rows.weights.sum())).T)
     scaled = np.nan_to_num(terms.jacobian) / slot_units(likelihood, units)[terms.slots, None]
     movement = np.empty_like(scaled)
     roots: dict[bytes, np.ndarray] = {}
@@ -31,7 +32,7 @@ def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]
         columns = terms.columns[members]
         if columns.tobytes() not in roots:
             square = np.vstack([root[:, columns], np.zeros((len(columns),) * 2)])
-            roots[columns.tobytes()] = np.linalg.qr(square, mode="r")
+            roots[columns.tobytes()] = triangular_root(square)
         movement[members] = roots[columns.tobytes()] @ scaled[members]
     lengths = np.linalg.norm(movement, axis=0)
     lengths[lengths == 0] = 1.0

@@ -10,6 +10,7 @@ from mnlfa_lang.progress import Advance
 MAX_ITERATIONS = 200
 MAX_RADIUS = 30.0
 FLAT = 1e-10  # information for each row below which a direction is treated as flat
+RIDGE = 1e-8
 SECANT_PATIENCE = 14
 SHORT_STEP = 0.2
 
@@ -23,12 +24,16 @@ class Run(NamedTuple):
     converged: bool
     decrement: float
     step: np.ndarray
+    ridge: np.ndarray
 
 
 class Quadratic:
     """The local model. Negative curvature counts by its size, so that steps lead away from a saddle."""
 
-    def __init__(self, gradient: np.ndarray, information: np.ndarray, n_obs: float) -> None:
+    def __init__(self, gradient: np.ndarray, information: np.ndarray, n_obs: float, held: np.ndarray) -> None:
+        if held.size:
+            free = np.eye(len(gradient)) - held @ held.T
+            gradient, information = free @ gradient, free @ information @ free + n_obs * held @ held.T
         self.values, self.vectors = np.linalg.eigh(information)
         self.slopes = gradient @ self.vectors
         self.sizes = np.maximum(np.abs(self.values), FLAT * n_obs)
@@ -61,8 +66,13 @@ def maximise(
     max_iterations: int = MAX_ITERATIONS,
     roughly: float | None = None,
     information: np.ndarray | None = None,
+    ridge: np.ndarray | None = None,
 ) -> Run:
-    """With `roughly`, stop at that decrement and skip the exact information. `information` is one from nearby."""
+    """With `roughly`, stop at that decrement and skip the exact information. `information` is one from nearby.
+
+    Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
+    quadrature's own error would otherwise lead the optimiser on without end.
+    """
     closed_form, n_obs = likelihood.structure.closed_form, max(likelihood.sample.n_obs, 100)
     goal = roughly or tolerance(likelihood)
     cheap: Curvature = "expected" if closed_form else "outer"
@@ -70,13 +80,20 @@ def maximise(
     point = likelihood.evaluate(vector, basis, kind)
     if kind == "none" and information is not None:
         point = point._replace(information=information)
+    if ridge is None:
+        sizes, directions = (
+            np.linalg.eigh(np.nan_to_num(point.information))
+            if kind == "outer"
+            else (np.zeros(0), np.zeros((basis.shape[1], 0)))
+        )
+        ridge = directions[:, sizes < RIDGE * n_obs]
     radius, iterations, since_exact, poor_steps = 0.5 * np.sqrt(basis.shape[1]) + 0.5, 0, 0, 0
     while np.isfinite(point.loglik):
-        model = Quadratic(point.gradient, point.information, n_obs)
+        model = Quadratic(point.gradient, point.information, n_obs, ridge)
         arrived = model.decrement < goal and not (model.saddle and kind == "observed")
         step = model.step(radius)
         if (arrived and (kind == "observed" or roughly)) or iterations >= max_iterations or radius < 1e-9:
-            return Run(vector, point, iterations, arrived and kind == "observed", model.decrement, step)
+            return Run(vector, point, iterations, arrived and kind == "observed", model.decrement, step, ridge)
 
         wanted: Curvature
         if closed_form:
@@ -114,7 +131,7 @@ def maximise(
         elif arrived and kind != "observed":
             radius /= 4
         advance(f"log-likelihood {point.loglik:.3f}")
-    return Run(vector, point, iterations, False, np.inf, np.zeros(basis.shape[1]))
+    return Run(vector, point, iterations, False, np.inf, np.zeros(basis.shape[1]), ridge[:, :0])
 
 
 def _secant_update(model: Quadratic, step: np.ndarray, fall: np.ndarray) -> np.ndarray:

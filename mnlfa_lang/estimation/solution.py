@@ -57,7 +57,7 @@ class Solution:
             est, jacobian = slopes(function, self.vector, np.hstack([10 * root, self.flat, self.edges]))
             by_root, by_flat, by_edges = np.split(jacobian, np.cumsum([root.shape[1], self.flat.shape[1]]), axis=1)
             se = np.linalg.norm(by_root, axis=1) / 10
-            limit = DEPENDS * se + 1e-9 * np.abs(est)
+            limit = DEPENDS * se + (1e-3 if self.root is None else 1e-9) * np.abs(est)
             undetermined = (np.linalg.norm(by_flat, axis=1) > limit) | ~np.isfinite(est)
             no_error = undetermined | (np.linalg.norm(by_edges, axis=1) > limit) | (self.root is None)
         se = np.where(se < 1e-10 * np.abs(est), 0.0, se)

@@ -1,0 +1,219 @@
+"""Starting values for the IR's rows, from the responses' correlations and means."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.families.family import Start
+from mnlfa_lang.ir.expression import ONE, Expr
+from mnlfa_lang.ir.graph import adjacency, reachable
+from mnlfa_lang.ir.model import Item, Model, Parameter, Slot
+
+MAX_ROWS = 20_000
+MAX_SHARE = 0.8
+
+
+class Guess(NamedTuple):
+    values: np.ndarray  # by row of the IR, on its reported scale
+    units: dict[str, float]  # each variable's SD, or 1 on a link's scale
+
+
+def guess_values(model: Model, sample: Sample) -> Guess:
+    if len(sample.weights) > MAX_ROWS:
+        sample = sample.take(np.linspace(0, len(sample.weights) - 1, MAX_ROWS).astype(int))
+    guesser = _Guesser(model, sample)
+    values = np.array([_given(row, guesser.baselines.get(row.slot, 0.0) * (not row.term)) for row in model.parameters])  # type: ignore[arg-type]
+    guesser.fit_means(values)
+    _order_thresholds(model, values)
+    return Guess(values, guesser.units)
+
+
+def _given(row: Parameter, otherwise: float) -> float:
+    value = next(value for value in (row.value, row.start, otherwise) if value is not None)
+    return min(max(value, -np.inf if row.lower is None else row.lower), np.inf if row.upper is None else row.upper)
+
+
+class _Guesser:
+    """Works in standard units, where a factor is the first principal axis of its indicators, and then rescales."""
+
+    def __init__(self, model: Model, sample: Sample) -> None:
+        self.model, self.sample = model, sample
+        self.index = {name: at for at, name in enumerate([*(item.name for item in model.items), *model.factors])}
+        self.rows = {row.slot: row for row in reversed(model.parameters) if row.slot and not row.term}
+        self.slopes = [slot for slot, row in self.rows.items() if slot.kind in ("loading", "path") and row.value != 0][
+            ::-1
+        ]
+        seen = ~np.isnan(sample.responses)
+        counts = np.maximum(seen.sum(axis=1, keepdims=True), 1)
+        centred = np.where(seen, sample.responses - np.nansum(sample.responses, axis=1, keepdims=True) / counts, 0.0)
+        self.standard = centred / np.sqrt(np.maximum((centred**2).sum(axis=1, keepdims=True) / counts, 1e-300))
+        self.correlations = np.eye(len(self.index))
+        together = np.maximum(seen.astype(np.float32) @ seen.T.astype(np.float32), 1)
+        self.correlations[: len(seen), : len(seen)] = np.clip(self.standard @ self.standard.T / together, -0.95, 0.95)
+        np.fill_diagonal(self.correlations, 1.0)
+
+        indicators = adjacency((slot.sources[0], slot.target) for slot in self.slopes if slot.kind == "loading")
+        order = sorted(model.factors, key=lambda factor: len(reachable([factor], indicators)))
+        self.weights = np.zeros_like(self.correlations)  # [target, source]
+        for factor in order:
+            self._extract(factor, indicators.get(factor, []))
+        self.weights /= np.sqrt(np.maximum((self.weights != 0).sum(axis=1, keepdims=True), 1))
+        self._regress()
+        explained = np.minimum(
+            np.einsum("ts,su,tu->t", self.weights, self.correlations, self.weights, optimize=len(self.index) > 30), 9
+        )
+        self.shares = np.clip(explained, 0.0, MAX_SHARE)
+        self.weights *= np.sqrt(np.where(explained > MAX_SHARE, MAX_SHARE / np.maximum(explained, 1e-9), 1))[:, None]
+
+        self.baselines: dict[Slot, float] = {}
+        self.sd: dict[str, float] = {}  # what one standard unit is on the variable's own scale
+        self.means: dict[str, float] = {}
+        for item, responses in zip(model.items, sample.responses):
+            self._scale_item(item, responses[~np.isnan(responses)])
+        for factor in order:
+            self._scale_factor(factor)
+        link_scale = {item.name for item in model.items if not item.traits.in_response_units}
+        self.units = {name: 1.0 if name in link_scale else sd for name, sd in self.sd.items()}
+        self._rescale()
+
+    def _extract(self, factor: str, indicators: list[str]) -> None:
+        if not indicators:
+            return
+        rows, at = [self.index[name] for name in indicators], self.index[factor]
+        reduced = self.correlations[np.ix_(rows, rows)]
+        loadings = np.sqrt(np.abs(reduced - np.eye(len(rows))).max(axis=1)) if len(rows) > 1 else np.array([0.9])
+        for _ in range(3 * (len(rows) > 1)):
+            np.fill_diagonal(reduced, loadings**2)
+            values, vectors = np.linalg.eigh(reduced)
+            loadings = np.clip(vectors[:, -1] * np.sqrt(max(values[-1], 0.0)), -0.9, 0.9)
+        loadings = np.copysign(np.maximum(np.abs(loadings), 0.1), loadings)
+        given = np.array([_given(self.rows[Slot("loading", name, (factor,))], 0.0) for name in indicators])
+        loadings *= np.copysign(1.0, np.sign(given) @ loadings if given.any() else loadings[0])
+        composite = loadings / (1 - loadings**2)
+        with_others = np.clip(composite @ self.correlations[rows] / (composite @ loadings), -0.85, 0.85)
+        with_others[rows], with_others[at] = loadings, 1.0
+        self.correlations[at] = self.correlations[:, at] = with_others
+        self.weights[rows, at] = loadings
+
+    def _regress(self) -> None:
+        for target, names in adjacency(
+            (slot.target, slot.sources[0]) for slot in self.slopes if slot.kind == "path"
+        ).items():
+            at, sources = self.index[target], [self.index[name] for name in names]
+            rest = self.correlations[at, sources] - self.weights[at] @ self.correlations[:, sources]
+            ridged = self.correlations[np.ix_(sources, sources)] + 0.3 * np.eye(len(sources))
+            self.weights[at, sources] = np.linalg.lstsq(ridged, rest)[0]
+
+    def _scale_item(self, item: Item, responses: np.ndarray) -> None:
+        share, start = max(self.shares[self.index[item.name]], 0.01), item.traits.start
+        if start and len(responses) > 1 and responses.min() < responses.max():
+            found = start(responses, len(item.categories), share, item.settings(self.model.options.link))
+        else:
+            extras = [
+                1.0 if extra.link == "log" else at * item.traits.cumulative for at, extra in enumerate(item.extras)
+            ]
+            found = Start(0.0, extras, np.sqrt(share))
+        self.sd[item.name], self.means[item.name] = found.spread / np.sqrt(share), found.intercept
+        self.baselines |= dict(zip(item.extra_slots, found.extras))
+
+    def _scale_factor(self, factor: str) -> None:
+        at, variance = self.index[factor], self.rows[Slot("variance", factor)]
+        given = [
+            (_given(self.rows[slot], 0.0) / self.sd[slot.target], self.weights[self.index[slot.target], at])
+            for slot in self.slopes
+            if slot.sources == (factor,) and slot.target in self.sd
+        ]
+        fixed, standard = np.array([pair for pair in given if pair[0]]).reshape(-1, 2).T
+        if variance.value or variance.start:
+            self.sd[factor] = np.sqrt(_given(variance, 1.0) / (1 - self.shares[at]))
+        else:
+            self.sd[factor] = np.abs(fixed) @ np.abs(standard) / (fixed @ fixed) if standard.any() else 1.0
+        self.baselines[Slot("variance", factor)] = self.sd[factor] ** 2 * (1 - self.shares[at])
+
+    def _rescale(self) -> None:
+        for slot in self.slopes:
+            standard = self.weights[self.index[slot.target], self.index[slot.sources[0]]]
+            self.baselines[slot] = standard * self.sd[slot.target] / self.sd[slot.sources[0]]
+        exogenous = np.count_nonzero(self.weights, axis=1) == 0
+        pairs = [slot for slot in self.rows if slot.kind == "covariance" and self.rows[slot].value is None]
+        kept = np.zeros_like(self.correlations)
+        for slot in pairs:
+            a, b = (self.index[name] for name in slot.variables)
+            kept[a, b] = kept[b, a] = self.correlations[a, b] * (exogenous[a] and exogenous[b])
+        kept /= max(1.0, -np.linalg.eigvalsh(kept)[0] / 0.8) if pairs else 1.0
+        for slot in pairs:
+            variances = [
+                _given(self.rows[own], self.baselines[own]) for own in (Slot("variance", v) for v in slot.variables)
+            ]
+            self.baselines[slot] = kept[tuple(self.index[name] for name in slot.variables)] * np.sqrt(
+                np.prod(variances)
+            )
+
+    def fit_means(self, values: np.ndarray) -> None:
+        """Intercepts, factor means and their covariate effects by least squares, given the slopes."""
+        model, n_items = self.model, len(self.model.items)
+        slopes = np.zeros_like(self.weights)
+        for slot in self.slopes:
+            slopes[self.index[slot.target], self.index[slot.sources[0]]] = _given(self.rows[slot], self.baselines[slot])
+        sd = np.array([self.sd[item.name] for item in model.items])
+        effects = (
+            np.linalg.lstsq(np.eye(len(slopes)) - slopes, np.eye(len(slopes)), rcond=1e-300)[0][:n_items] / sd[:, None]
+        )
+
+        terms = {"": ONE} | {term.name: term.expression for term in model.terms}
+        rows = [
+            (at, row, row.slot) for at, row in enumerate(model.parameters) if row.slot and row.slot.kind == "intercept"
+        ]
+        keys = {
+            key: at
+            for at, key in enumerate(dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)]))
+        }
+        group = model.group.name if model.group else ""
+        columns = [
+            terms[term] * (ONE if level is None else Expr("dummy", name=group, level=level)) for term, level in keys
+        ]
+        orthonormal, root = np.linalg.qr(self.sample.covariates.design(columns).T)
+        means = np.array([self.means[item.name] for item in model.items]) / sd
+        target = (self.standard + means[:, None]) @ orthonormal
+
+        unknown: dict[object, np.ndarray] = {}
+        for at, row, slot in rows:
+            moved = np.outer(effects[:, self.index[slot.target]], root[:, keys[row.term, row.group]])
+            if row.value is not None or row.start is not None:
+                target -= values[at] * moved
+            else:
+                key = row.formula or row.free
+                unknown[key] = unknown.get(key, 0.0) + moved
+        shifted = [item for item in model.items if item.traits.categorical]
+        unknown |= {item: np.outer(effects[:, self.index[item.name]], root[:, 0]) for item in shifted}
+        if not unknown:
+            return
+        matrix = np.array([moved.ravel() for moved in unknown.values()]).T
+        norms = np.linalg.norm(matrix, axis=0) + 1e-300
+        solution = dict(zip(unknown, np.linalg.lstsq(matrix / norms, target.ravel(), rcond=1e-11)[0] / norms))
+        shifts = {slot: solution[item] for item in shifted for slot in item.extra_slots[: len(item.categories) - 1]}
+        for at, row in enumerate(model.parameters):
+            if row.value is None and row.start is None and row.slot:
+                if row.slot.kind == "intercept":
+                    values[at] = _given(row, solution[row.formula or row.free])
+                elif not row.term:
+                    values[at] -= shifts.get(row.slot, 0.0)
+
+
+def _order_thresholds(model: Model, values: np.ndarray) -> None:
+    """Move free thresholds so that they lie in order around any that are given."""
+    cumulative = {item.name for item in model.items if item.traits.cumulative}
+    thresholds = adjacency(
+        ((row.slot.target, row.group), (int(row.slot.sources[0][1:]), at))
+        for at, row in enumerate(model.parameters)
+        if row.slot and row.slot.kind == "extra" and row.slot.target in cumulative and not row.term
+    )
+    for numbered in thresholds.values():
+        rows = np.array([at for _, at in sorted(numbered)])  # type: ignore[type-var, misc]
+        given = np.flatnonzero(
+            [model.parameters[at].free is None or model.parameters[at].start is not None for at in rows]
+        )
+        if len(given) and (np.diff(values[rows]) <= 0).any():
+            steps = np.arange(len(rows))
+            values[rows] = np.interp(steps, given, values[rows[given]]) + steps - np.clip(steps, given[0], given[-1])

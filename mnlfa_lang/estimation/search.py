@@ -1,0 +1,185 @@
+"""The search for the maximum: which optimiser runs when, on which nodes, and the test that it has arrived."""
+
+from typing import Any
+
+import numpy as np
+
+from mnlfa_lang.compiler import accuracy
+from mnlfa_lang.compiler.build import Problem, feasible_start
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.errors import ModelError, listing
+from mnlfa_lang.estimation import constrained, first_order, newton
+from mnlfa_lang.estimation.gauge import with_conventional_signs
+from mnlfa_lang.estimation.geometry import geometry
+from mnlfa_lang.estimation.information import invert
+from mnlfa_lang.estimation.newton import Quadratic, Run
+from mnlfa_lang.progress import Advance
+
+WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error
+ROUGHLY = 0.5
+MAX_CONSTRAINED_STEPS = 500
+
+
+class Search:
+    """After `maximise`, `run` is the last point, in the directions of `geometry` and on the nodes of `likelihood`."""
+
+    def __init__(self, problem: Problem, advance: Advance) -> None:
+        self.problem, self.advance, self.likelihood = problem, advance, problem.likelihood
+        self.limit = problem.likelihood.model.options.max_iterations
+        self.iterations = 0
+        self.methods: list[str] = []
+        self.accuracy = accuracy.Accuracy(problem.likelihood, 0.0, True)
+        self.geometry = geometry(self.likelihood, problem.start, problem.units)
+        self.run: Run
+
+    def maximise(self, optimizer: Any) -> None:
+        if not self.geometry.basis.size:
+            start = feasible_start(self.problem)
+            self._refine(start)
+            self.run = self._inspect(start)
+            return
+        if optimizer != "newton":
+            self._with_optax(self._feasible(self.problem.start), optimizer)
+        else:
+            self._with_newton(self.problem.start)
+            may_fall_back = self.limit is None and not self.likelihood.parameters.constraints
+            if (
+                not self.run.converged
+                and may_fall_back
+                and np.isfinite(self.run.point.loglik)
+                and not self._flat().size
+            ):
+                self._with_optax(self.run.vector, "lbfgs", then_newton=True)
+        self._leave_false_boundary()
+        self._keep_constraints()
+        flipped = with_conventional_signs(self.likelihood, self.run.vector, self.run.point.loglik)
+        if flipped is not None and not len(self.binding(flipped).broken):
+            self.run = self._inspect(flipped)
+
+    def binding(self, vector: np.ndarray) -> constrained.Binding:
+        return constrained.binding(self.likelihood.parameters, vector, self.geometry.basis)
+
+    def _reshape(self, vector: np.ndarray) -> None:
+        self.geometry = geometry(self.likelihood, vector, self.problem.units)
+
+    def _feasible(self, vector: np.ndarray) -> np.ndarray:
+        self._reshape(start := feasible_start(self.problem._replace(start=vector)))
+        return start
+
+    def _count(self, method: str, steps: int) -> None:
+        self.iterations += steps
+        self.methods += [method] * (method not in self.methods)
+
+    def _steps_left(self, default: int) -> int:
+        return default if self.limit is None else max(self.limit - self.iterations, 0)
+
+    def _newton(self, vector: np.ndarray, likelihood: Likelihood | None = None, **options: Any) -> Run:
+        def attempt(start: np.ndarray) -> Run:
+            steps = self._steps_left(newton.MAX_ITERATIONS // (4 if options.get("roughly") else 1))
+            return newton.maximise(
+                likelihood or self.likelihood, start, self.geometry.basis, self.advance, steps, **options
+            )
+
+        run = attempt(vector)
+        if not np.isfinite(run.point.loglik) and not self.methods:
+            run = attempt(self._feasible(vector))
+        self._count("Newton", run.iterations)
+        return run
+
+    def _refine(self, vector: np.ndarray) -> bool:
+        """Whether the nodes changed."""
+        before, self.accuracy = self.likelihood, accuracy.refine(self.likelihood, vector)
+        self.likelihood = self.accuracy.likelihood
+        if self.likelihood.structure != before.structure:
+            self._reshape(vector)
+        return self.likelihood.structure != before.structure or self.likelihood.nodes != before.nodes
+
+    def _with_newton(self, vector: np.ndarray) -> None:
+        if self.likelihood.structure.closed_form:
+            self.run = self._newton(vector)
+        else:
+            rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), roughly=ROUGHLY)
+            shape = self.geometry
+            self._refine(rough.vector)
+            if self.geometry is shape and np.isfinite(rough.point.loglik):
+                self.run = self._newton(rough.vector, information=rough.point.information, ridge=rough.ridge)
+            else:
+                self.run = self._newton(rough.vector)
+            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - rough.vector)[0])
+            if moved > 1 and self._refine(self.run.vector):
+                self.run = self._newton(self.run.vector)
+            if self.run.ridge.size or not self.run.converged:
+                # What was flat at the start need not be now, and the other way round.
+                flat = self._flat() if np.isfinite(self.run.point.loglik) else self.run.ridge
+                if flat.shape != self.run.ridge.shape:
+                    self.run = self._newton(self.run.vector, ridge=flat)
+        if self.likelihood.coefficients.formulas and self.geometry.aliased.size:
+            self._reshape(self.run.vector)  # a formula's entry can have no effect at the start and gain one on the way
+            self.run = self._newton(self.run.vector)
+
+    def _with_optax(self, vector: np.ndarray, optimizer: Any, then_newton: bool = False) -> None:
+        budget = self._steps_left(newton.MAX_ITERATIONS if then_newton else first_order.MAX_STEPS)
+        found, steps = first_order.optax_maximise(
+            self.likelihood, vector, self.geometry.basis, optimizer, self.advance, budget
+        )
+        self._count("L-BFGS" if isinstance(optimizer, str) else "optax", steps)
+        self._refine(found)
+        self.run = self._inspect(found)
+        if not self.run.converged and (then_newton or self.run.decrement < WITHIN_REACH):
+            self.run = self._newton(found)
+
+    def _flat(self) -> np.ndarray:
+        basis = self.geometry.basis
+        return invert(self.likelihood, self.run.vector, basis, self.run.point, np.eye(basis.shape[1])).flat
+
+    def _leave_false_boundary(self) -> None:
+        """On the log scale a variance near 0 has no gradient even where a larger one would fit better."""
+        parameters = self.likelihood.parameters
+        moderated = {row.slot for row in parameters.rows if row.term}
+        for entry in np.flatnonzero(parameters.is_log):
+            slot = parameters.rows[parameters.first_rows[entry]].slot
+            small = np.log(1e-3 * self.problem.units[slot.target] ** 2) if slot and slot not in moderated else -np.inf
+            if self.run.vector[entry] < small - 5:
+                trial = np.where(np.arange(parameters.size) == entry, small, self.run.vector)
+                if self.likelihood.loglik(trial) > self.run.point.loglik + 1e-4:
+                    self.run = self._newton(trial)
+
+    def _keep_constraints(self) -> None:
+        if not len(self.binding(self.run.vector).which):
+            return
+        # The free maximum is the nearer start, unless it has run off along what only the constraints identify.
+        for vector in [self.run.vector] * self.run.converged + [self.problem.start]:
+            for _ in range(2):  # a second run starts from fresh curvature
+                steps = self._steps_left(MAX_CONSTRAINED_STEPS)
+                vector, steps = constrained.constrained_maximise(
+                    self.likelihood, vector, self.geometry.basis, self.advance, steps
+                )
+                self._count("SQP", steps)
+                self.run = self._inspect(vector)
+                if self.run.converged:
+                    return
+        if len(broken := self.binding(self.run.vector).broken) and self.limit is None:
+            failing = [self.likelihood.parameters.constraints[at] for at in broken]
+            remedy = "Check that the constraints, bounds and fixed values can all hold, or give starting values."
+            raise ModelError(
+                f"found no values that satisfy {listing(each.text for each in failing)}", remedy, failing[0].span
+            )
+
+    def _inspect(self, vector: np.ndarray) -> Run:
+        """The convergence test at a point: the exact information, along whatever the constraints leave free."""
+        likelihood, basis = self.likelihood, self.geometry.basis
+        point = likelihood.evaluate(vector, basis, "observed" if basis.size else "none")
+        still, no_ridge = np.zeros(basis.shape[1]), np.zeros((basis.shape[1], 0))
+        if not np.isfinite(point.loglik):
+            return Run(vector, point, 0, False, np.inf, still, no_ridge)
+        held = self.binding(vector)
+        flat = held.tangent.T @ invert(likelihood, vector, basis, point, held.tangent).flat
+        information = held.tangent.T @ point.information @ held.tangent
+        model = Quadratic(point.gradient @ held.tangent, information, max(likelihood.sample.n_obs, 100), flat)
+        if not len(held.which):
+            converged = model.decrement < newton.tolerance(likelihood) and not model.saddle
+            return Run(vector, point, 0, converged, model.decrement, model.step(1.0), no_ridge)
+        pulls = np.linalg.lstsq(held.normals.T, point.gradient)[0]
+        pulled_inside = (pulls > 0.1)[~constrained.equalities(likelihood.parameters)[held.which]].any()
+        converged = model.decrement < 1e-5 and not (model.saddle or pulled_inside or len(held.broken))
+        return Run(vector, point, 0, converged, model.decrement, still, no_ridge)

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import jax
+import pandas as pd
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for each program that JAX traces or compiles."""
+    events = []
+
+    def record(event, duration, **details):
+        if event.endswith(("backend_compile_duration", "jaxpr_trace_duration")):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture
+def pupils():
+    return pd.read_csv(EXAMPLES / "holzinger.csv")
+
+
+@pytest.fixture
+def adolescents():
+    return pd.read_csv(EXAMPLES / "delinquency.csv")

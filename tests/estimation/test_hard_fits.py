@@ -1,0 +1,178 @@
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+
+import mnlfa_lang as mnlfa
+
+NORMAL = "f =~ x1 + x2 + x3 + x9\n"
+BINARY = "@std_lv\nf =~ DS1 + DS2 + DS3 + DS8 + DS13 + DS15\n"
+
+
+def diagnosed(text, data, **options):
+    with pytest.warns(mnlfa.FitWarning):
+        return mnlfa.fit(text, data, **options)
+
+
+def undetermined(fit):
+    return set(fit.parameters.index[fit.parameters["est"].isna()])
+
+
+@pytest.mark.parametrize("std_lv", [False, True])
+@pytest.mark.parametrize(("scale", "origin"), [(1, 13), (-1, 1926), (2e4, 5e4), (1e-6, 0)])
+def test_a_covariates_units_do_not_matter(pupils, std_lv, scale, origin):
+    text = NORMAL + "f + var(f + x1) + x2 + loading(x2) ~ age"
+    plain = mnlfa.fit(text, pupils, std_lv=std_lv)
+    raw = mnlfa.fit(text, pupils.assign(age=pupils["age"] * scale + origin), std_lv=std_lv)
+    assert raw.loglik == pytest.approx(plain.loglik, abs=1e-7)
+    for name in ("var(f)~age", "var(x1)~age"):
+        est, se = raw.parameters.loc[name, ["est", "se"]]
+        assert [est * scale, se * abs(scale)] == pytest.approx(
+            plain.parameters.loc[name, ["est", "se"]].tolist(), rel=1e-3
+        )
+    assert raw.program.loglik(raw.vector) == pytest.approx(raw.loglik, abs=1e-6)
+
+
+def test_standard_errors_at_a_far_baseline_are_those_of_its_own_information(pupils):
+    fit = mnlfa.fit(NORMAL + "f + var(f) + x2 + loading(x2) ~ age", pupils.assign(age=pupils["age"] + 13), std_lv=True)
+    with jax.enable_x64(True):
+        information = -np.asarray(jax.hessian(fit.program.loglik)(fit.vector))
+        jacobian = np.asarray(jax.jacfwd(fit.program.values)(fit.vector))
+    expected = np.sqrt(np.diag(jacobian @ np.linalg.inv(information) @ jacobian.T))
+    np.testing.assert_allclose(fit.parameters["se"].fillna(0), expected, rtol=2e-3)
+
+
+def test_age_in_years_and_its_square_with_binary_items(adolescents):
+    text, data = BINARY + "f + var(f) + DS2 + loading(DS2) ~ age + age^2", adolescents[:1500]
+    assert mnlfa.fit(text, data.assign(age=data["age"] + 15)).loglik == pytest.approx(
+        mnlfa.fit(text, data).loglik, abs=1e-4
+    )
+
+
+def test_a_model_that_depends_on_its_origin_is_fitted_as_written(pupils):
+    """Without intercept DIF, loading DIF pivots on the factor's origin."""
+    data = pupils.assign(age=pupils["age"] + 13)
+    fit = mnlfa.fit(NORMAL + "f + loading(x2) ~ age", data)
+    formula = mnlfa.fit("f =~ x1 + L*x2 + x3 + x9; f ~ m*1; m :~ g*data(age); L :~ L0 + L1*data(age)", data)
+    assert fit.loglik == pytest.approx(formula.loglik, abs=1e-6)
+
+
+def test_an_items_units_do_not_matter(pupils):
+    plain, raw = mnlfa.fit(NORMAL, pupils), mnlfa.fit(NORMAL, pupils.assign(x2=pupils["x2"] * 1e5 + 1e8))
+    assert raw.loglik + len(pupils) * np.log(1e5) == pytest.approx(plain.loglik, abs=1e-6)
+    assert raw.parameters.loc["f=~x2", "se"] == pytest.approx(plain.parameters.loc["f=~x2", "se"] * 1e5, rel=1e-4)
+
+
+def test_the_order_of_rows_does_not_matter(adolescents):
+    text, data = BINARY + "f + DS2 ~ age", adolescents[:1500]
+    fits = [mnlfa.fit(text, rows).parameters[["est", "se"]] for rows in (data, data.sample(frac=1, random_state=1))]
+    np.testing.assert_allclose(*fits, atol=1e-5)
+
+
+def test_an_unidentified_model_still_reports_what_is_identified(pupils):
+    fit = diagnosed("f =~ x1 + x2; x5 ~ male*age", pupils)
+    assert not fit.trustworthy
+    assert undetermined(fit) == {"f=~x2", "f~~f", "x1~~x1", "x2~~x2"}
+    design = np.column_stack([np.ones(len(pupils)), pupils["male"], pupils["age"], pupils["male"] * pupils["age"]])
+    est, squares = np.linalg.lstsq(design, pupils["x5"])[:2]
+    se = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * squares / len(pupils))
+    found = fit.parameters.loc[["x5~1", "x5~male", "x5~age", "x5~male:age"], ["est", "se"]]
+    np.testing.assert_allclose(found, np.column_stack([est, se]), atol=1e-5)
+
+
+def test_no_anchor_with_binary_items(adolescents):
+    items = ["DS1", "DS2", "DS3", "DS8", "DS13", "DS15"]
+    fit = diagnosed(BINARY + f"f + {' + '.join(items)} ~ male", adolescents)
+    anchored = mnlfa.fit(BINARY + f"f + {' + '.join(items[1:])} ~ male", adolescents)
+    assert "no anchor" in fit.diagnoses[0].cause
+    assert undetermined(fit) == {f"{name}~male" for name in ["f", *items]}
+    assert fit.loglik == pytest.approx(anchored.loglik, abs=1e-4)
+    np.testing.assert_allclose(
+        *(each.parameters.loc["f=~DS2", ["est", "se"]].astype(float) for each in (fit, anchored)), rtol=1e-3
+    )
+
+
+def test_collinear_covariates_are_named(pupils):
+    fit = diagnosed(NORMAL + "f ~ age + months + male", pupils.assign(months=12 * pupils["age"]))
+    assert undetermined(fit) == {"f~age", "f~months"}
+    assert "collinear" in fit.diagnoses[0].cause
+
+
+def test_separation_is_named(adolescents):
+    fit = diagnosed(BINARY + "f + DS1 ~ male", adolescents.assign(DS1=adolescents["DS1"] * (1 - adolescents["male"])))
+    assert undetermined(fit) == {"DS1~male"}
+    assert "separation" in fit.diagnoses[0].cause
+
+
+def test_an_item_that_one_group_never_saw_is_named(adolescents):
+    fit = diagnosed(
+        BINARY + "f + DS3 ~ male", adolescents.assign(DS3=adolescents["DS3"].where(adolescents["male"] == 0))
+    )
+    assert undetermined(fit) == {"DS3~male"}
+    assert "DS3 has no responses where male is 1" in fit.diagnoses[0].remedy
+
+
+def test_a_heywood_case_ends_at_zero(pupils):
+    fit, fixed = diagnosed("f =~ x1 + x2 + x7", pupils), mnlfa.fit("f =~ x1 + x2 + x7; x2 ~~ 0*x2", pupils)
+    assert (fit.converged, fit.trustworthy, fit.diagnoses[0].parameters) == (True, True, ("x2~~x2",))
+    assert fit.loglik == pytest.approx(fixed.loglik, abs=1e-6)
+    np.testing.assert_allclose(
+        fit.parameters[["est", "se"]].sort_index(), fixed.parameters[["est", "se"]].sort_index(), atol=1e-3
+    )
+
+
+def test_a_variance_started_near_zero_comes_back(pupils):
+    assert mnlfa.fit(NORMAL + "x2 ~~ 1e-14?x2", pupils).loglik == pytest.approx(
+        mnlfa.fit(NORMAL, pupils).loglik, abs=1e-6
+    )
+
+
+def test_a_correlation_of_one_is_named(pupils):
+    fit = diagnosed("f =~ x4 + x1; g =~ x5 + x2", pupils)
+    assert "correlation" in fit.diagnoses[0].cause
+    assert fit.loglik == pytest.approx(mnlfa.fit("f =~ x4 + x1 + x5 + x2", pupils).loglik, abs=1e-4)
+
+
+def test_the_first_loading_is_positive_wherever_the_search_starts(pupils):
+    turned = mnlfa.fit("f =~ -1?x1 + -1?x2 + -1?x3 + x9; f ~ age", pupils, std_lv=True)
+    plain = mnlfa.fit(NORMAL + "f ~ age", pupils, std_lv=True)
+    np.testing.assert_allclose(turned.parameters["est"], plain.parameters["est"], atol=1e-5)
+
+
+def test_stopping_early_is_not_convergence(pupils):
+    fit = diagnosed(NORMAL + "var(f) ~ age", pupils, max_iterations=1)
+    assert not fit.converged
+    assert fit.parameters["se"].isna().all()
+
+
+@pytest.mark.parametrize("optimizer", ["lbfgs", optax.adam(0.3)], ids=["lbfgs", "adam"])
+def test_optax_reaches_the_same_maximum(pupils, optimizer):
+    text, data = NORMAL + "f + var(x1) ~ income", pupils.assign(income=pupils["age"] * 2e4)
+    found, expected = mnlfa.fit(text, data, optimizer=optimizer), mnlfa.fit(text, data)
+    np.testing.assert_allclose(found.parameters[["est", "se"]], expected.parameters[["est", "se"]], rtol=1e-3)
+
+
+def test_an_optimiser_that_goes_nowhere_is_not_rescued_in_silence(pupils):
+    assert not diagnosed(NORMAL + "var(f + x1) ~ age", pupils, optimizer=optax.sgd(0.0)).converged
+
+
+def test_constraints_that_cannot_hold_are_an_error(pupils):
+    with pytest.raises(mnlfa.ModelError, match="a > 2, a < 1"):
+        mnlfa.fit("f =~ x1 + a*x2 + x3 + x9; a > 2; a < 1", pupils)
+
+
+def test_cluster_errors_of_a_logistic_regression_match_the_formula(adolescents):
+    fit = mnlfa.fit("DS3 ~ male + age", adolescents, cluster="school")
+    found = fit.parameters.loc[["DS3~male", "DS3~age", "DS3|t1"]]
+    design = adolescents[["male", "age"]].assign(threshold=-1.0).to_numpy()
+    p = 1 / (1 + np.exp(-design @ found["est"].to_numpy()))
+    scores = (
+        pd.DataFrame(design * (adolescents["DS3"].to_numpy() - p)[:, None])
+        .groupby(adolescents["school"])
+        .sum()
+        .to_numpy()
+    )
+    bread = np.linalg.inv(design.T * (p * (1 - p)) @ design)
+    np.testing.assert_allclose(scores.sum(axis=0), 0, atol=1e-4)
+    np.testing.assert_allclose(found["se"], np.sqrt(np.diag(bread @ scores.T @ scores @ bread) * 124 / 123), rtol=1e-4)
