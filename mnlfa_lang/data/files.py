@@ -4,7 +4,7 @@ import csv
 import itertools
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -14,6 +14,7 @@ from mnlfa_lang.data.layout import BLANKS, Layout, find_layout, split_cells
 from mnlfa_lang.errors import DataError
 
 LINES_TO_INSPECT = 100
+SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "mean", "average", "sd")
 DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 THOUSANDS = r"[-+]?([1-9]\d{0,2},\d{3}|\d+)"
 
@@ -35,7 +36,19 @@ def read_file(path: str | os.PathLike[str], names: Sequence[str] = ()) -> pd.Dat
     # Spreadsheets leave empty rows at the end. Those further up stay, to be counted among the rows left out.
     filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
     frame = frame.iloc[: filled.max(initial=-1) + 1]
+    _refuse_totals(frame, path)
     return frame.set_axis(layout.header, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _refuse_totals(frame: pd.DataFrame, path: object) -> None:
+    """A spreadsheet's summary row would pass for one more person."""
+    labels = frame.iloc[:, 0]
+    if (
+        len(labels)
+        and str(labels.iloc[-1]).strip(": ").lower() in SUMMARY_ROWS
+        and labels.eq(labels.iloc[-1]).sum() == 1
+    ):
+        raise DataError(f"the last row of {path} is a summary ({labels.iloc[-1]})", "Keep only a row for each person.")
 
 
 def _rewound(file: TextIO, layout: Layout) -> TextIO:
@@ -60,10 +73,14 @@ def _read_cells(file: TextIO, layout: Layout, path: object) -> pd.DataFrame:
                 low_memory=False,
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning):
-        _refuse_ragged_lines(file, layout, path)
+        remedy = "Quote the cells that hold the separator, and close every quote."
+        _refuse_lines(file, layout, path, lambda count: count > len(layout.header), remedy)
         raise
     if frame.iloc[:, -1].isna().any():
-        _refuse_ragged_lines(file, layout, path)
+        # pandas pads a short line at its end, but the lost cell could be any, with the later values out of place.
+        named = max((at for at, name in enumerate(layout.header, start=1) if name), default=0)
+        remedy = "Write . or NA for each missing value, close every quote, and remove any notes."
+        _refuse_lines(file, layout, path, lambda count: count < named, remedy)
     return frame
 
 
@@ -78,23 +95,18 @@ def _records(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
             yield layout.start + reader.line_num, cells
 
 
-def _refuse_ragged_lines(file: TextIO, layout: Layout, path: object) -> None:
-    """pandas pads a short line at its end, but the lost cell could be any, with the later values out of place."""
-    width = len(layout.header)
-    named = len(list(itertools.dropwhile(lambda name: not name, reversed(layout.header))))
+def _refuse_lines(file: TextIO, layout: Layout, path: object, is_wrong: Callable[[int], bool], remedy: str) -> None:
     for number, cells in _records(file, layout):
-        count = f"line {number} of {path} has {len(cells)} value{'s' * (len(cells) > 1)} for {width} columns"
-        if len(cells) > width and (any(cells[width:]) or len(cells) > width + 1):
-            raise DataError(count, "Quote the cells that hold the separator, and close every quote.")
-        if len(cells) < named and "".join(cells).strip():
-            raise DataError(count, "Write . or NA for each missing value, close every quote, and remove any notes.")
+        if is_wrong(len(cells)) and "".join(cells).strip():
+            values = f"{len(cells)} value{'s' * (len(cells) > 1)}"
+            raise DataError(f"line {number} of {path} has {values} for {len(layout.header)} columns", remedy)
 
 
 def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout) -> None:
     """A column whose commas could mark thousands stays text, and is refused only if the model uses it."""
-    numeric = list(frame.select_dtypes("number"))
+    numeric = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "fiub"]
     converted = False
-    for position in frame.columns.difference(numeric):
+    for position in set(range(len(layout.header))).difference(numeric):
         text = frame[position].dropna().astype(str).str.strip()
         text = text[~text.isin(BLANKS)]
         commas = text.str.fullmatch(DECIMAL_COMMA)
@@ -103,7 +115,7 @@ def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout) -> None:
             frame.loc[text.index[commas], position] = text[commas].str.replace(",", ".")
             converted = True
     for position in numeric if converted else ():
-        dotted = frame[position].dropna().abs().loc[lambda values: values % 1 > 0]
+        dotted = frame[position].dropna().astype(float).abs().loc[lambda values: values % 1 > 0]
         if len(dotted) and dotted.between(1, 1000).all() and dotted.round(3).eq(dotted).all():
             cause = f"{layout.header[position]} has {dotted.iloc[0]:.3f}, but other columns have decimal commas"
             raise DataError(cause, "Its point could mark thousands. Save the file with one decimal mark and no other.")

@@ -53,7 +53,10 @@ class Table:
 
     def identities(self, name: str) -> np.ndarray:
         """A number for each distinct value, NaN where it is missing."""
-        return self._cleaned(name)[0]
+        values, series = self._cleaned(name)[0], self._series(name)
+        if series.dtype.kind in "iu":  # long identifiers would merge as floats
+            return np.where(np.isnan(values), np.nan, pd.factorize(series, sort=True)[0])
+        return values
 
     def codes(self, name: str, levels: Sequence[str]) -> np.ndarray:
         """Each row's position among the levels, NaN where it is missing."""
@@ -112,7 +115,7 @@ class Table:
         if len(distinct) > MAX_LEVELS:
             return Column(texts is None, values=values, doubt=doubt)
         levels = [*map(level_text, np.sort(distinct))] if texts is None else sorted(texts[int(at)] for at in distinct)
-        if not categorical:
+        if not isinstance(dtype, pd.CategoricalDtype):
             return Column(texts is None, tuple(levels), values=values, doubt=doubt)
         absent = {*BLANKS, *(spelled_level(code, True) for code in self.missing)}
         spelled = (spelled_level(level_text(level), texts is None) for level in dtype.categories)

@@ -91,6 +91,8 @@ def test_an_unused_column_cannot_stop_a_model(read):
         ("a\tb\n1,200\t1\n3,400\t2\n", "", "'1,200' in row 1"),
         ('a,b\n"1,5",1\n"2,5",2\n', "", "'1,5' in row 1"),
         ("a;b\n1.200;1,5\n950;2,5\n", "", "could mark thousands"),
+        ("id,a\n1,2\n2,3\nTotal,5\n", "", "is a summary"),
+        ("a,b\n1,2\n3,4,\n6,7\n", "", "line 3 .* 3 values for 2"),
         ("a,a\n1,2\n", "", "more than one column"),
     ],
 )

@@ -61,6 +61,11 @@ def test_weights_sum_to_each_groups_size():
     assert sample.clusters.tolist() == [0, 1, 0, 1]
 
 
+def test_long_cluster_numbers_stay_distinct():
+    frame = pd.DataFrame({"y": Y, "school": 10**17 + np.array([1, 2, 1, 3])})
+    assert prepared("y ~ 1; @cluster school", frame)[1].clusters.tolist() == [0, 1, 0, 2]
+
+
 def test_listed_levels_may_mix_numbers_and_text():
     model, _ = prepared("y ~ x; @levels x 1 2 3+", pd.DataFrame({"y": Y, "x": ["1", "2", "3+", "1"]}))
     assert [term.name for term in model.terms] == ["x[2]", "x[3+]"]
