@@ -1,15 +1,15 @@
 """The configural, metric, scalar and strict sequence, over groups or over covariates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.estimation.comparison import Test, likelihood_ratio
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.ir.graph import adjacency
+from mnlfa_lang.estimation.tables import left_side
 from mnlfa_lang.ir.model import Model, Slot
-from mnlfa_lang.progress import progress
+from mnlfa_lang.progress import Advance, progress
 
 LEVELS = {"configural": None, "metric": "loadings", "scalar": "intercepts", "strict": "residuals"}
 MIN_INVARIANT = 2  # items of each factor that the search leaves invariant
@@ -31,57 +31,81 @@ class Sequencer:
 
     def __init__(self, model: Model, terms: Sequence[str], refit: Refit) -> None:
         self.model, self.terms, self.refit = model, " + ".join(terms), refit
-        items = {item.name: item for item in model.items}
+        items = {item.name for item in model.items}
         used = dict.fromkeys(row.slot for row in model.parameters if row.slot and row.value != 0)
         loadings = [slot for slot in used if slot.kind == "loading" and slot.target in items]
         if not loadings:
             raise ModelError("invariance needs a factor", "Add a statement such as `f =~ y1 + y2 + y3`.")
+        self.loadings: dict[str, list[Slot]] = {}
+        for slot in loadings:
+            self.loadings.setdefault(slot.sources[0], []).append(slot)
+        if terms and len(self.loadings) < len(model.factors):
+            cause = "invariance over covariates needs every factor to have items"
+            raise ModelError(cause, "Test the first-order model.")
         indicators = list(dict.fromkeys(slot.target for slot in loadings))
-        self.loadings: dict[str, list[Slot]] = adjacency((slot.sources[0], slot) for slot in loadings)  # type: ignore[type-var, assignment]
         self.slots = {
             "metric": loadings,
             "scalar": [Slot("intercept", name) for name in indicators],
             "strict": [slot for slot in used if slot.kind == "variance" and slot.target in indicators],
         }
         self.correlations = [slot for slot in used if slot.kind == "covariance"]
-        if terms and len(self.loadings) < len(model.factors):
-            raise ModelError(
-                "invariance over covariates needs every factor to have items", "Test the first-order model."
-            )
+        own_dif = [
+            (row.name, row.slot)
+            for row in model.parameters
+            if terms and row.term and row.value != 0 and row.slot and row.slot.target in indicators
+        ]
+        self.exempt = tuple(name for name, _ in own_dif) if terms else tuple(model.options.partial)
+        self.unfit_to_anchor = _with_dif(slot for _, slot in own_dif)
+
+    @property
+    def anchor_items(self) -> tuple[str, ...]:
+        return tuple(slot.target for slot in self._anchors(())) if self.terms else ()
 
     def run(self, search: bool, alpha: float) -> list[Step]:
+        """Under continuous moderation another anchor is another model, so freeing one starts the sequence again."""
         with progress("Invariance") as advance:
-            steps = [Step("configural", self._fit("configural", ()), None, None, ())]
-            for level in (level for level, slots in self.slots.items() if slots):
-                previous = steps[-1]
-                # An intercept is not comparable where the item's loading is not.
-                following = [Slot("intercept", slot.target) for slot in previous.freed if level == "scalar"]
-                steps.append(self._step(level, level, previous, (*previous.freed, *dict.fromkeys(following))))
-                partial = steps[-1]
-                while search and partial.test and partial.test.p < alpha and partial.test.df > 1:
-                    tried = [
-                        (self._fit(level, (*partial.freed, slot)), slot)
-                        for slot in self._releasable(level, partial.freed)
-                    ]
-                    gains = [(fitted.solution.loglik, slot) for fitted, slot in tried if fitted.solution.trustworthy]
-                    if not gains:
-                        break
-                    partial = self._step(
-                        f"partial {level}", level, previous, (*partial.freed, max(gains, key=lambda gain: gain[0])[1])
-                    )
-                    advance(partial.name)
-                steps += [partial] * (partial is not steps[-1])
-                advance(level)
+            while True:
+                steps, anchors = self._sequence(alpha if search else 0.0, advance), self.anchor_items
+                self.unfit_to_anchor |= _with_dif(steps[-1].freed)
+                if self.anchor_items == anchors:
+                    return steps
+
+    def _sequence(self, alpha: float, advance: Advance) -> list[Step]:
+        steps = [Step("configural", self._fit("configural", ()), None, None, ())]
+        for level in (level for level, slots in self.slots.items() if slots):
+            previous = steps[-1]
+            # An intercept is not comparable where the item's loading is not.
+            following = dict.fromkeys(Slot("intercept", slot.target) for slot in previous.freed if level == "scalar")
+            freed = (*previous.freed, *following)
+            full = _tested(level, self._fit(level, freed), previous, freed)
+            advance(level)
+            partial = self._search(full, previous, alpha, advance)
+            steps += [full] if partial is full else [full, partial]
         return steps
 
-    def _step(self, name: str, level: str, previous: Step, freed: tuple[Slot, ...]) -> Step:
-        fitted = self._fit(level, freed)
-        return Step(name, fitted, likelihood_ratio(fitted, previous.fitted, known_nested=True), previous.name, freed)
+    def _search(self, full: Step, previous: Step, alpha: float, advance: Advance) -> Step:
+        """Free the slot that gains the most likelihood, until the step is no longer rejected."""
+        step, level = full, full.name
+        while step.test and step.test.p < alpha and step.test.df > 1:
+            fits = {}
+            for slot in self._releasable(level, step.freed):
+                fitted = self._fit(level, (*step.freed, slot))
+                advance(f"partial {level}")
+                if fitted.solution.trustworthy:
+                    fits[slot] = fitted
+            if not fits:
+                break
+            best = max(fits, key=lambda slot: fits[slot].solution.loglik)
+            step = _tested(f"partial {level}", fits[best], previous, (*step.freed, best))
+        return step
 
     def _releasable(self, level: str, freed: tuple[Slot, ...]) -> list[Slot]:
         held = [slot for slot in self.slots[level] if slot not in freed]
-        sizes = [{slot.target for slot in slots} & {slot.target for slot in held} for slots in self.loadings.values()]
-        needed = {name for names in sizes if len(names) <= MIN_INVARIANT and level != "strict" for name in names}
+        needed: set[str] = set()
+        for loadings in self.loadings.values():
+            invariant = {slot.target for slot in loadings} & {slot.target for slot in held}
+            if len(invariant) <= MIN_INVARIANT and level != "strict":
+                needed |= invariant
         return [slot for slot in held if slot.target not in needed]
 
     def _fit(self, level: str, freed: Sequence[Slot]) -> Fitted:
@@ -91,15 +115,28 @@ class Sequencer:
         partial = [*self.model.options.partial, *(slot.parameter_name() for slot in freed)] if reached else []
         return self.refit("", {"equal": [LEVELS[name] for name in reached], "partial": partial})
 
+    def _anchors(self, freed: Sequence[Slot]) -> list[Slot]:
+        """Each factor's first loading on an item without DIF."""
+        taken, anchors = self.unfit_to_anchor | _with_dif(freed), []
+        for loadings in self.loadings.values():
+            anchors.append(next((slot for slot in loadings if slot.target not in taken), loadings[0]))
+            taken.add(anchors[-1].target)
+        return anchors
+
     def _moderation(self, reached: list[str], freed: Sequence[Slot]) -> str:
         """Impact is always there, with an item of each factor as its anchor, so that every step nests exactly."""
-        anchors: dict[str, Slot] = {}
-        for factor, slots in self.loadings.items():
-            taken = {slot.target for slot in (*anchors.values(), *freed)}
-            anchors[factor] = next((slot for slot in slots if slot.target not in taken), slots[0])
-        held = {*anchors.values(), *(Slot("intercept", slot.target) for slot in anchors.values())}
-        moderated = [Slot(kind, factor) for factor in self.loadings for kind in ("intercept", "variance")]  # type: ignore[arg-type]
+        anchors = self._anchors(freed)
+        held = {*anchors, *(Slot("intercept", slot.target) for slot in anchors)}
+        moderated = [slot for factor in self.loadings for slot in (Slot("intercept", factor), Slot("variance", factor))]
         moderated += self.correlations
         for level, slots in self.slots.items():
             moderated += [slot for slot in slots if (slot in freed if level in reached else slot not in held)]
-        return "".join(f"\n{slot.parameter_name('_').removesuffix('_')} {self.terms}" for slot in moderated)
+        return "\n".join(f"{left_side(slot)} ~ {self.terms}" for slot in moderated)
+
+
+def _with_dif(slots: Iterable[Slot]) -> set[str]:
+    return {slot.target for slot in slots if slot.kind not in ("variance", "covariance")}
+
+
+def _tested(name: str, fitted: Fitted, previous: Step, freed: tuple[Slot, ...]) -> Step:
+    return Step(name, fitted, likelihood_ratio(fitted, previous.fitted, known_nested=True), previous.name, freed)

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +12,11 @@ from mnlfa_lang.compiler.implied import SlotValues, pair_matrix, slope_matrix, s
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.sample import Covariates, conditioned_on, read_covariates
 from mnlfa_lang.data.table import Table
-from mnlfa_lang.errors import DataError, ModelError, listing, suggest
-from mnlfa_lang.ir.graph import adjacency
+from mnlfa_lang.errors import DataError, ModelError, OptionError, listing, suggest
 from mnlfa_lang.ir.model import Item, Model, Slot
 
 ROWS_AT_ONCE = 10_000
+MAX_LOG_COUNT = 35
 UNWRITTEN = {"intercept": 0.0, "variance": 1.0, "covariance": 0.0}
 
 
@@ -23,17 +25,19 @@ class MissingValues(ModelError):
 
 
 def given_vector(parameters: Parameters, values: Mapping[str, float]) -> np.ndarray:
-    """From `values` (by name or label), fixed and starting values, and the defaults for what the model does not write."""
+    """From `values` (by name or label), then fixed and starting values, then defaults for what is not written."""
     rows = parameters.rows
     positions = parameters.labelled | {row.name: at for at, row in enumerate(rows)}
     by_class: dict[object, float] = {}
     for name, value in values.items():
-        if name not in positions:
-            raise ModelError(f"there is no parameter {name}", suggest(name, positions, "parameters"))
-        row = rows[positions[name]]
-        if (row.free is None and not row.formula and row.value != value) or (
-            row.free is not None and by_class.setdefault(row.free, value) != value
-        ):
+        at = positions.get(name, positions.get(str(name).replace(" ", "")))
+        if at is None:
+            raise ModelError(f"there is no parameter {name}", suggest(str(name), positions, "parameters"))
+        if not isinstance(value, Real):
+            raise OptionError(f"the value of {name} is not a number", "Give one number for each name.")
+        row = rows[at]
+        settled = row.value if row.free is None else by_class.setdefault(row.free, value)
+        if settled != value and not row.formula:
             raise ModelError(f"{name} is fixed or tied at another value", "Change it in the model.", row.span)
     for row in rows:
         if row.free is not None and row.start is not None:
@@ -80,73 +84,92 @@ def _draw_block(
     drawn = {name: np.zeros(count) for name in [*model.factors, *items]}
     seeds = seed.spawn(len(items) + 1)
     for remaining in reversed(range(1 + len(feeding) + len(products))):
-        values, levels = dict(covariates.values), dict(covariates.levels)
-        for covariate in feeding:
-            labels, levels[covariate.name] = items[covariate.name].categories, covariate.levels
-            meaning = [covariate.levels.index(label) if covariate.levels else float(label) for label in labels]
-            values[covariate.name] = (
-                np.take(meaning, drawn[covariate.name].astype(int)) if labels else drawn[covariate.name]
-            )
         with np.errstate(all="ignore"):
-            slots = slot_values(parameters, replace(covariates, values=values, levels=levels), vector[:, None])
-        slots = {slot: np.nan_to_num(value[:, 0]) if remaining else value[:, 0] for slot, value in slots.items()}
+            by_point = slot_values(parameters, _with_responses(covariates, model, drawn), vector[:, None])
+        slots = {slot: np.nan_to_num(value[:, 0]) if remaining else value[:, 0] for slot, value in by_point.items()}
+        if bad := [slot.parameter_name() for slot, value in slots.items() if not np.isfinite(value).all()]:
+            remedy = "Keep variances positive and correlations within 1."
+            raise ModelError(f"{listing(bad)} is impossible in some rows", remedy)
         drawn = _one_pass(model, slots, drawn, seeds)
     return drawn
+
+
+def _with_responses(covariates: Covariates, model: Model, drawn: dict[str, np.ndarray]) -> Covariates:
+    """Add the items that are also covariates."""
+    items = {item.name: item for item in model.items}
+    values, levels = dict(covariates.values), dict(covariates.levels)
+    for covariate in (each for each in model.covariates if each.name in items):
+        name = covariate.name
+        values[name], levels[name] = drawn[name], covariate.levels
+        if labels := items[name].categories:
+            meanings = [covariate.levels.index(label) if covariate.levels else float(label) for label in labels]
+            values[name] = np.take(meanings, drawn[name].astype(int))
+    return replace(covariates, values=values, levels=levels)
 
 
 def _one_pass(
     model: Model, slots: SlotValues, previous: dict[str, np.ndarray], seeds: list[np.random.SeedSequence]
 ) -> dict[str, np.ndarray]:
-    count = len(next(iter(previous.values())))
-    if bad := [slot.parameter_name() for slot, value in slots.items() if not np.isfinite(value).all()]:
-        raise ModelError(
-            f"{listing(bad)} is impossible in some rows", "Keep variances positive and correlations within 1."
-        )
-    shifts = {name: slots.get(Slot("intercept", name), np.zeros(count)) for name in previous}
+    predictors = {name: slots.get(Slot("intercept", name), np.zeros_like(previous[name])).copy() for name in previous}
     for slot, value in slots.items():
         if slot.kind == "product":
-            shifts[slot.target] = shifts[slot.target] + value * previous[slot.sources[0]] * previous[slot.sources[1]]
-    linked = {
-        name for slot in slots if slot.kind in ("path", "covariance") for name in slot.variables[slot.kind == "path" :]
-    }
-    core = [*model.factors, *(item.name for item in model.items if item.name in linked)]
-    sizes, axes = np.linalg.eigh(np.eye(len(core)) + pair_matrix(slots, core, (count,)).T)
-    if (sizes < -1e-7).any():
-        cause = f"the correlations are not positive definite in {(sizes < -1e-7).any(axis=1).sum()} rows"
-        raise ModelError(cause, "Weaken them, or add `@correlations positive`.")
-    noise = np.random.default_rng(seeds[-1]).normal(size=(count, len(core), 1))
-    noise = (axes * np.sqrt(sizes.clip(0))[:, None]) @ axes.swapaxes(1, 2) @ noise
-    direct = np.reshape(
-        [shifts[name] + np.sqrt(slots[Slot("variance", name)]) * noise[:, at, 0] for at, name in enumerate(core)],
-        (len(core), count),
-    )
-    system = np.eye(len(core)) - slope_matrix(slots, core, (count,)).transpose(2, 0, 1)
-    drawn = dict(zip(core, np.linalg.solve(system, direct.T[:, :, None])[:, :, 0].T))
-    slopes = adjacency((slot.target, slot) for slot in slots if slot.kind in ("loading", "path"))  # type: ignore[type-var]
+            predictors[slot.target] += value * previous[slot.sources[0]] * previous[slot.sources[1]]
+    drawn = _draw_jointly(model, slots, predictors, np.random.default_rng(seeds[-1]))
+    for slot, value in slots.items():
+        if slot.kind in ("loading", "path") and slot.target not in drawn:
+            predictors[slot.target] += value * drawn[slot.sources[0]]
     for item, seed in zip(model.items, seeds):
         if item.name not in drawn:
-            predictor = shifts[item.name] + sum(
-                slots[slot] * drawn[slot.sources[0]] for slot in slopes.get(item.name, [])
-            )  # type: ignore[index, attr-defined]
-            extras = [slots[slot] for slot in item.extra_slots]
-            if item.traits.categorical and len(item.categories) < 2:
-                raise DataError(f"the categories of {item.name} are unknown", "Give its thresholds, or `@levels`.")
-            if item.traits.cumulative and (np.diff(extras, axis=0) <= 0).any():
-                raise ModelError(f"the thresholds of {item.name} do not ascend in every row", "Correct their values.")
-            sampled = item.traits.sample(
-                np.random.default_rng(seed), predictor, extras, item.settings(model.options.link)
-            )
-            drawn[item.name] = np.asarray(sampled, float)
+            drawn[item.name] = _draw_item(item, predictors[item.name], slots, model.options.link, seed)
     return drawn
 
 
-def _labelled(item: Item, values: np.ndarray) -> object:
-    whole = "Int64" if np.isnan(values).any() else "int64"
+def _draw_jointly(
+    model: Model, slots: SlotValues, intercepts: dict[str, np.ndarray], rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The factors, and the normal items that predict something or covary."""
+    linked = {slot.sources[0] for slot in slots if slot.kind in ("path", "covariance")}
+    linked |= {slot.target for slot in slots if slot.kind == "covariance"}
+    names = [*model.factors, *(item.name for item in model.items if item.name in linked)]
+    if not names:
+        return {}
+    shape, eye = intercepts[names[0]].shape, np.eye(len(names))
+    sizes, axes = np.linalg.eigh(eye + pair_matrix(slots, names, shape).T)
+    if n_bad := (sizes < -1e-7).any(axis=1).sum():
+        cause = f"the correlations are not positive definite in {n_bad} rows"
+        raise ModelError(cause, "Weaken them, or add `@correlations positive`.")
+    root = (axes * np.sqrt(sizes.clip(0))[:, None]) @ axes.swapaxes(1, 2)
+    noise = (root @ rng.normal(size=(*shape, len(names), 1)))[:, :, 0].T
+    direct = np.array([intercepts[name] + np.sqrt(slots[Slot("variance", name)]) * z for name, z in zip(names, noise)])
+    try:
+        solved = np.linalg.solve(eye - slope_matrix(slots, names, shape).transpose(2, 0, 1), direct.T[:, :, None])
+    except np.linalg.LinAlgError:
+        raise ModelError("a feedback loop has no solution", "Keep the product of its paths away from 1.") from None
+    return dict(zip(names, solved[:, :, 0].T))
+
+
+def _draw_item(item: Item, predictor: np.ndarray, slots: SlotValues, link: str, seed: np.random.SeedSequence) -> Any:
+    extras = [slots[slot] for slot in item.extra_slots]
+    if item.traits.categorical and len(item.categories) < 2:
+        raise DataError(f"the categories of {item.name} are unknown", "Give its thresholds, or `@levels`.")
+    if item.traits.cumulative and (np.diff(extras, axis=0) <= 0).any():
+        raise ModelError(f"the thresholds of {item.name} do not ascend in every row", "Correct their values.")
+    if item.traits.counts and predictor.max() > MAX_LOG_COUNT:
+        raise ModelError(f"the counts of {item.name} are too large to draw", "Give its values on the log scale.")
+    return np.asarray(item.traits.sample(np.random.default_rng(seed), predictor, extras, item.settings(link)), float)
+
+
+def _labelled(item: Item, values: np.ndarray) -> Any:
+    """A column in the item's own labels."""
     if not item.traits.categorical:
-        return pd.Series(values).astype(whole).array if item.traits.counts else values
-    labels = pd.to_numeric(pd.Series(item.categories), errors="coerce")
+        return _whole(values) if item.traits.counts else values
     codes = np.nan_to_num(values, nan=-1).astype(int)
+    labels = pd.to_numeric(pd.Series(item.categories), errors="coerce")
     if labels.isna().any():
-        return pd.Categorical.from_codes(codes, item.categories, ordered=True)
-    numbers = pd.Series(np.append(labels, np.nan)[codes])
-    return (numbers.astype(whole) if (labels % 1 == 0).all() else numbers).array
+        return pd.Categorical.from_codes(codes, pd.Index(item.categories), ordered=True)
+    numbers = np.append(labels, np.nan)[codes]
+    return _whole(numbers) if (labels % 1 == 0).all() else numbers
+
+
+def _whole(numbers: np.ndarray) -> Any:
+    return pd.Series(numbers).astype("Int64").array if np.isnan(numbers).any() else numbers.astype(np.int64)

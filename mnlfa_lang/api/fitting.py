@@ -62,5 +62,7 @@ def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:
     Robust fits are scaled by Satorra and Bentler's 2001 factor, or by their 2010 one where that is not positive;
     `scaling` can insist on "2001" or "2010".
     """
+    if not (isinstance(first, Fit) and isinstance(second, Fit)):
+        raise OptionError("compare takes two fits", "Call `fit` on each model first.")
     with computing():
         return likelihood_ratio(first._fitted, second._fitted, str(scaling))

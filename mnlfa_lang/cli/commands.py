@@ -1,12 +1,12 @@
 """Each command, as a thin call to the Python interface. Each returns its exit status."""
 
 import json
-import math
 import shutil
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,17 @@ from mnlfa_lang.ir.options import option_table
 from mnlfa_lang.syntax.parser import split_words
 from mnlfa_lang.syntax.tree import Word
 
-UNTRUSTWORTHY = 3
+UNFORMATTED, UNTRUSTWORTHY = 1, 3
 SCORE_TESTS_SHOWN = 20
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
     def words(texts: list[str]) -> list[Word]:
         """One argument is split like a directive; among several, the shell's quotes have kept spaces in."""
-        return [
-            w
-            for text in texts
-            for w in ([Word(text, quoted=True)] if " " in text and len(texts) > 1 else split_words(text))
-        ]
+        found: list[Word] = []
+        for text in texts:
+            found += [Word(text, quoted=True)] if " " in text and len(texts) > 1 else split_words(text)
+        return found
 
     given = {name: value for name in option_table() if (value := getattr(arguments, name)) is not None}
     return {name: [words(use) for use in value] if isinstance(value, list) else value for name, value in given.items()}
@@ -51,39 +50,59 @@ def _fits_status(fits: Iterable["mnlfa.Fit"]) -> int:
 
 def fit(arguments: Namespace) -> int:
     """fit a model and print its summary"""
-    options, tree = _options(arguments), mnlfa.parse(arguments.models[0])
+    points = [_point(text) for text in arguments.at or []]
+    result = mnlfa.fit(mnlfa.parse(arguments.models[0]), **_options(arguments))
     import pandas as pd
 
-    from mnlfa_lang.api.result import json_ready
-    from mnlfa_lang.report.summary import frame_text
+    from mnlfa_lang.report.export import json_ready
+    from mnlfa_lang.report.text import frame_text
 
-    pairs = [[part.partition("=") for part in text.split(",")] for text in arguments.at or []]
-    if any(not equals for row in pairs for _, equals, _ in row):
-        raise OptionError("--at takes names and values", "Write, for example, --at male=1,age=2.")
-    at = pd.DataFrame([{name.strip(): value for name, _, value in row} for row in pairs]) if pairs else None
-    result = mnlfa.fit(tree, **options)
     texts, data = [str(result.summary())], result.to_dict()
 
-    def add(key: str, title: str, frame: pd.DataFrame, shown: int | None = None) -> None:
+    def add(key: str, title: str, frames: list[pd.DataFrame], shown: int | None = None) -> None:
+        frame = pd.concat(frames)
         texts.append(f"{title}\n{frame_text(frame[:shown])}")
         data[key] = json_ready(frame)
 
-    if at is not None:
-        add("implied", "Implied parameters", result.implied(at))
+    if points:
+        add("implied", "Implied parameters", [result.implied(at) for at in points])
     if arguments.standardized:
-        add("standardized", "Standardised estimates", result.standardized(at))
+        frames = [result.standardized(at) for at in points] or [result.standardized()]
+        add("standardized", "Standardised estimates", frames)
     for text in arguments.wald or []:
-        test = result.wald(part.strip() for part in text.split(";") if part.strip())
-        texts.append(f"{text}\n{test}")
-        data.setdefault("wald", []).append(json_ready({"name": text, **asdict(test)}))
-    if arguments.score_tests and result.trustworthy:
-        add("score_tests", "The largest score tests", result.score_tests(), SCORE_TESTS_SHOWN)
-    if arguments.bootstrap is not None and result.trustworthy:
-        drawn = result.bootstrap(arguments.bootstrap, arguments.seed)
-        add("bootstrap", f"Bootstrap ({len(drawn.draws)} resamples; {drawn.n_failed} more failed)", drawn.parameters)
-        data["bootstrap_failed"] = drawn.n_failed
+        with _unless_prevented(result):
+            test = result.wald(part.strip() for part in text.split(";") if part.strip())
+            texts.append(f"{text}\n{test}")
+            data.setdefault("wald", []).append(json_ready({"name": text, **asdict(test)}))
+    if arguments.score_tests:
+        with _unless_prevented(result):
+            add("score_tests", "The largest score tests", [result.score_tests()], SCORE_TESTS_SHOWN)
+    if arguments.bootstrap is not None:
+        with _unless_prevented(result):
+            drawn = result.bootstrap(arguments.bootstrap, arguments.seed)
+            title = f"Bootstrap ({len(drawn.draws)} resamples used, {drawn.n_failed} failed)"
+            add("bootstrap", title, [drawn.parameters])
+            data["bootstrap_failed"] = drawn.n_failed
     _print(arguments, "\n\n".join(texts), data)
     return _fits_status([result])
+
+
+def _point(text: str) -> dict[str, str]:
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise OptionError("--at takes names and values", "Write, for example, --at male=1,age=2.")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+@contextmanager
+def _unless_prevented(result: "mnlfa.Fit") -> Iterator[None]:
+    """What an untrustworthy fit cannot give is left out, so that the rest is still printed."""
+    try:
+        yield
+    except ModelError as error:
+        if result.trustworthy:
+            raise
+        print(f"skipped: {error.cause}", file=sys.stderr)
 
 
 def check(arguments: Namespace) -> int:
@@ -97,8 +116,10 @@ def check(arguments: Namespace) -> int:
 
 def compare(arguments: Namespace) -> int:
     """test two nested models against each other"""
-    from mnlfa_lang.api.result import json_ready
-    from mnlfa_lang.ir.table import aligned
+    import pandas as pd
+
+    from mnlfa_lang.report.export import json_ready
+    from mnlfa_lang.report.text import frame_text
 
     fits = [mnlfa.fit(path, **_options(arguments)) for path in arguments.models]
     test = mnlfa.compare(fits[0], fits[1], arguments.scaling)
@@ -112,16 +133,8 @@ def compare(arguments: Namespace) -> int:
         }
         for path, each in zip(arguments.models, fits)
     ]
-    rows = [
-        [f"{value:.3f}" if isinstance(value, float) else str(value) for value in record.values()] for record in records
-    ]
-    _print(
-        arguments,
-        "\n".join([*aligned([list(records[0]), *rows]), "", str(test)]),
-        json_ready({**asdict(test), "models": records}),
-    )
-    if math.isnan(test.p):
-        print(test.note, file=sys.stderr)
+    text = f"{frame_text(pd.DataFrame(records))}\n\n{test}"
+    _print(arguments, text, json_ready({**asdict(test), "models": records}))
     return _fits_status(fits)
 
 
@@ -132,7 +145,10 @@ def invariance(arguments: Namespace) -> int:
         arguments.models[0], by=arguments.by, search=arguments.search, alpha=arguments.alpha, **options
     )
     _print(arguments, result, result.to_dict())
-    return _fits_status(result.fits.values())
+    for name, each in result.fits.items():
+        for diagnosis in each.diagnoses:
+            print(f"In the {name} model, {diagnosis.render()}", file=sys.stderr)
+    return 0 if all(each.trustworthy for each in result.fits.values()) else UNTRUSTWORTHY
 
 
 def simulate(arguments: Namespace) -> int:
@@ -151,7 +167,8 @@ def simulate(arguments: Namespace) -> int:
             raise
         print("The model does not give every value, so it is fitted first.", file=sys.stderr)
         result = mnlfa.fit(tree, **options)
-        if (status := _fits_status([result])) and not result.converged:
+        status = _fits_status([result])
+        if not result.converged:
             return status
         frame = mnlfa.simulate(result, **draws)
     write_csv(frame, sys.stdout)
@@ -167,10 +184,11 @@ def fmt(arguments: Namespace) -> int:
         if not (arguments.check or arguments.write):
             sys.stdout.write(formatted)
         elif formatted != tree.source.text:
-            print(f"{path} {'is not formatted' if arguments.check else 'was formatted'}", file=sys.stderr)
-            status |= arguments.check
             if arguments.write:
                 _replace(path.resolve(), formatted)
+            else:
+                status = UNFORMATTED
+            print(f"{path} {'is not formatted' if arguments.check else 'was formatted'}", file=sys.stderr)
     return status
 
 

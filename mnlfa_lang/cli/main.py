@@ -59,10 +59,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_options(group: argparse._ArgumentGroup) -> None:
     for name, option in option_table().items():
-        flag, text = (
-            f"--{name.replace('_', '-')}",
-            option.help + f" ({', '.join(option.choices)})" * bool(option.choices),
-        )
+        flag = f"--{name.replace('_', '-')}"
+        text = f"{option.help} ({', '.join(option.choices)})" if option.choices else option.help
         if option.kind == "flag":
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         elif option.kind in ("word", "count"):

@@ -34,16 +34,19 @@ def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndar
             weight = column(terms[row.term] * in_group)
             linked[row.slot] += np.where(weight == 0, 0.0, algebra.evaluate(expression, leaf)) * weight
     with np.errstate(over="ignore"):
-        values = {
-            slot: np.exp(value) if slot in parameters.logged else np.tanh(value) if slot.kind == "covariance" else value
-            for slot, value in linked.items()
-        }
+        values = {slot: _natural(slot, value, parameters) for slot, value in linked.items()}
     for block in positive_blocks(model):
         correlations = to_correlations(pair_matrix(linked, block, shape))
         for slot in values:
             if slot.kind == "covariance" and set(slot.variables) <= set(block):
                 values[slot] = correlations[tuple(map(block.index, slot.variables))]
     return values
+
+
+def _natural(slot: Slot, linked: np.ndarray, parameters: Parameters) -> np.ndarray:
+    if slot in parameters.logged:
+        return np.exp(linked)
+    return np.tanh(linked) if slot.kind == "covariance" else linked
 
 
 def pair_matrix(values: SlotValues, variables: list[str], shape: tuple[int, ...]) -> np.ndarray:
@@ -74,9 +77,10 @@ def linear_system(values: SlotValues, variables: list[str], noise: dict[str, flo
     shape = next(iter(values.values())).shape
     sd = np.sqrt([values.get(Slot("variance", name), np.full(shape, noise.get(name, 0.0))) for name in variables])
     eye = np.eye(len(variables))
-    slopes, pairs, sd = (
-        np.moveaxis(each, (0, 1), (-2, -1))
-        for each in (slope_matrix(values, variables, shape), pair_matrix(values, variables, shape), sd[:, None])
-    )
-    total = np.linalg.inv(eye - slopes)
-    return total, total @ (sd * (eye + pairs) * sd.swapaxes(-1, -2)) @ total.swapaxes(-1, -2)
+
+    def rows_first(matrix: np.ndarray) -> np.ndarray:
+        return np.moveaxis(matrix, (0, 1), (-2, -1))
+
+    residual = rows_first(sd[:, None] * sd) * (eye + rows_first(pair_matrix(values, variables, shape)))
+    total = np.linalg.inv(eye - rows_first(slope_matrix(values, variables, shape)))
+    return total, total @ residual @ total.swapaxes(-1, -2)

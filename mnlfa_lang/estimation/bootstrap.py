@@ -28,12 +28,18 @@ class Bootstrap:
     n_failed: int
 
 
+def seed_sequence(seed: int | None) -> np.random.SeedSequence:
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise OptionError(f"the seed cannot be {seed!r}", "Give a whole number from 0.")
+    return np.random.SeedSequence(seed)
+
+
 def bootstrap(
     fitted: Fitted, replications: int, seed: int | None, level: float, executor: Executor | None
 ) -> Bootstrap:
     solution, likelihood = fitted.solution, fitted.likelihood
     critical_value(level)
-    if replications < 2:
+    if not isinstance(replications, int | np.integer) or replications < 2:
         raise OptionError(f"a bootstrap cannot have {replications} replications", "Use 1,000 or so.")
     if likelihood.sample.from_moments:
         raise DataError("summary statistics cannot be resampled", "Fit the raw data.")
@@ -44,10 +50,11 @@ def bootstrap(
     options = replace(options, integration=quadrature.method) if quadrature else options
     model = msgspec.structs.replace(solution.model, options=options)
     refit = functools.partial(_replicate, model, likelihood.sample, likelihood.nodes, solution.vector, fitted.units)
-    found = []
+    seeds, found = seed_sequence(seed).spawn(replications), []
     with progress("Bootstrap", replications) as advance:
-        for values in (executor.map if executor else map)(refit, np.random.SeedSequence(seed).spawn(replications)):
-            found += [] if values is None else [values]
+        for values in executor.map(refit, seeds) if executor else map(refit, seeds):
+            if values is not None:
+                found.append(values)
             advance("")
     names = reported_names(model)
     draws = pd.DataFrame(np.reshape(found, (-1, len(names))), columns=names)
@@ -64,18 +71,24 @@ def bootstrap(
 def _replicate(
     model: Model, sample: Sample, nodes: Nodes, start: np.ndarray, units: dict[str, float], seed: np.random.SeedSequence
 ) -> np.ndarray | None:
-    unit_of = np.arange(len(sample.weights)) if sample.clusters is None else sample.clusters
-    strata = np.zeros(unit_of.max() + 1, int)
-    strata[unit_of] = sample.groups
-    strata *= (strata[unit_of] == sample.groups).all()
-    rng, counts = np.random.default_rng(seed), np.zeros(len(strata))
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        counts += np.bincount(rng.choice(members, len(members)), minlength=len(strata))
-    drawn = replace(sample, weights=sample.weights * counts[unit_of], clusters=None).take(counts[unit_of] > 0)
+    drawn = _resample(sample, np.random.default_rng(seed))
     try:
         with computing():
             solution = solve(Problem(Likelihood(model, drawn).with_nodes(nodes), start, units)).solution
     except MnlfaError:
         return None
     return reported_values(solution.parameters, solution.vector) if solution.trustworthy else None
+
+
+def _resample(sample: Sample, rng: np.random.Generator) -> Sample:
+    """A row that is drawn twice gets twice the weight. Each group keeps its size unless a cluster spans two."""
+    unit_of = np.arange(len(sample.weights)) if sample.clusters is None else sample.clusters
+    strata = np.zeros(unit_of.max() + 1, int)
+    strata[unit_of] = sample.groups
+    if (strata[unit_of] != sample.groups).any():
+        strata[:] = 0
+    counts = np.zeros(len(strata))
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        counts += np.bincount(rng.choice(members, len(members)), minlength=len(strata))
+    return replace(sample, weights=sample.weights * counts[unit_of], clusters=None).take(counts[unit_of] > 0)

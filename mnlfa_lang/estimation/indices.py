@@ -1,6 +1,7 @@
 """Information criteria, and where a saturated model exists the chi-square test and the indices built on it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,51 +32,86 @@ def fit_indices(fitted: Fitted) -> dict[str, float]:
     return indices | (_against_saturated(fitted) if comparable else {})
 
 
+class _Reference(NamedTuple):
+    """The saturated or the baseline model, in one group or summed over them."""
+
+    loglik: float
+    n_parameters: float
+    robust_trace: float  # NaN where there is none
+
+
 def _against_saturated(fitted: Fitted) -> dict[str, float]:
     solution, likelihood = fitted.solution, fitted.likelihood
-    sample, n = likelihood.sample, solution.n_obs
-    logliks, counts, traces, srmr, complete = np.zeros(2), np.zeros(2, int), np.zeros(2), 0.0, True
-    for code in range(len(solution.model.groups)):
+    sample, n_groups = likelihood.sample, len(solution.model.groups)
+    by_group, srmr = [], 0.0
+    for code in range(n_groups):
         members = np.flatnonzero(sample.groups == code)
         group = Unrestricted(likelihood.persons.take(members)) if len(members) else None
-        if not group or not (saturated := group.saturated()):
+        if not group or not (moments := group.saturated()):
             return {}
-        for at, fit in enumerate([saturated, group.baseline()]):
-            logliks[at] += group.loglik(fit)
-            counts[at] += len(group.pairs(saturated=not at)[0])
-            scalable = solution.robust_trace is not None and group.n_items + len(group.gram) <= MAX_SCALED_VARIABLES
-            traces[at] += group.robust_trace(fit, not at, sample, members) if scalable else np.nan
-        srmr += _srmr(group, saturated, _implied(fitted, group, members)) * group.n / n
-        complete &= group.complete
-    df, baseline_df = int(counts[0]) - solution.n_parameters, int(counts[0] - counts[1])
+        by_group.append(_references(fitted, group, members, moments))
+        srmr += _srmr(group, moments, _implied(fitted, group, members)) * group.n / solution.n_obs
+    saturated, baseline = (_Reference(*totals) for totals in np.sum(by_group, axis=0))
+    df = int(saturated.n_parameters) - solution.n_parameters
     if df < 0:
         return {}
-    chisq, baseline = max(2 * (logliks[0] - solution.loglik), 0.0), 2 * (logliks[0] - logliks[1])
-    per_group = n / len(solution.model.groups)
+    chisq, per_group = max(2 * (saturated.loglik - solution.loglik), 0.0), solution.n_obs / n_groups
+    baseline_chisq = 2 * (saturated.loglik - baseline.loglik)
+    baseline_df = int(saturated.n_parameters - baseline.n_parameters)
     indices = {
         "chisq": chisq,
         "df": df,
         "p": chi_square_p(chisq, df),
-        "baseline_chisq": baseline,
+        "baseline_chisq": baseline_chisq,
         "baseline_df": baseline_df,
+        **_incremental(chisq, df, baseline_chisq, baseline_df),
+        **_rmsea(chisq, df, per_group),
+        "srmr": srmr,
     }
-    indices |= _incremental(chisq, df, baseline, baseline_df) | _rmsea(chisq, df, per_group) | {"srmr": srmr}
     if solution.robust_trace is None or not df or not baseline_df:
         return indices
-    factor, baseline_factor = (traces[0] - solution.robust_trace) / df, (traces[0] - traces[1]) / baseline_df
+    factor = (saturated.robust_trace - solution.robust_trace) / df
+    baseline_factor = (saturated.robust_trace - baseline.robust_trace) / baseline_df
     if not (factor > 0 and baseline_factor > 0):
         return indices
-    scaled = {"chisq": chisq / factor, "p": chi_square_p(chisq / factor, df)}
-    scaled |= _incremental(chisq / factor, df, baseline / baseline_factor, baseline_df)
-    scaled |= _rmsea(chisq, factor * df, per_group)
-    indices |= {f"{name}_scaled": value for name, value in scaled.items()}
     indices |= {"scaling_factor": factor, "baseline_scaling_factor": baseline_factor}
-    if complete:  # with missing responses these need a further correction
-        robust = _incremental(chisq, factor * df, baseline, baseline_factor * baseline_df)
-        robust["tli"] = 1 - (chisq - factor * df) / df / ((baseline - baseline_factor * baseline_df) / baseline_df)
-        robust |= _rmsea(chisq / factor, df, per_group / factor)
-        indices |= {f"{name}_robust": value for name, value in robust.items()}
-    return indices
+    indices |= _scaled(indices, per_group)
+    complete = not np.isnan(sample.responses).any()  # with missing responses the robust ones need a further correction
+    return indices | (_robust(indices, per_group) if complete else {})
+
+
+def _references(fitted: Fitted, group: Unrestricted, members: np.ndarray, moments: Normal) -> list[_Reference]:
+    scalable = fitted.solution.robust_trace is not None and group.n_items + len(group.gram) <= MAX_SCALED_VARIABLES
+    return [
+        _Reference(
+            group.loglik(fit),
+            len(group.pairs(saturated)[0]),
+            group.robust_trace(fit, saturated, fitted.likelihood.sample, members) if scalable else np.nan,
+        )
+        for fit, saturated in ((moments, True), (group.baseline(), False))
+    ]
+
+
+def _scaled(plain: dict[str, float], n: float) -> dict[str, float]:
+    """The usual formulas on the scaled statistics."""
+    df, factor = plain["df"], plain["scaling_factor"]
+    chisq, baseline = plain["chisq"] / factor, plain["baseline_chisq"] / plain["baseline_scaling_factor"]
+    found = {"chisq": chisq, "p": chi_square_p(chisq, df)}
+    found |= _incremental(chisq, df, baseline, plain["baseline_df"]) | _rmsea(plain["chisq"], factor * df, n)
+    return {f"{name}_scaled": value for name, value in found.items()}
+
+
+def _robust(plain: dict[str, float], n: float) -> dict[str, float]:
+    """Brosseau-Liard and Savalei's estimates of the population indices."""
+    chisq, df, baseline, baseline_df = (plain[name] for name in ("chisq", "df", "baseline_chisq", "baseline_df"))
+    factor = plain["scaling_factor"]
+    expected, baseline_expected = factor * df, plain["baseline_scaling_factor"] * baseline_df
+    found = {
+        "cfi": _incremental(chisq, expected, baseline, baseline_expected)["cfi"],
+        "tli": 1 - ((chisq - expected) / df) / ((baseline - baseline_expected) / baseline_df),
+        **_rmsea(chisq / factor, df, n / factor),
+    }
+    return {f"{name}_robust": value for name, value in found.items()}
 
 
 def _incremental(chisq: float, df: float, baseline: float, baseline_df: float) -> dict[str, float]:
@@ -101,9 +137,9 @@ def _implied(fitted: Fitted, group: Unrestricted, members: np.ndarray) -> Normal
     variables = [*(model.items[at].name for at in likelihood.layout.response_order), *model.factors]
     values = slot_values(solution.parameters, likelihood.sample.covariates.take(members[:1]), solution.vector[:, None])
     total, covariance = (each[0, 0, : group.n_items] for each in linear_system(values, variables, {}))
-    intercepts = likelihood.coefficients.at(solution.vector).matrix[
-        [places[Slot("intercept", name)][0][0] for name in variables]
-    ]
+    intercept_rows = [places[Slot("intercept", name)][0][0] for name in variables]
+    intercepts = likelihood.coefficients.at(solution.vector).matrix[intercept_rows]
+    # The model's design columns, as combinations of the group's independent ones.
     cross = group.persons.design * group.persons.weights @ likelihood.persons.design[:, members].T / group.n
     return Normal(total @ intercepts @ np.linalg.solve(group.gram, cross).T, covariance[:, : group.n_items])
 
@@ -112,10 +148,9 @@ def _srmr(group: Unrestricted, saturated: Normal, implied: Normal) -> float:
     """As lavaan counts it: over the means and covariances of the responses and the covariates together."""
 
     def moments(fit: Normal) -> tuple[np.ndarray, np.ndarray]:
-        with_design = fit.coefficients[:, 1:] @ group.gram[1:, 1:]
-        return np.hstack([fit.coefficients[:, :1], with_design]), fit.covariance + with_design @ fit.coefficients[
-            :, 1:
-        ].T
+        means, slopes = fit.coefficients[:, :1], fit.coefficients[:, 1:]
+        with_design = slopes @ group.gram[1:, 1:]
+        return np.hstack([means, with_design]), fit.covariance + with_design @ slopes.T
 
     (first, second), (implied_first, implied_second) = moments(saturated), moments(implied)
     sd, size = np.sqrt(np.diag(second))[:, None], group.n_items + len(group.gram) - 1

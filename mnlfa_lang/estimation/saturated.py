@@ -23,26 +23,41 @@ class Normal(NamedTuple):
 
 class _Block(NamedTuple):
     span: slice
-    precision: np.ndarray  # [row, item, item], 0 where a response is missing
+    patterns: np.ndarray  # [row]: which responses it has
+    precision: np.ndarray  # [pattern, item, item], 0 where a response is missing
     pulls: np.ndarray  # [row, item]: the precision times the residuals
     loglik: np.ndarray
 
 
+def _independent_design(persons: Rows) -> np.ndarray:
+    """The constant, and standardised, each column that is not a combination of those before it."""
+    constant, columns = persons.design[0], persons.design[1:]
+    share = persons.weights / persons.weights.sum()
+    centred = columns - columns @ share[:, None]
+    sd = np.sqrt(centred**2 @ share)
+    varying = sd > 1e-9 * np.abs(columns).max(axis=1)
+    standard = centred[varying] / sd[varying, None]
+    root = np.asarray(np.linalg.qr((standard * np.sqrt(share)).T, mode="r"))
+    kept: list[int] = []
+    for column in range(len(standard)):
+        if np.linalg.matrix_rank(root[:, [*kept, column]], tol=1e-9) > len(kept):
+            kept.append(column)
+    return np.vstack([constant, standard[kept]])
+
+
+def _numbered(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """A symmetric table of each pair's position in the list, and of the position after the last for other pairs."""
+    table = np.full((size, size), len(first))
+    table[first, second] = table[second, first] = np.arange(len(first))
+    return table
+
+
 class Unrestricted:
-    """The design keeps the constant and the independent columns, standardised."""
+    """One group's rows, and the two models that bracket every structural model of them."""
 
     def __init__(self, persons: Rows) -> None:
-        share = persons.weights / persons.weights.sum()
-        centred = persons.design[1:] - persons.design[1:] @ share[:, None]
-        sd = np.sqrt(centred**2 @ share)
-        varying = sd > 1e-9 * np.abs(persons.design[1:]).max(axis=1)
-        standard = centred[varying] / sd[varying, None]
-        root = np.linalg.qr((standard * np.sqrt(share)).T, mode="r")
-        kept: list[int] = []
-        for column in range(len(standard)):
-            kept += [column] * int(np.linalg.matrix_rank(root[:, [*kept, column]], tol=1e-9) > len(kept))
-        self.persons = persons._replace(design=np.vstack([persons.design[0], standard[kept]]))
-        self.rows = sufficient_rows(self.persons, np.arange(len(kept) + 1) > 0)
+        self.persons = persons._replace(design=_independent_design(persons))
+        self.rows = sufficient_rows(self.persons, np.arange(len(self.persons.design)) > 0)
         design, weights = self.rows.design, self.rows.weights
         self.n, self.gram = weights.sum(), (design * weights) @ design.T / weights.sum()
         seen = ~np.isnan(self.rows.responses)
@@ -71,17 +86,16 @@ class Unrestricted:
         fit, last = self.baseline(), -np.inf
         sd = np.sqrt(np.diag(fit.covariance))
         for _ in range(MAX_EM_STEPS):
-            if (
-                not np.isfinite(fit.covariance / sd / sd[:, None]).all()
-                or np.linalg.eigvalsh(fit.covariance / sd / sd[:, None])[0] < 1e-10
-            ):
+            standard = fit.covariance / sd / sd[:, None]
+            if not np.isfinite(standard).all() or np.linalg.eigvalsh(standard)[0] < 1e-10:
                 return None
             loglik, cross, spread = 0.0, 0.0, 0.0
             for block in self._blocks(fit, self.rows):
                 weights = self.rows.weights[block.span]
                 loglik += block.loglik @ weights
                 cross += self.rows.design[:, block.span] * weights @ block.pulls / self.n
-                spread += (block.pulls.T * weights @ block.pulls - np.tensordot(weights, block.precision, 1)) / self.n
+                precision = np.tensordot(np.bincount(block.patterns, weights), block.precision, 1)
+                spread += (block.pulls.T * weights @ block.pulls - precision) / self.n
             if loglik - last < 1e-7:
                 return fit
             change, last = np.linalg.solve(self.gram, cross @ fit.covariance).T, loglik
@@ -94,46 +108,55 @@ class Unrestricted:
 
     def robust_trace(self, fit: Normal, saturated: bool, sample: Sample, members: np.ndarray) -> float:
         """Of the inverse observed information times the scores' covariance. `members` are this group's rows."""
-        (a, b), p, size = self.pairs(saturated), self.n_items, self.n_items + len(self.gram)
-        sd = np.sqrt(np.diag(fit.covariance))
-
-        def standard(block: _Block, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-            precision = np.pad(block.precision * sd * sd[:, None], ((0, 0), (0, size - p), (0, size - p)))
-            return precision, np.hstack([block.pulls * sd, rows.design[:, block.span].T])
-
-        products = np.zeros((size**2, size**2))
-        for block in self._blocks(fit, self.rows):
-            precision, u = standard(block, self.rows)
-            weighted = precision.reshape(len(u), -1).T * self.rows.weights[block.span]
-            products += weighted @ (u[:, :, None] * u[:, None] - precision / 2).reshape(len(u), -1)
-        products += products.T
-        information = (
-            products[a[:, None] * size + a, b[:, None] * size + b]
-            + products[a[:, None] * size + b, b[:, None] * size + a]
-        )
-        sums = ScoreSums(sample.clusters, len(a))
+        first, second = self.pairs(saturated)
+        sums = ScoreSums(sample.clusters, len(first))
         for block in self._blocks(fit, self.persons):
-            u = np.hstack([block.pulls * sd, self.persons.design[:, block.span].T])
-            within = np.where(b < p, sd[a] * sd[np.minimum(b, p - 1)], 0.0)
-            scores = u[:, a] * u[:, b] - block.precision[:, a, np.minimum(b, p - 1)] * within
-            sums.add(members[block.span], scores * self.persons.weights[block.span, None])
-        ridge = 1e-12 * self.n * np.eye(len(a))
-        return float(np.trace(np.linalg.solve(information + ridge, sums.covariance(sample.groups))))
+            pulls, precision = self._standardised(fit, block, self.persons)
+            scores = pulls[first] * pulls[second] - precision[first, second][:, block.patterns]
+            sums.add(members[block.span], (scores * self.persons.weights[block.span]).T)
+        information = self._information(fit, first, second) + 1e-12 * self.n * np.eye(len(first))
+        return float(np.trace(np.linalg.solve(information, sums.covariance(sample.groups))))
+
+    def _information(self, fit: Normal, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Each entry sums four products of an entry of the precision P and one of M = pulls pulls' - P / 2."""
+        size, covariances = self.n_items + len(self.gram), second < self.n_items
+        diagonal = (first == second)[covariances].all()
+        in_p = np.diag_indices(self.n_items) if diagonal else np.triu_indices(self.n_items)
+        in_m = np.triu_indices(size)
+        products = np.zeros((len(in_p[0]) + 1, len(in_m[0])))  # the last row serves where P is 0
+        for block in self._blocks(fit, self.rows):
+            pulls, precision = self._standardised(fit, block, self.rows)
+            p = precision[in_p][:, block.patterns]
+            m = pulls[in_m[0]] * pulls[in_m[1]] - precision[in_m][:, block.patterns] / 2
+            products[:-1] += (p * self.rows.weights[block.span]) @ m.T
+        p_at, m_at = _numbered(in_p[0], in_p[1], size), _numbered(in_m[0], in_m[1], size)
+        orders = (first, second), (second, first)
+        terms = [products[p_at[a][:, c], m_at[b][:, d]] for a, b in orders for c, d in orders]
+        return np.sum(terms, axis=0)
+
+    def _standardised(self, fit: Normal, block: _Block, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The pulls [variable, row] and precision [variable, variable, pattern], with the design after the items."""
+        sd, padding = np.sqrt(np.diag(fit.covariance)), (0, len(self.gram))
+        precision = np.pad((block.precision * sd * sd[:, None]).T, (padding, padding, (0, 0)))
+        return np.vstack([(block.pulls * sd).T, rows.design[:, block.span]]), precision
 
     def _blocks(self, fit: Normal, rows: Rows) -> Iterator[_Block]:
         for start in range(0, len(rows.weights), ROWS_AT_ONCE):
             span = slice(start, start + ROWS_AT_ONCE)
-            residuals = (rows.responses[:, span] - fit.coefficients @ rows.design[:, span]).T
-            if (id(rows), start) not in self._patterns:
-                classes = row_classes(1.0 * np.isnan(residuals.T))
-                self._patterns[id(rows), start] = (
-                    classes,
-                    ~np.isnan(residuals[np.unique(classes, return_index=True)[1]]),
-                )
-            classes, seen = self._patterns[id(rows), start]
+            patterns, seen = self._patterns_in(rows, span)
             both = seen[:, :, None] & seen[:, None]
             covariances = np.where(both, fit.covariance, np.eye(self.n_items))
-            precision, residuals = (np.linalg.inv(covariances) * both)[classes], np.nan_to_num(residuals)
-            pulls = np.einsum("nij,nj->ni", precision, residuals)
+            precision = np.linalg.inv(covariances) * both
+            residuals = np.nan_to_num(rows.responses[:, span] - fit.coefficients @ rows.design[:, span]).T
+            pulls = (precision[patterns] @ residuals[:, :, None])[:, :, 0]
             constant = np.linalg.slogdet(covariances)[1] + seen.sum(axis=1) * LOG_TWO_PI
-            yield _Block(span, precision, pulls, -(constant[classes] + (pulls * residuals).sum(axis=1)) / 2)
+            yield _Block(span, patterns, precision, pulls, -(constant[patterns] + (pulls * residuals).sum(axis=1)) / 2)
+
+    def _patterns_in(self, rows: Rows, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's pattern, and what each pattern has [pattern, item]."""
+        key = (id(rows), span.start)
+        if key not in self._patterns:
+            seen = ~np.isnan(rows.responses[:, span])
+            patterns = row_classes(1.0 * seen)
+            self._patterns[key] = patterns, seen.T[np.unique(patterns, return_index=True)[1]]
+        return self._patterns[key]

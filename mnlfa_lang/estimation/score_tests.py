@@ -9,38 +9,43 @@ import pandas as pd
 from msgspec.structs import replace
 
 from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
+from mnlfa_lang.compiler.build import is_linear
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import ModelError
-from mnlfa_lang.estimation.comparison import row_key
+from mnlfa_lang.errors import DataError, ModelError, listing
 from mnlfa_lang.estimation.constrained import slopes
 from mnlfa_lang.estimation.indices import chi_square_p
 from mnlfa_lang.estimation.information import score_covariance
+from mnlfa_lang.estimation.nesting import row_key
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 
 MAX_ITEMS_FOR_PAIRS = 40  # the kernel grows with the fourth power of the items once they all covary
 
 
-def usual_additions(model: Model, closed_form: bool) -> Model:
+def usual_additions(likelihood: Likelihood) -> Model:
     """The model with DIF on each of its terms and, where it has a closed form, every cross-loading and covariance."""
+    model = likelihood.model
     present = {row_key(row) for row in model.parameters}
     rows = [
         Parameter(slot.parameter_name(term) + ("" if group is None else f"[{group}]"), slot, term, group, value=0.0)
-        for slot, term in _candidates(model, closed_form)
+        for slot, term in _candidates(likelihood)
         for group in model.groups
     ]
     return replace(model, parameters=(*model.parameters, *(row for row in rows if row_key(row) not in present)))
 
 
-def _candidates(model: Model, closed_form: bool) -> Iterator[tuple[Slot, str]]:
+def _candidates(likelihood: Likelihood) -> Iterator[tuple[Slot, str]]:
+    model = likelihood.model
     items = [item.name for item in model.items]
     loadings = [slot for slot in model.slots if slot.kind == "loading" and slot.target in items]
-    indicators = list(dict.fromkeys(slot.target for slot in loadings))
-    responses = set(items) & {covariate.name for covariate in model.covariates}
-    for term in model.terms if not responses else ():
-        yield from ((slot, term.name) for slot in (*(Slot("intercept", name) for name in items), *loadings))
-    if closed_form:
+    moderated = [Slot("intercept", name) for name in items]
+    if not likelihood.sample.from_moments:  # covariances say nothing of how a loading varies
+        moderated += loadings
+    if not any(covariate.name in items for covariate in model.covariates):
+        yield from ((slot, term.name) for term in model.terms for slot in moderated)
+    if likelihood.structure.closed_form:
+        indicators = dict.fromkeys(slot.target for slot in loadings)
         yield from ((Slot("loading", name, (factor,)), "") for factor in model.factors for name in indicators)
         if model.options.correlations == "pairwise" and len(items) <= MAX_ITEMS_FOR_PAIRS:
             pairs = (*itertools.combinations(items, 2), *itertools.combinations(model.factors, 2))
@@ -49,65 +54,103 @@ def _candidates(model: Model, closed_form: bool) -> Iterator[tuple[Slot, str]]:
 
 def score_tests(fitted: Fitted, larger: Model, sample: Sample, only_new: bool) -> pd.DataFrame:
     """Each row of `larger` that the fit holds in place, freed alone. The rows that the fit lacks are at 0."""
-    solution, closed_form = fitted.solution, fitted.likelihood.structure.closed_form
+    solution = fitted.solution
     if fitted.plain_root is None or not solution.trustworthy:
         raise ModelError("score tests need an identified, converged fit", "Mend the model first.")
-    own = {row_key(row): at for at, row in enumerate(solution.model.parameters)}
-    source = np.array([own.get(row_key(row), -1) for row in larger.parameters])
-    values, tangent = (
-        np.where((source >= 0).reshape(-1, *[1] * (each.ndim - 1)), each[source], 0.0)
-        for each in slopes(solution.parameters.values, solution.vector, fitted.plain_root)
-    )
+    origins = _origins(solution.model, larger)
+    values, tangent = slopes(solution.parameters.values, solution.vector, fitted.plain_root)
+    values, tangent = np.append(values, 0.0)[origins], np.pad(tangent, ((0, 1), (0, 0)))[origins]
+    held = _held(solution.model, larger, origins, only_new)
+    if only_new and not held.any():
+        raise ModelError("the additions hold no new parameter", "Add a statement such as `y ~ x` or `y1 ~~ y2`.")
 
-    vanished = {
-        (row.slot.target, row.group)
-        for row, value in zip(larger.parameters, values)
-        if row.slot
-        and row.slot.kind == "variance"
-        and not row.term
-        and value < 1e-6 * fitted.units.get(row.slot.target, 1) ** 2
+    opened = Likelihood(_opened(fitted, larger, values, origins), sample)
+    if sample.from_moments and not (is_linear(opened) and all(term.expression.op == "data" for term in larger.terms)):
+        raise DataError("these additions need raw data, not summary statistics", "Fit the raw data.")
+    free = np.flatnonzero([row.free is not None for row in opened.model.parameters])
+    score, information, variance = _efficient_scores(opened, values, free, tangent[free])
+    tested = held[free] & ~np.isnan(information)
+    names = [larger.parameters[at].name for at in free[tested]]
+    chisq = score[tested] ** 2 / variance[tested]
+    columns = {
+        "name": names,
+        "chisq": chisq,
+        "df": 1,
+        "p": [chi_square_p(value, 1) for value in chisq],
+        "epc": score[tested] / information[tested],
     }
+    return pd.DataFrame(columns, index=names).sort_values("chisq", ascending=False)
 
-    def stays(row: Parameter, at: int) -> bool:
-        """Freeing a factor's zero loadings or covariances would deepen the integral."""
-        if (
-            row.slot
-            and row.slot.kind in ("variance", "covariance")
-            and any((name, row.group) in vanished for name in row.slot.variables)
-        ):
+
+def _origins(model: Model, larger: Model) -> np.ndarray:
+    """For each row of the larger model, its position in the fitted one, or -1."""
+    keys = [row_key(row) for row in larger.parameters]
+    kept = set(keys)
+    if lost := [row.name for row in model.parameters if row_key(row) not in kept and row.value != 0]:
+        remedy = "Fit the larger model and use `compare`."
+        raise ModelError(f"the additions remove {listing(lost)} from the model's defaults", remedy)
+    positions = {row_key(row): at for at, row in enumerate(model.parameters)}
+    return np.array([positions.get(key, -1) for key in keys])
+
+
+def _held(model: Model, larger: Model, origins: np.ndarray, only_new: bool) -> np.ndarray:
+    """Which rows of the larger model are to be tested."""
+    uses = Counter(row.free for row in model.parameters)
+
+    def is_held(before: Parameter, after: Parameter) -> bool:
+        if only_new:
+            return before.free is None and after.free is not None
+        return before.free is None or uses[before.free] > 1
+
+    return np.array([at < 0 or is_held(model.parameters[at], row) for at, row in zip(origins, larger.parameters)])
+
+
+def _opened(fitted: Fitted, larger: Model, values: np.ndarray, origins: np.ndarray) -> Model:
+    """The larger model with every row free of ties, bounds and constraints, but for those that cannot move."""
+    vanished = set()
+    for row, value in zip(larger.parameters, values):
+        is_variance = row.slot and row.slot.kind == "variance" and not row.term
+        if row.slot and is_variance and value < 1e-6 * fitted.units.get(row.slot.target, 1) ** 2:
+            vanished.add((row.slot.target, row.group))
+
+    def stays(row: Parameter, origin: int) -> bool:
+        if not row.slot:
+            return False
+        if row.slot.kind in ("variance", "covariance") and vanished & {(v, row.group) for v in row.slot.variables}:
             return True
-        return not closed_form and at >= 0 and row.value == 0 and not row.term and bool(row.slot and row.slot.sources)
+        # Freeing a factor's zero loadings or covariances would deepen the integral.
+        zero_link = origin >= 0 and row.value == 0 and not row.term and bool(row.slot.sources)
+        return zero_link and not fitted.likelihood.structure.closed_form
 
-    numbers = itertools.count()
-    rows = [
-        row
-        if row.formula
-        else replace(row, free=None, value=float(value))
-        if stays(row, at)
-        else replace(row, free=next(numbers), value=None, lower=None, upper=None)
-        for row, value, at in zip(larger.parameters, values, source)
-    ]
-    opened = Likelihood(replace(larger, parameters=tuple(rows), constraints=()), sample)
-    vector, free = opened.parameters.vector(values), np.flatnonzero([row.free is not None for row in rows])
+    rows, numbers = [], itertools.count()
+    for row, value, origin in zip(larger.parameters, values, origins):
+        if row.formula:
+            rows.append(row)
+        elif stays(row, origin):
+            rows.append(replace(row, free=None, value=float(value)))
+        else:
+            rows.append(replace(row, free=next(numbers), value=None, lower=None, upper=None))
+    return replace(larger, parameters=tuple(rows), constraints=())
+
+
+def _efficient_scores(
+    opened: Likelihood, values: np.ndarray, free: np.ndarray, tangent: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each free row's score, information and score variance, less what the fitted directions `tangent` can do.
+
+    The information is NaN where they can do it all.
+    """
+    vector = opened.parameters.vector(values)
     likelihood = refine(with_first_nodes(opened), vector).likelihood
     steps = np.diag(np.maximum(np.abs(vector), 1e-2))
+    # Each of these directions moves one row alone, on its reported scale.
     basis = steps @ np.linalg.pinv(slopes(opened.parameters.values, vector, steps)[1][free], rcond=1e-300)
     point = likelihood.evaluate(vector, basis, "expected" if likelihood.structure.closed_form else "observed")
-
-    # Each candidate's direction, less what the fitted parameters can already do.
-    pushed = point.information @ tangent[free]
-    efficient = np.eye(len(free)) - tangent[free] @ np.linalg.lstsq(tangent[free].T @ pushed, pushed.T)[0]
-    score, information = point.gradient @ efficient, (efficient * (point.information @ efficient)).sum(axis=0)
-    variance = (
-        np.diag(score_covariance(likelihood, vector, basis @ efficient)) if larger.options.robust else information
-    )
-    uses, kept = Counter(row.free for row in solution.model.parameters), solution.model.parameters
-    held = np.array(
-        [at < 0 or (not only_new and (kept[at].free is None or uses[kept[at].free] > 1)) for at in source[free]]
-    )
-    held &= information > 1e-6 * np.abs(np.diag(point.information))
-    chisq, names = score[held] ** 2 / variance[held], [rows[at].name for at in free[held]]
-    columns = {"name": names, "chisq": chisq, "df": 1, "p": [chi_square_p(value, 1) for value in chisq]}
-    return pd.DataFrame(columns | {"epc": score[held] / information[held]}, index=names).sort_values(
-        "chisq", ascending=False
-    )
+    pushed = point.information @ tangent
+    efficient = np.eye(len(free)) - tangent @ np.linalg.lstsq(tangent.T @ pushed, pushed.T)[0]
+    information = (efficient * (point.information @ efficient)).sum(axis=0)
+    variance = information
+    if opened.model.options.robust:
+        variance = np.diag(score_covariance(likelihood, vector, basis @ efficient))
+    informative = information > 1e-6 * np.abs(np.diag(point.information))
+    return point.gradient @ efficient, np.where(informative, information, np.nan), variance

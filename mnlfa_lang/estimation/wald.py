@@ -4,58 +4,73 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mnlfa_lang.errors import ModelError, listing, located, suggest
+from mnlfa_lang.errors import ModelError, ParseError, listing, located, suggest
 from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.indices import chi_square_p
-from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.estimation.solution import Estimates, Solution
 from mnlfa_lang.estimation.tables import reported_names, reported_values
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.parser import parse
 
+HOW_TO_WRITE = 'Write `a == b`, with labels or with names in quotes such as "f=~y2".'
+
 
 def wald_test(solution: Solution, hypotheses: Sequence[str]) -> Test:
     positions = solution.parameters.labelled | {name: at for at, name in enumerate(reported_names(solution.model))}
+    differences = [difference for text in hypotheses for difference in _differences(text, positions)]
+    if not differences:
+        raise ModelError("there is nothing to test", "Name parameters, or give equations such as `a == b`.")
+
+    def evaluate(vectors: np.ndarray) -> np.ndarray:
+        values, zero = reported_values(solution.parameters, vectors), np.zeros(vectors.shape[1])
+        return np.array([algebra.evaluate(each, lambda node: values[int(node.value)]) + zero for each in differences])
+
+    found = solution.estimate(evaluate)
+    if not (found.se > 0).all():
+        remedy = "Test free, identified parameters of a converged fit."
+        raise ModelError(f"a part of {listing(hypotheses)} has no standard error", remedy)
+    chisq, df = _quadratic_form(found)
+    method = "Robust Wald test" if solution.model.options.robust else "Wald test"
+    return Test(chisq, df, chi_square_p(chisq, df), method)
+
+
+def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
+    """The expressions that it holds to be 0."""
 
     def named(name: str) -> Expr:
-        if (at := positions.get(name, positions.get(name.replace(" ", "")))) is None:
+        at = positions.get(name, positions.get(name.replace(" ", "")))
+        if at is None:
             raise ModelError(f"there is no parameter {name}", suggest(name, positions, "parameters"))
         return Expr("row", value=at)
 
     def leaf(node: syntax.Node) -> Expr | None:
         return named(node.text) if isinstance(node, syntax.Name | syntax.Text) else None
 
-    differences = [named(text) for text in hypotheses if "==" not in text]
-    for tree in (parse(text) for text in hypotheses if "==" in text):
-        with located(tree.source):
-            for statement in tree.statements:
-                if not (isinstance(statement, syntax.Relation) and statement.operator == "=="):
-                    remedy = 'Write `a == b`, with labels or with names in quotes such as "f=~y2".'
-                    raise ModelError("a hypothesis is an equation", remedy, statement.span)
-                differences.append(
-                    algebra.from_syntax(statement.left, leaf) - algebra.from_syntax(statement.right, leaf)
-                )
-    if not differences:
-        raise ModelError("there is nothing to test", "Name parameters, or give equations such as `a == b`.")
+    if "==" not in hypothesis:
+        return [named(hypothesis)]
+    try:
+        tree = parse(hypothesis)
+    except ParseError as error:
+        error.remedy = HOW_TO_WRITE
+        raise
+    found = []
+    with located(tree.source):
+        for statement in tree.statements:
+            if not (isinstance(statement, syntax.Relation) and statement.operator == "=="):
+                raise ModelError("a hypothesis is an equation", HOW_TO_WRITE, statement.span)
+            found.append(algebra.from_syntax(statement.left, leaf) - algebra.from_syntax(statement.right, leaf))
+    return found
 
-    def evaluate(vectors: np.ndarray) -> np.ndarray:
-        values = reported_values(solution.parameters, vectors)
-        return np.array(
-            [algebra.evaluate(each, lambda node: values[int(node.value)]) + 0 * vectors[0] for each in differences]
-        )
 
-    found = solution.estimate(evaluate)
-    if not (found.se > 0).all():
-        remedy = "Test free, identified parameters of a converged fit."
-        raise ModelError(f"a part of {listing(hypotheses)} has no standard error", remedy)
+def _quadratic_form(found: Estimates) -> tuple[float, int]:
+    """With its rank, so that a hypothesis that repeats others is not counted."""
+    z = found.est / found.se
     directions, sizes, _ = np.linalg.svd(found.root / found.se[:, None], full_matrices=False)
     kept = sizes > 1e-6
-    along = (found.est / found.se) @ directions[:, kept]
-    if np.linalg.norm(found.est / found.se - directions[:, kept] @ along) > 1e-4 * (1 + np.linalg.norm(along)):
+    along = z @ directions[:, kept]
+    if np.linalg.norm(z - directions[:, kept] @ along) > 1e-4 * (1 + np.linalg.norm(along)):
         cause = "these hypotheses contradict each other, or are more than the clusters can support"
         raise ModelError(cause, "Test fewer at once.")
-    chisq, df = float(((along / sizes[kept]) ** 2).sum()), int(kept.sum())
-    return Test(
-        chisq, df, chi_square_p(chisq, df), "Robust Wald test" if solution.model.options.robust else "Wald test"
-    )
+    return float(((along / sizes[kept]) ** 2).sum()), int(kept.sum())

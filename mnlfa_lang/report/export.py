@@ -1,11 +1,28 @@
-"""Tables as files."""
+"""Results as CSV and JSON."""
 
+import math
 import re
-from typing import TextIO
+from collections.abc import Mapping
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
 FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+(e[-+]?\d+)?$)", re.IGNORECASE)
+
+
+def json_ready(value: Any) -> Any:
+    """Plain Python values, with None for an undefined number."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("records")
+    if isinstance(value, Mapping):
+        return {key: json_ready(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(entry) for entry in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    undefined = value is pd.NA or (isinstance(value, float) and not math.isfinite(value))
+    return None if undefined else value
 
 
 def write_csv(frame: pd.DataFrame, file: TextIO) -> None:

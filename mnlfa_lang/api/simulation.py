@@ -1,0 +1,75 @@
+"""Simulation from a model or a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.simulation import draw, given_vector
+from mnlfa_lang.api.front import ModelText, read
+from mnlfa_lang.api.result import Fit
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.data.binding import load_table
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.errors import DataError, OptionError, located
+from mnlfa_lang.estimation.bootstrap import seed_sequence
+from mnlfa_lang.ir.lower import lower_tree
+
+Sizes = int | Mapping[Any, int] | None
+
+
+def simulate(
+    model: ModelText | Fit,
+    data: Any = None,
+    n: Sizes = None,
+    seed: int | None = None,
+    values: Mapping[str, float] | None = None,
+    factors: bool = False,
+    **options: Any,
+) -> pd.DataFrame:
+    """Draw responses from a fit, or from a model whose values are written in it or given in `values`.
+
+    `data` holds the covariates; it defaults to the fit's data or the model's `@data`. `n` is the number of rows, drawn
+    from `data` where that has another number, or a mapping from each group to its size. `factors` adds the true scores.
+    """
+    for_rows, for_responses = seed_sequence(seed).spawn(2)
+    if isinstance(model, Fit):
+        if values is not None or options or not model.converged:
+            cause = "a fit has its own values and options" if model.converged else "the fit has not converged"
+            raise OptionError(cause, "Simulate from model text to set the values yourself.")
+        rows = _rows(_covariates_for(model, data, n), n, model.model.options.group, for_rows)
+        return draw(model._solution.parameters, model.vector, rows, for_responses, factors)
+    tree, declared = read(model, options)
+    with located(tree.source):
+        given = load_table(data, declared.options) if data is not None or declared.options.data else None
+        rows = _rows(given, n, declared.options.group, for_rows)
+        schema = (rows if given is None else given).schema(open=True)
+        parameters = Parameters(lower_tree(tree, schema, declared))
+        vector = given_vector(parameters, {} if values is None else values)
+        return draw(parameters, vector, rows, for_responses, factors)
+
+
+def _covariates_for(fit: Fit, data: Any, n: Sizes) -> Table | None:
+    if data is not None:
+        return load_table(data, fit.model.options)
+    sizes_suffice = isinstance(n, Mapping) and not fit.model.covariates
+    return None if sizes_suffice or fit._fitted.likelihood.sample.from_moments else fit._table
+
+
+def _rows(table: Table | None, n: Sizes, group: str | None, seed: np.random.SeedSequence) -> Table:
+    sizes = [] if n is None else list(n.values()) if isinstance(n, Mapping) else [n]
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes) or (table is None and not sizes):
+        raise OptionError("the number of rows is not given, or is not a positive whole number", "Pass `n`, or data.")
+    if isinstance(n, Mapping):
+        if not group or table is not None:
+            raise OptionError("sizes by group need `@group` and no data", "Pass one number, or drop the data.")
+        return Table(pd.DataFrame({group: np.repeat(list(n), sizes)}))
+    if table is None:
+        return Table(pd.DataFrame(index=range(sizes[0])))
+    if not len(table):
+        raise DataError("the data have no rows", "Pass the covariates of those to simulate.")
+    if n is None or n == len(table):
+        return table
+    chosen = np.random.default_rng(seed).integers(len(table), size=n)
+    return Table(table.frame.iloc[chosen].reset_index(drop=True), table.missing)

@@ -1,0 +1,87 @@
+"""Whether one fit lies within another model, whatever their scales and spellings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.ir.model import Parameter
+
+MATCHING_STEPS = 60
+ROWS_MATCHED = 2000
+
+
+def row_key(row: Parameter) -> object:
+    """What a row is, however it was spelled."""
+    if not row.slot:
+        return row.name
+    kind, symmetric = row.slot.kind.replace("loading", "path"), row.slot.kind == "covariance"
+    variables = frozenset(row.slot.variables) if symmetric else (row.slot.target, frozenset(row.slot.sources))
+    return kind, variables, frozenset(row.term.split(":")), row.group
+
+
+def embed(restricted: Fitted, general: Fitted) -> np.ndarray | None:
+    """The general model's vector that gives every row the restricted fit's likelihood; None if there is none.
+
+    With too few distinct rows to tell, nesting is assumed.
+    """
+    matcher = _Matcher(restricted, general)
+    goal = 1e-6 * matcher.misfit(general.solution.vector).squares + matcher.noise
+    for start in (_copied_by_name(restricted, general), general.solution.vector):
+        closest = matcher.closest(start)
+        if closest.squares < goal:
+            return closest.vector
+    return None
+
+
+def _copied_by_name(restricted: Fitted, general: Fitted) -> np.ndarray:
+    """Effects, slopes and covariances that the restricted model lacks are 0."""
+    small, large = restricted.likelihood.parameters, general.likelihood.parameters
+    known = dict(zip(map(row_key, small.rows), small.values(restricted.solution.vector)))
+    values = large.values(general.solution.vector)
+    for at, row in enumerate(large.rows):
+        is_link = row.slot and row.slot.sources and row.slot.kind != "extra"
+        values[at] = known.get(row_key(row), 0.0 if row.term or is_link else values[at])
+    return large.vector(values)
+
+
+class _Misfit(NamedTuple):
+    vector: np.ndarray
+    squares: float
+    gaps: np.ndarray  # [row]
+    scores: np.ndarray  # [row, direction]
+
+
+class _Matcher:
+    """Least squares on the differences between the two models' log-likelihoods, row by row."""
+
+    def __init__(self, restricted: Fitted, general: Fitted) -> None:
+        small, self.likelihood, self.basis = restricted.likelihood, general.likelihood, general.basis
+        wanted = max(ROWS_MATCHED, 10 * len(general.solution.vector))
+        chosen = np.unique(np.linspace(0, len(small.persons.weights) - 1, wanted).astype(int))
+        self.rows = self.likelihood.persons.take(chosen)
+        self.target = small.by_row(restricted.solution.vector, small.persons.take(chosen), reuse=True)
+        exact = small.structure.closed_form and self.likelihood.structure.closed_form
+        self.noise = len(chosen) * (1e-14 if exact else 1e-7)
+
+    def misfit(self, vector: np.ndarray) -> _Misfit:
+        _, logliks, blocks = zip(*self.likelihood.person_scores(vector, self.basis, self.rows))
+        gaps, scores = self.target - np.concatenate(logliks), np.vstack(blocks)
+        finite = np.isfinite(gaps).all() and np.isfinite(scores).all()
+        return _Misfit(vector, gaps @ gaps if finite else np.inf, gaps, scores)
+
+    def closest(self, start: np.ndarray) -> _Misfit:
+        """By Levenberg and Marquardt's method."""
+        best, damping = self.misfit(start), 1e-6
+        for _ in range(MATCHING_STEPS):
+            if not self.noise < best.squares < np.inf or damping > 1e4:
+                break
+            curvature = best.scores.T @ best.scores + damping * np.eye(self.basis.shape[1])
+            trial = self.misfit(best.vector + self.basis @ np.linalg.solve(curvature, best.gaps @ best.scores))
+            if trial.squares >= best.squares:
+                damping = max(damping * 30, 1e-3)
+            elif trial.squares > 0.999 * best.squares:
+                return trial
+            else:
+                best, damping = trial, damping / 10 + 1e-9
+        return best
