@@ -1,7 +1,7 @@
 """The configural, metric, scalar and strict sequence, over groups or over covariates."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mnlfa_lang.errors import ModelError
@@ -24,6 +24,7 @@ class Step:
     test: Test | None  # against `against`
     against: str | None
     freed: tuple[Slot, ...]
+    note: str = ""
 
 
 class Sequencer:
@@ -81,6 +82,8 @@ class Sequencer:
             advance(level)
             partial = self._search(full, previous, alpha, advance)
             steps += [full] if partial is full else [full, partial]
+            if partial.test and partial.test.p < alpha:
+                steps[-1] = replace(partial, note="It is still rejected, but the search can free nothing more.")
         return steps
 
     def _search(self, full: Step, previous: Step, alpha: float, advance: Advance) -> Step:
@@ -139,4 +142,5 @@ def _with_dif(slots: Iterable[Slot]) -> set[str]:
 
 
 def _tested(name: str, fitted: Fitted, previous: Step, freed: tuple[Slot, ...]) -> Step:
-    return Step(name, fitted, likelihood_ratio(fitted, previous.fitted, known_nested=True), previous.name, freed)
+    test = likelihood_ratio(fitted, previous.fitted, known_nested=True)
+    return Step(name, fitted, test, previous.name, freed, test.note)

@@ -29,7 +29,10 @@ def given_vector(parameters: Parameters, values: Mapping[str, float]) -> np.ndar
     rows = parameters.rows
     positions = parameters.labelled | {row.name: at for at, row in enumerate(rows)}
     by_class: dict[object, float] = {}
+    derived = {each.name for each in (*parameters.model.definitions, *parameters.model.formulas)}
     for name, value in values.items():
+        if name in derived:  # so that a fit's whole column of estimates can be passed
+            continue
         at = positions.get(name, positions.get(str(name).replace(" ", "")))
         if at is None:
             raise ModelError(f"there is no parameter {name}", suggest(str(name), positions, "parameters"))

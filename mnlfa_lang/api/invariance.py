@@ -1,7 +1,7 @@
 """The invariance sequence in one call."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -91,7 +91,9 @@ def invariance(
 
 
 def _terms(by: str | Sequence[str] | None, table: Table) -> list[str]:
-    texts = [by] if isinstance(by, str) else by or []
+    texts = [] if by is None else list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    if not all(isinstance(text, str) for text in texts):
+        raise OptionError("`by` takes names or terms, as text", 'Write, for example, by=["male", "age"].')
     terms = [part.strip() for text in texts for part in COMMA_OUTSIDE_PARENTHESES.split(text) if part.strip()]
     for term in terms:
         if term.isidentifier() and term not in table.position:
@@ -121,5 +123,5 @@ def _record(step: Step, fits: Mapping[str, Fit]) -> dict[str, Any]:
         "p": test.p if test else np.nan,
         **{f"{name}_diff": fit.indices.get(name, np.nan) - before.get(name, np.nan) for name in ("cfi", "rmsea")},
         "freed": [slot.parameter_name() for slot in step.freed],
-        "note": test.note if test else "",
+        "note": step.note,
     }

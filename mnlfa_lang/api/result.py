@@ -128,7 +128,9 @@ class Fit:
 
     def wald(self, *hypotheses: str | Iterable[str]) -> Test:
         """The joint Wald test that named parameters are 0, and that equations such as `a == b` hold."""
-        texts = [text for each in hypotheses for text in ([each] if isinstance(each, str) else each)]
+        texts: list[str] = []
+        for each in hypotheses:
+            texts += map(str, each) if isinstance(each, Iterable) and not isinstance(each, str) else [str(each)]
         return wald_test(self._solution, texts)
 
     def score_tests(self, add: str | None = None) -> pd.DataFrame:
@@ -146,10 +148,10 @@ class Fit:
 
     def _with(self, additions: str) -> tuple[Model, Sample]:
         tree, declared = read(extended(self.model.source, additions), self._options)
-        design = ("group", "se", "cluster", "weights")
+        design = ("group", "se", "cluster", "weights", "link", "correlations")
         if any(getattr(declared.options, name) != getattr(self.model.options, name) for name in design):
             remedy = "Add only statements, to a fit that was given its options in the model or in `fit`."
-            raise OptionError("the additions change the groups or the kind of errors", remedy)
+            raise OptionError("the additions change the groups, the links or the kind of errors", remedy)
         larger, _ = bind(tree, self._table, declared)
         sample = make_sample(larger, self._table)
         same_variables = (larger.factors, set(larger.items)) == (self.model.factors, set(self.model.items))

@@ -40,6 +40,8 @@ def simulate(
             raise OptionError(cause, "Simulate from model text to set the values yourself.")
         rows = _rows(_covariates_for(model, data, n), n, model.model.options.group, for_rows)
         return draw(model._solution.parameters, model.vector, rows, for_responses, factors)
+    if not isinstance(values, Mapping | pd.Series | None):
+        raise OptionError(f"`values` cannot be a {type(values).__name__}", "Pass a mapping from names or labels.")
     tree, declared = read(model, options)
     with located(tree.source):
         given = load_table(data, declared.options) if data is not None or declared.options.data else None

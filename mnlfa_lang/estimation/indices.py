@@ -9,7 +9,7 @@ from mnlfa_lang.compiler.build import is_linear
 from mnlfa_lang.compiler.implied import linear_system, slot_values
 from mnlfa_lang.estimation.saturated import Normal, Unrestricted
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.ir.model import Slot
+from mnlfa_lang.ir.model import Model, Slot
 
 MAX_SCALED_VARIABLES = 100  # the saturated model's information grows with the fourth power
 
@@ -20,6 +20,11 @@ def chi_square_p(statistic: float, df: float) -> float:
     return float(chdtrc(df, max(statistic, 0.0))) if df > 0 else math.nan
 
 
+def conditions_on_items(model: Model) -> bool:
+    """Whether a response is also in the design, as `y1` is in `y2 ~ y1^2`."""
+    return bool({item.name for item in model.items} & {covariate.name for covariate in model.covariates})
+
+
 def fit_indices(fitted: Fitted) -> dict[str, float]:
     solution = fitted.solution
     deviance, count, n = -2 * solution.loglik, solution.n_parameters, solution.n_obs
@@ -28,7 +33,8 @@ def fit_indices(fitted: Fitted) -> dict[str, float]:
         "bic": deviance + count * math.log(n),
         "sabic": deviance + count * math.log((n + 2) / 24),
     }
-    comparable = is_linear(fitted.likelihood) and solution.converged and not solution.flat.size
+    nested = is_linear(fitted.likelihood) and not conditions_on_items(solution.model)
+    comparable = nested and solution.converged and not solution.flat.size
     return indices | (_against_saturated(fitted) if comparable else {})
 
 

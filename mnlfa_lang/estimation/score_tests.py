@@ -14,7 +14,7 @@ from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import DataError, ModelError, listing
 from mnlfa_lang.estimation.constrained import slopes
-from mnlfa_lang.estimation.indices import chi_square_p
+from mnlfa_lang.estimation.indices import chi_square_p, conditions_on_items
 from mnlfa_lang.estimation.information import score_covariance
 from mnlfa_lang.estimation.nesting import row_key
 from mnlfa_lang.estimation.solve import Fitted
@@ -42,7 +42,7 @@ def _candidates(likelihood: Likelihood) -> Iterator[tuple[Slot, str]]:
     moderated = [Slot("intercept", name) for name in items]
     if not likelihood.sample.from_moments:  # covariances say nothing of how a loading varies
         moderated += loadings
-    if not any(covariate.name in items for covariate in model.covariates):
+    if not conditions_on_items(model):
         yield from ((slot, term.name) for term in model.terms for slot in moderated)
     if likelihood.structure.closed_form:
         indicators = dict.fromkeys(slot.target for slot in loadings)

@@ -9,6 +9,7 @@ from mnlfa_lang.compiler.build import is_linear
 from mnlfa_lang.compiler.implied import SlotValues, linear_system, slot_values
 from mnlfa_lang.data.sample import Covariates, Sample
 from mnlfa_lang.errors import ModelError, OptionError
+from mnlfa_lang.estimation.indices import conditions_on_items
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.estimation.tables import derived_values, estimate_columns, slot_table
@@ -37,7 +38,7 @@ def standardised_overall(fitted: Fitted, level: float) -> pd.DataFrame:
     solution, sample = fitted.solution, fitted.likelihood.sample
     model = solution.model
     moderated = any(row.slot and row.slot.kind != "intercept" and row.term for row in model.parameters)
-    if moderated or (model.formulas and not is_linear(fitted.likelihood)):
+    if moderated or conditions_on_items(model) or (model.formulas and not is_linear(fitted.likelihood)):
         example = model.covariates[0].name if model.covariates else "x"
         remedy = f"Give their values, as in standardized({example}=0) or --at {example}=0."
         raise OptionError("this model's standardised values depend on the covariates", remedy)

@@ -120,8 +120,9 @@ def legend(model: Model, table: pd.DataFrame) -> str:
     notes = {
         "Standard errors are in parentheses.": True,
         "= marks a value tied to the first group's.": model.group and len(set(free)) < len(free),
-        "NA marks what the data do not determine.": table["se"][table["free"]].isna().any(),
+        "NA marks what cannot be determined.": table["se"][table["free"]].isna().any(),
         "The baseline is where every term is 0; * marks effects with p < .05.": moderated,
+        "A parameter given by `:~` is shown where its data are 0.": model.formulas,
         "Effects on a variance are on its logarithm.": "variance" in moderated,
         f"Effects on a covariance are on {link}.": "covariance" in moderated,
         f"An item passes a threshold with {model.options.link} = loading x factor + shift - threshold.": any(

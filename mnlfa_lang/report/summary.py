@@ -71,7 +71,8 @@ def _row_lines(model: Model, sample: Sample) -> list[str]:
 
 def _estimation_line(solution: Solution) -> str:
     status = "converged" if solution.converged else "NOT CONVERGED"
-    steps = f" in {solution.iterations} steps ({solution.optimizer})" if solution.iterations else ""
+    count = "1 step" if solution.iterations == 1 else f"{solution.iterations} steps"
+    steps = f" in {count} ({solution.optimizer})" if solution.iterations else ""
     return f"maximum likelihood, {status}{steps}"
 
 

@@ -48,6 +48,13 @@ def test_the_configural_model_is_not_given_the_models_ties(pupils):
     assert "x3~1" in str(tied)
 
 
+def test_the_search_leaves_two_invariant_items():
+    data = simulated(TRUTH + "y2 ~ .6*x; y3 ~ -.6*x", [0, 1])
+    table = mnlfa.invariance("f =~ y1 + y2 + y3", data, by="x", search=True, alpha=0.01).table
+    assert len(table.freed["partial scalar"]) == 1
+    assert "still rejected" in table.note["partial scalar"]
+
+
 def test_an_item_with_dif_is_no_anchor():
     result = mnlfa.invariance(MODEL + "y1 ~ x", simulated(TRUTH + "y1 ~ .5*x", np.linspace(-2, 2, 9)), by="x")
     assert (result.anchors, result.exempt) == (("y2",), ("y1~x",))
@@ -60,6 +67,7 @@ def test_an_item_with_dif_is_no_anchor():
         ("f =~ x1 + x2 + x3", {}, "needs groups or covariates"),
         ("f =~ x1 + x2 + x3", {"by": "scool"}, "Did you mean school"),
         ("f =~ x1 + x2 + x3", {"by": "age", "alpha": 5}, "alpha"),
+        ("f =~ x1 + x2 + x3", {"by": 3}, "as text"),
         ("x1 ~ age", {"by": "school"}, "needs a factor"),
     ],
 )

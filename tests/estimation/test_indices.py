@@ -15,6 +15,13 @@ def test_no_chi_square_outside_the_saturated_model(pupils, moderation):
     assert "chi-square" not in fit.summary()
 
 
+def test_no_chi_square_where_a_response_is_in_the_design(pupils):
+    fit = mnlfa.fit("x1 ~ age; x2 ~ x1 + x1^2", pupils)
+    assert "chisq" not in fit.indices
+    with pytest.raises(mnlfa.OptionError, match="depend on the covariates"):
+        fit.standardized()
+
+
 def test_terms_count_as_columns_of_the_saturated_model(pupils):
     with_terms = mnlfa.fit(MODEL + "f ~ age + age^2", pupils)
     with_columns = mnlfa.fit(MODEL + "f ~ age + square", pupils.assign(square=pupils.age**2))
