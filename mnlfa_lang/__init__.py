@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mnlfa_lang.api.analyses import invariance, simulate
     from mnlfa_lang.api.fitting import compare, compile, fit
     from mnlfa_lang.api.front import check, lower
+    from mnlfa_lang.api.invariance import invariance
     from mnlfa_lang.api.result import Fit
+    from mnlfa_lang.api.simulation import simulate
     from mnlfa_lang.compiler.program import Program
     from mnlfa_lang.data.moments import Moments
     from mnlfa_lang.errors import DataError, FitWarning, MnlfaError, ModelError, OptionError, ParseError
@@ -20,7 +21,8 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that parsing and checking never pay for JAX.
 _HOMES = {
-    "api.analyses": ["invariance", "simulate"],
+    "api.invariance": ["invariance"],
+    "api.simulation": ["simulate"],
     "api.fitting": ["compare", "compile", "fit"],
     "api.front": ["check", "lower"],
     "api.result": ["Fit"],

@@ -98,7 +98,7 @@ def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
 
 
 def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Accuracy:
-    """The coarsest grid, from the present one up, that is accurate enough here, by a `margin` for values yet to come."""
+    """The coarsest grid from the present one up that is accurate enough here, by a `margin` for other values."""
     if likelihood.structure.closed_form:
         return Accuracy(likelihood, 0.0, True)
     allowed, total = allowed_error(likelihood), 0.0

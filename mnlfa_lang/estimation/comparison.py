@@ -5,16 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Curvature
-from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.errors import DataError, OptionError, listing
-from mnlfa_lang.estimation.constrained import binding, slopes
+from mnlfa_lang.estimation.constrained import binding, link_curvature
 from mnlfa_lang.estimation.indices import chi_square_p
 from mnlfa_lang.estimation.information import score_covariance
 from mnlfa_lang.estimation.nesting import embed
 from mnlfa_lang.estimation.solve import Fitted
 
 SCALINGS = ("auto", "2001", "2010")
-CURVATURE_STEP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -121,23 +119,7 @@ def _trace(fitted: Fitted, vector: np.ndarray, curvature: Curvature) -> float:
     point = likelihood.evaluate(vector, basis, curvature)
     information = point.information
     if curvature == "observed":
-        information = information + _link_curvature(likelihood.parameters, vector, basis, point.gradient)
+        information = information + link_curvature(likelihood.parameters, vector, basis, point.gradient)
     tangent = binding(likelihood.parameters, fitted.solution.vector, basis).tangent
     meat = score_covariance(likelihood, vector, basis @ tangent)
     return float(np.trace(np.linalg.lstsq(tangent.T @ information @ tangent, meat)[0]))
-
-
-def _link_curvature(parameters: Parameters, vector: np.ndarray, basis: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """What turns the observed information in log variances and Fisher's z into that in variances and covariances.
-
-    The two differ wherever the gradient is not 0, and the test is defined by the second.
-    """
-
-    def jacobian(at: np.ndarray) -> np.ndarray:
-        return slopes(parameters.values, at, basis)[1]
-
-    natural_gradient = np.linalg.lstsq(jacobian(vector).T, gradient)[0]
-    changes = [
-        natural_gradient @ (jacobian(vector + step) - jacobian(vector - step)) for step in CURVATURE_STEP * basis.T
-    ]
-    return np.array(changes) / (2 * CURVATURE_STEP)

@@ -12,6 +12,7 @@ from mnlfa_lang.estimation.newton import preconditioner
 from mnlfa_lang.progress import Advance
 
 STEP = 1e-5
+CURVATURE_STEP = 1e-3
 TOUCHING = 1e-6  # in the units of the basis
 
 
@@ -33,6 +34,24 @@ def slopes(
     values = function(vector[:, None] + np.hstack([np.zeros((len(vector), 1)), steps, -steps]))
     up, down = np.split(values[:, 1:], 2, axis=1)
     return values[:, 0], (up - down) / (2 * STEP)
+
+
+def link_curvature(parameters: Parameters, vector: np.ndarray, basis: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """What turns the observed information in log variances and Fisher's z into that in variances and covariances.
+
+    The two differ wherever the gradient is not 0, as it is under a constraint.
+    """
+
+    def jacobian(at: np.ndarray) -> np.ndarray:
+        return slopes(parameters.values, at, basis)[1][parameters.first_rows]
+
+    here = jacobian(vector)
+    lengths = np.maximum(np.linalg.norm(here, axis=1), 1e-300)
+    natural_gradient = np.linalg.lstsq(here.T / lengths, gradient)[0] / lengths
+    changes = np.array(
+        [natural_gradient @ (jacobian(vector + step) - jacobian(vector - step)) for step in CURVATURE_STEP * basis.T]
+    )
+    return (changes + changes.T) / (4 * CURVATURE_STEP)
 
 
 def equalities(parameters: Parameters) -> np.ndarray:

@@ -173,6 +173,10 @@ class Search:
         if not np.isfinite(point.loglik):
             return Run(vector, point, 0, False, np.inf, still, no_ridge)
         held = self.binding(vector)
+        if len(held.which):
+            multiplied = point.gradient - held.tangent @ (point.gradient @ held.tangent)
+            curvature = constrained.link_curvature(likelihood.parameters, vector, basis, multiplied)
+            point = point._replace(information=point.information + curvature)
         flat = held.tangent.T @ invert(likelihood, vector, basis, point, held.tangent).flat
         information = held.tangent.T @ point.information @ held.tangent
         model = Quadratic(point.gradient @ held.tangent, information, max(likelihood.sample.n_obs, 100), flat)

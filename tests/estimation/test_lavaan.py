@@ -48,9 +48,7 @@ def test_estimates(name):
 
 
 @pytest.mark.parametrize("name", REFERENCES)
-def test_standard_errors(name, request):
-    if name == "bound_covariance":
-        request.applymarker(pytest.mark.xfail(reason="the information leaves out the active bound's curvature"))
+def test_standard_errors(name):
     reference = REFERENCES[name]["parameters"]
     assert column(fitted(name).parameters, "se", reference) == expected(reference, "se")
 
