@@ -1,3 +1,17 @@
+"""The `mnlfa` program."""
+
+import gc
+
 from mnlfa_lang.cli.main import main
 
-raise SystemExit(main())
+
+def run() -> int:
+    # Importing and tracing make many objects and little garbage; searching them for it costs a tenth of a fit.
+    gc.set_threshold(200_000, 20, 20)
+    status = main()
+    gc.freeze()
+    return status
+
+
+if __name__ == "__main__":
+    raise SystemExit(run())

@@ -115,7 +115,10 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
         rotate = quadrature.method == "aligned" and quadrature.n_axes < MAX_DEPTH
         if rotate or depth(likelihood) >= 4:
             other = Likelihood(likelihood.model, likelihood.sample, "rotated" if rotate else "qmc")
-            return refine(with_first_nodes(other), vector)
+            other = with_first_nodes(other)
+            # Where the trouble is a very steep item, another grid is slower and no better.
+            if not rotate or _climb(other, vector, "items", _ladders(other)["items"], np.inf)[1] < total:
+                return refine(other, vector, margin)
     return Accuracy(likelihood, total, False)
 
 

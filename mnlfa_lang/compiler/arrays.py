@@ -27,7 +27,15 @@ def joined(arrays: Sequence[Array], axis: int = 0) -> Array:
 
 
 def take(table: Array, index: Any, axis: int = 0) -> Array:
-    return jnp.take(table, np.asarray(index, np.int32), axis=axis, mode="clip")
+    """`jnp.take` with an index that is known, which traces several times faster."""
+    index = np.clip(index, 0, table.shape[axis] - 1).astype(np.int32)
+    others = (*range(axis), *range(axis + index.ndim, table.ndim - 1 + index.ndim))
+    sizes = (*table.shape[:axis], min(1, table.shape[axis]), *table.shape[axis + 1 :])
+    if not index.size:
+        return jnp.zeros((*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]))
+    return lax.gather(
+        table, index[..., None], lax.GatherDimensionNumbers(others, (axis,), (axis,)), sizes, mode="promise_in_bounds"
+    )
 
 
 def lookup(table: Array, index: np.ndarray) -> Array:

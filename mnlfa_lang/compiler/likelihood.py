@@ -18,7 +18,7 @@ from mnlfa_lang.compiler.coefficients import Coefficients, Linearised
 from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN, VALUE, Derivatives
 from mnlfa_lang.compiler.layout import Layout
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.compiler.runtime import Nodes, block_size, grids_for, padded, pipelined, run_block
+from mnlfa_lang.compiler.runtime import Nodes, block_size, computing, grids_for, padded, pipelined, run_block
 from mnlfa_lang.data.compression import Rows, merge_duplicates, sufficient_rows
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.ir.model import Model
@@ -26,6 +26,7 @@ from mnlfa_lang.ir.model import Model
 # "outer" is the sum of the scores' outer products; "expected" exists where there is a closed form.
 Curvature = Literal["none", "outer", "expected", "observed"]
 FAR_FROM_ZERO = 3.0
+KEPT = 4_000_000  # numbers
 
 
 class Evaluation(NamedTuple):
@@ -48,6 +49,8 @@ class Terms(NamedTuple):
 class Likelihood:
     def __init__(self, model: Model, sample: Sample, integration: str | None = None) -> None:
         self.model, self.sample, self.nodes = model, sample, Nodes()
+        # The last gradients by row: checking the nodes and restarting an optimiser ask for them again.
+        self._latest: dict[object, list[tuple[slice, Derivatives]]] = {}
         self.parameters = Parameters(model)
         self.layout = Layout(model, integration or model.options.integration)
         self.structure = self.layout.structure
@@ -69,6 +72,10 @@ class Likelihood:
         self, vector: np.ndarray, rows: Rows, order: int, expected: bool = False
     ) -> Iterator[tuple[slice, Derivatives]]:
         """The kernel's results as NumPy arrays, a block of rows at a time."""
+        key = (vector.tobytes(), self.nodes, id(rows))
+        if order <= GRADIENT and key in self._latest:
+            yield from self._latest[key]
+            return
         grids = grids_for(self.structure, self.nodes)
         size, predictor = block_size(self.structure, grids), self.coefficients.at(vector)
         spans = [slice(start, start + size) for start in range(0, len(rows.weights), size)]
@@ -78,9 +85,21 @@ class Likelihood:
             slots, responses = padded(predictor(rows.design[:, span]), size), padded(rows.responses[:, span], size)
             return run_block(self.structure, order, slots, responses, grids, expected)
 
+        worth_keeping = order >= GRADIENT and rows is self.rows and len(spans) * size * self.structure.n_slots < KEPT
+        kept = []
         for span, result in zip(spans, pipelined(map(start, spans))):
-            count = len(rows.weights[span])
-            yield span, Derivatives(*(np.asarray(part)[..., :count] for part in result[: order + 1]))
+            found = Derivatives(*(np.asarray(part)[..., : len(rows.weights[span])] for part in result[: order + 1]))
+            kept += [(span, found._replace(hessian=None))] * worth_keeping
+            yield span, found
+        if worth_keeping:
+            self._latest.clear()
+            self._latest[key] = kept
+
+    def warm_up(self, vector: np.ndarray, order: int) -> None:
+        """Compile a kernel ahead of its use."""
+        with computing():
+            grids = grids_for(self.structure, self.nodes)
+            list(self.blocks(vector, self.rows.take(slice(block_size(self.structure, grids) + 1)), order))
 
     def by_row(self, vector: np.ndarray, rows: Rows, reuse: bool = False) -> np.ndarray:
         """Unweighted. `reuse` takes the kernel that also gives gradients, which a fit has compiled already."""

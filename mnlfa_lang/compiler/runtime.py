@@ -24,7 +24,8 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,  # they double the time to compile
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cse_barrier_expander",  # it would undo `stored` before fusion
+    # The one would undo `stored` before fusion; the other can take minutes to compile a sum over many nodes.
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
 }
 BLOCKS_IN_FLIGHT = 3
 
@@ -92,7 +93,6 @@ def run_block(
     structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: bool
 ) -> Derivatives:
     if structure.quadrature and not structure.n_conditioned and not structure.positive:
-        slots, responses = jax.device_put((slots, responses))
         prepared = jitted(kernel.prepare, 1)(structure, slots, responses)
         return jitted(kernel.finish, 2)(structure, order, prepared, slots, responses, grids.items, expected)
     return jitted(derivatives, 2)(structure, order, slots, responses, grids, expected)

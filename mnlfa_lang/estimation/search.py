@@ -1,11 +1,15 @@
 """The search for the maximum: which optimiser runs when, on which nodes, and the test that it has arrived."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
+from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
@@ -18,6 +22,19 @@ from mnlfa_lang.progress import Advance
 WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error
 ROUGHLY = 0.5
 MAX_CONSTRAINED_STEPS = 500
+
+
+_warmed: set[object] = set()
+
+
+@contextmanager
+def _compiling_ahead(likelihood: Likelihood, vector: np.ndarray) -> Iterator[None]:
+    """The first time, another thread compiles the information's kernel while the first steps are taken."""
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        if (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
+            _warmed.add(key)
+            pool.submit(likelihood.warm_up, vector, HESSIAN)
+        yield
 
 
 class Search:
@@ -98,7 +115,8 @@ class Search:
         if self.likelihood.structure.closed_form:
             self.run = self._newton(vector)
         else:
-            rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), roughly=ROUGHLY)
+            with _compiling_ahead(self.likelihood, vector):
+                rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), roughly=ROUGHLY)
             shape = self.geometry
             self._refine(rough.vector)
             if self.geometry is shape and np.isfinite(rough.point.loglik):
