@@ -10,7 +10,7 @@ from mnlfa_lang.progress import Advance
 MAX_ITERATIONS = 200
 MAX_RADIUS = 30.0
 FLAT = 1e-10  # information for each row below which a direction is treated as flat
-RIDGE = 1e-8
+RIDGE = 1e-8  # the same for the scores' outer product, which the nodes' error raises
 SECANT_PATIENCE = 14
 SHORT_STEP = 0.2
 
@@ -58,6 +58,30 @@ def tolerance(likelihood: Likelihood) -> float:
     return 1e-8 if likelihood.structure.closed_form else 1e-6
 
 
+class _Schedule:
+    """Which curvature the next point gets. "none" stands for a secant update of the present one."""
+
+    def __init__(self, closed_form: bool, goal: float, rough: bool) -> None:
+        self.closed_form, self.goal, self.rough = closed_form, goal, rough
+        self.cheap: Curvature = "expected" if closed_form else "outer"
+        self.steps = self.since_exact = self.poor_steps = 0
+
+    def next(self, present: Curvature, model: Quadratic) -> Curvature:
+        if self.closed_form:
+            return "observed" if present == "observed" or model.decrement < 3 or self.steps >= 12 else "expected"
+        if self.poor_steps >= 2 and (present == "outer" or model.decrement > 0.3):
+            return "observed"  # rare categories and wrong models make outer products a poor guide
+        slow = self.since_exact >= SECANT_PATIENCE or self.steps > 2 * SECANT_PATIENCE
+        if not self.rough and (model.decrement < 3 * self.goal or model.saddle or slow):
+            return "observed"
+        return "outer" if present == "outer" and model.decrement > len(model.slopes) / 4 else "none"
+
+    def record(self, present: Curvature, following: Curvature, ratio: float) -> None:
+        self.steps += 1
+        self.since_exact = 0 if following == "observed" else self.since_exact + 1
+        self.poor_steps += present == "outer" and ratio < 0.4
+
+
 def maximise(
     likelihood: Likelihood,
     vector: np.ndarray,
@@ -73,65 +97,50 @@ def maximise(
     Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
     quadrature's own error would otherwise lead the optimiser on without end.
     """
-    closed_form, n_obs = likelihood.structure.closed_form, max(likelihood.sample.n_obs, 100)
-    goal = roughly or tolerance(likelihood)
-    cheap: Curvature = "expected" if closed_form else "outer"
-    kind: Curvature = cheap if information is None else "observed" if closed_form else "none"
+    size, n_obs, goal = basis.shape[1], max(likelihood.sample.n_obs, 100), roughly or tolerance(likelihood)
+    schedule = _Schedule(likelihood.structure.closed_form, goal, rough=bool(roughly))
+    kind: Curvature = schedule.cheap if information is None else "none"
     point = likelihood.evaluate(vector, basis, kind)
-    if kind == "none" and information is not None:
+    if information is not None:
         point = point._replace(information=information)
-    if ridge is None:
-        sizes, directions = (
-            np.linalg.eigh(np.nan_to_num(point.information))
-            if kind == "outer"
-            else (np.zeros(0), np.zeros((basis.shape[1], 0)))
-        )
+    if ridge is None and kind == "outer":
+        sizes, directions = np.linalg.eigh(np.nan_to_num(point.information))
         ridge = directions[:, sizes < RIDGE * n_obs]
-    radius, iterations, since_exact, poor_steps = 0.5 * np.sqrt(basis.shape[1]) + 0.5, 0, 0, 0
+    ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
     while np.isfinite(point.loglik):
         model = Quadratic(point.gradient, point.information, n_obs, ridge)
-        arrived = model.decrement < goal and not (model.saddle and kind == "observed")
-        step = model.step(radius)
-        if (arrived and (kind == "observed" or roughly)) or iterations >= max_iterations or radius < 1e-9:
-            return Run(vector, point, iterations, arrived and kind == "observed", model.decrement, step, ridge)
+        exact, step = kind == "observed", model.step(radius)
+        arrived = model.decrement < goal and not (model.saddle and exact)
+        if (arrived and (exact or roughly)) or schedule.steps >= max_iterations or radius < 1e-9:
+            return Run(vector, point, schedule.steps, arrived and exact, model.decrement, step, ridge)
 
-        wanted: Curvature
-        if closed_form:
-            wanted = "observed" if kind == "observed" or model.decrement < 3 or iterations >= 12 else cheap
-        elif poor_steps >= 2 and (kind == cheap or model.decrement > 0.3):
-            wanted = "observed"  # rare categories and wrong models make outer products a poor guide
-        elif not roughly and (
-            model.decrement < 3 * goal or since_exact >= SECANT_PATIENCE or model.saddle or iterations > 30
-        ):
-            wanted = "observed"
-        else:
-            wanted = cheap if kind == cheap and model.decrement > len(step) / 4 else "none"
+        wanted = schedule.next(kind, model)
         trial = likelihood.evaluate(vector + basis @ step, basis, wanted)
-        iterations += 1
-        since_exact = 0 if wanted == "observed" else since_exact + 1
-
-        predicted = point.gradient @ step - step @ point.information @ step / 2
-        gain, length = trial.loglik - point.loglik, np.linalg.norm(step)
-        if length < SHORT_STEP and np.isfinite(gain) and abs(gain) < 1:
-            # Rounding and the movement of the nodes swamp a small gain, but not the gradients.
-            gain = (point.gradient + trial.gradient) @ step / 2
-        ratio = gain / max(predicted, 1e-300)
-        poor_steps += kind == cheap and ratio < 0.4
-        if wanted == "none" and np.isfinite(trial.loglik):
+        gain, length = _gain(point, trial, step), float(np.linalg.norm(step))
+        ratio = gain / max(point.gradient @ step - step @ point.information @ step / 2, 1e-300)
+        schedule.record(kind, wanted, ratio)
+        learns = wanted == "none" and np.isfinite(gain)  # even from a step that is turned down
+        if learns:
             updated = _secant_update(model, step, point.gradient - trial.gradient)
-            trial = trial._replace(information=updated)
-            if ratio <= 0:
-                point, kind = point._replace(information=updated), wanted
-        if ratio > 0 or (arrived and np.isfinite(trial.loglik) and gain > -goal):
+            point, trial, kind = point._replace(information=updated), trial._replace(information=updated), wanted
+        if ratio > 0 or (arrived and gain > -goal):
             vector, point, kind = vector + basis @ step, trial, wanted
         if not ratio > 0.1 and not arrived:
-            radius = float(length / (2 if wanted == "none" and np.isfinite(trial.loglik) else 4))
+            radius = length / (2 if learns else 4)
         elif ratio > 0.5:
-            radius = min(max(radius, float(2.5 * length)), MAX_RADIUS)
+            radius = min(max(radius, 2.5 * length), MAX_RADIUS)
         elif arrived and kind != "observed":
             radius /= 4
         advance(f"log-likelihood {point.loglik:.3f}")
-    return Run(vector, point, iterations, False, np.inf, np.zeros(basis.shape[1]), ridge[:, :0])
+    return Run(vector, point, schedule.steps, False, np.inf, np.zeros(size), ridge[:, :0])
+
+
+def _gain(point: Evaluation, trial: Evaluation, step: np.ndarray) -> float:
+    """Rounding and the movement of the nodes swamp a small gain in the log-likelihood, but not in the gradients."""
+    gain = trial.loglik - point.loglik
+    return float(
+        (point.gradient + trial.gradient) @ step / 2 if np.linalg.norm(step) < SHORT_STEP and abs(gain) < 1 else gain
+    )
 
 
 def _secant_update(model: Quadratic, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
