@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, listing, suggest
 from mnlfa_lang.ir.model import Model
 
-At = Mapping[str, Any] | pd.DataFrame | None
+At: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
 
 
 def covariate_rows(model: Model, at: At, values: Mapping[str, Any]) -> tuple[pd.DataFrame, Covariates]:

@@ -65,7 +65,10 @@ class Integral:
 
         # Each piece's entries, and where they stand in the Hessian.
         gaussian, of_all_items = np.arange(n_gaussian), np.arange(n_gaussian, n_slots)
-        pieces = [(among, gaussian[:, None], gaussian), (across, gaussian[:, None], of_all_items)]
+        pieces: list[tuple[Array, Array, Array]] = [
+            (among, gaussian[:, None], gaussian),
+            (across, gaussian[:, None], of_all_items),
+        ]
         start = n_gaussian
         for items, nodes in zip(self.sets, self.nodes):
             slots = start + np.arange(items.kind.n_inputs * items.kind.n_items).reshape(items.kind.n_inputs, -1)
