@@ -17,7 +17,7 @@ def test_a_multiple_groups_model_is_an_mnlfa(pupils):
     moderated = mnlfa.fit(ONE_FACTOR + "f + var(f + x1..x3 + x9) + x3 + loading(x2) ~ male", pupils)
     assert (groups.n_parameters, groups.loglik) == (moderated.n_parameters, pytest.approx(moderated.loglik, abs=1e-7))
     for row in moderated.implied(male=[0, 1]).itertuples():
-        expected = groups.parameters.loc[f"{row.name}[{row.male}]"]
+        expected = groups.parameters.loc[f"{row.name}[{row.male:g}]"]
         assert (row.est, row.se) == pytest.approx((expected["est"], np.nan_to_num(expected["se"])), abs=1e-4)
 
 
