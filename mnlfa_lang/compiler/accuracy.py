@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.planning import MAX_DEPTH
 from mnlfa_lang.compiler.runtime import Nodes
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.errors import OptionError
@@ -28,6 +27,8 @@ PRODUCT_LADDERS = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7
 MAX_POINTS = 500_000
 POINTS_TO_CHECK = 3e7  # beyond this many points times rows, check a sample of the rows
 MIN_ROWS_TO_CHECK = 200
+DEEP = 4  # dimensions
+HOPELESS = 30  # times the allowed error, which no affordable deep grid makes up
 SAFETY = 0.7  # the finer grid has an error of its own
 
 
@@ -48,7 +49,7 @@ def is_qmc(likelihood: Likelihood) -> bool:
 
 
 def allowed_error(likelihood: Likelihood) -> float:
-    many = max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned >= 4
+    many = max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned >= DEEP
     return 0.01 * max(1.0, likelihood.sample.n_obs / 5000) * (10 if many else 1)
 
 
@@ -112,8 +113,8 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
     quadrature = likelihood.structure.quadrature
     if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1:
         # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
-        rotate = quadrature.method == "aligned" and quadrature.n_axes < MAX_DEPTH
-        if rotate or depth(likelihood) >= 4:
+        rotate = quadrature.method == "aligned" and quadrature.n_axes < DEEP
+        if rotate or depth(likelihood) >= DEEP:
             other = Likelihood(likelihood.model, likelihood.sample, "rotated" if rotate else "qmc")
             other = with_first_nodes(other)
             # Where the trouble is a very steep item, another grid is slower and no better.
@@ -140,6 +141,8 @@ def _climb(
             known = finer.by_row(vector, rows)
             gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
+            may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
+            last |= may_switch and field == "items" and error > HOPELESS * allowed
         if error <= allowed or last or likelihood.model.options.nodes:
             return likelihood, error
         likelihood = finer

@@ -1,5 +1,6 @@
 """The IR and a sample to a likelihood, with a start at which it is finite."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ def build(model: Model, sample: Sample) -> Problem:
     likelihood = with_first_nodes(Likelihood(model, sample))
     if sample.from_moments:
         _check_moments_suffice(likelihood)
+    _check_inner_categories(model, sample)
     values, units = guess_values(model, sample)
     return Problem(likelihood, start_vector(likelihood, values), units)
 
@@ -46,6 +48,26 @@ def _check_moments_suffice(likelihood: Likelihood) -> None:
         cause = "this model needs raw data, not summary statistics"
         remedy = "They serve continuous items, groups and plain regressions, with standard errors that are not robust."
         raise DataError(cause, remedy)
+
+
+def _check_inner_categories(model: Model, sample: Sample) -> None:
+    """Two free thresholds with no response between them would meet, where the likelihood has no derivatives."""
+    uses = Counter(row.free for row in model.parameters)
+    loose = {
+        (row.slot, row.group)
+        for row in model.parameters
+        if not row.term and row.free is not None and uses[row.free] == 1
+    }
+    for item, responses in zip(model.items, sample.responses):
+        for code, group in enumerate(model.groups) if item.traits.cumulative and len(item.categories) > 2 else ():
+            given = responses[(sample.groups == code) & ~np.isnan(responses)].astype(int)
+            for empty in np.flatnonzero(np.bincount(given) == 0):
+                if empty > given.min() and {(slot, group) for slot in item.extra_slots[empty - 1 : empty + 1]} <= loose:
+                    where = f" in the group {group}" if group else ""
+                    cause = f"nobody{where} chose the category {item.categories[empty]} of {item.name}"
+                    raise DataError(
+                        cause, "Merge it with a neighbour, or fix or tie the thresholds on either side of it."
+                    )
 
 
 def feasible_start(problem: Problem) -> np.ndarray:

@@ -1,6 +1,7 @@
 """From the parameter vector and the design columns to each person's slots, and the derivatives of that step."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from types import ModuleType
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from mnlfa_lang.compiler.layout import Layout
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import ONE, ZERO, Array, Expr
+from mnlfa_lang.ir.model import Slot
 
 
 class Formula(NamedTuple):
@@ -31,7 +33,8 @@ class Linearised(NamedTuple):
 class Coefficients:
     """Which coefficients are free, fixed or tied is only data here: arrays of positions."""
 
-    def __init__(self, parameters: Parameters, layout: Layout) -> None:
+    def __init__(self, parameters: Parameters, layout: Layout, floors: Mapping[Slot, float]) -> None:
+        """`floors` are the log variances that stand in for 0 where an integral needs a density."""
         model = parameters.model
         self.n_slots, self.size = layout.structure.n_slots, parameters.size
         terms = {"": ONE} | {term.name: term.expression for term in model.terms}
@@ -46,11 +49,12 @@ class Coefficients:
         by_group = defaultdict(list)
         for row, value in zip(parameters.rows, parameters.linked):
             if row.slot in layout.places:
-                by_group[row.slot, row.term].append((row.group, value))
+                floored = row.slot in floors and row.value == 0 and not row.term
+                by_group[row.slot, row.term].append((row.group, algebra.number(floors[row.slot]) if floored else value))
         free, fixed = [], []
         self.formulas: list[Formula] = []
         for (slot, term), values in by_group.items():
-            shared = len({value for _, value in values}) == 1
+            shared = len(values) == len(model.groups) and len({value for _, value in values}) == 1
             for group, value in values[:1] if shared else values:
                 if value == ZERO:
                     continue

@@ -11,6 +11,7 @@ from mnlfa_lang.ir.graph import adjacency, reachable
 from mnlfa_lang.ir.model import Item, Model, Parameter, Slot
 
 MAX_ROWS = 20_000
+MIN_GROUP = 20
 MAX_SHARE = 0.8
 
 
@@ -25,8 +26,24 @@ def guess_values(model: Model, sample: Sample) -> Guess:
     guesser = _Guesser(model, sample)
     values = np.array([_given(row, guesser.baselines.get(row.slot, 0.0) * (not row.term)) for row in model.parameters])  # type: ignore[arg-type]
     guesser.fit_means(values)
+    _guess_by_group(model, sample, values)
     _order_thresholds(model, values)
     return Guess(values, guesser.units)
+
+
+def _guess_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
+    """Groups that share no loading may disagree on signs, and no optimiser gets from one sign to the other."""
+    loadings = [
+        row.free for row in model.parameters if row.slot and row.slot.kind == "loading" and row.free is not None
+    ]
+    if not model.group or len(set(loadings)) < len(loadings):
+        return
+    for code, group in enumerate(model.groups):
+        if (sample.groups == code).sum() >= MIN_GROUP:
+            own = _Guesser(model, sample.take(sample.groups == code)).baselines
+            for at, row in enumerate(model.parameters):
+                if row.group == group and not row.term and row.slot and row.slot in own and row.slot.kind != "extra":
+                    values[at] = _given(row, own[row.slot])
 
 
 def _given(row: Parameter, otherwise: float) -> float:

@@ -26,7 +26,6 @@ from mnlfa_lang.compiler.items import Items, split_items
 from mnlfa_lang.compiler.structure import Structure
 
 VALUE, GRADIENT, HESSIAN = 0, 1, 2
-DEGENERATE_VARIANCE = 1e-9
 
 
 class Derivatives(NamedTuple):
@@ -53,9 +52,7 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
     rows = gaussian.core_rows(part).start + np.array(quadrature.factors)
     with_factors = take(state.with_core, quadrature.factors, 1)
     mean, covariance = take(state.mean, rows), take(with_factors, rows)
-    precision, pivots = inverse(
-        jnp.where((covariance == 0) & (identity(len(rows)) > 0), DEGENERATE_VARIANCE, covariance)
-    )
+    precision, pivots = inverse(covariance)
     sets = _items(structure, slots, responses)
     placement = place(quadrature, sets, mean, precision)
 

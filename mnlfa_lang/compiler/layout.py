@@ -57,8 +57,11 @@ class Layout:
         quadrature = None
         responses = list(normal)
         if others:
+            # A normal item that is missing for someone links all that it would otherwise separate.
+            through_items = [(target, source) for target, source in edges if source in normal]
             cliques = [
-                [*part, *(s for name in part for s in sources.get(name, []))] for part in components(variables, pairs)
+                [*part, *(source for name in part for source in sources.get(name, []))]
+                for part in components(variables, [*pairs, *through_items])
             ]
             plan = (
                 plan_integration(loads, latent, cliques, integration) if any(loads) else Plan("rotated", [PHANTOM], [])

@@ -21,11 +21,12 @@ from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.runtime import Nodes, block_size, computing, grids_for, padded, pipelined, run_block
 from mnlfa_lang.data.compression import Rows, merge_duplicates, sufficient_rows
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.model import Model, Slot
 
 # "outer" is the sum of the scores' outer products; "expected" exists where there is a closed form.
 Curvature = Literal["none", "outer", "expected", "observed"]
 FAR_FROM_ZERO = 3.0
+NEARLY_ZERO = 5e-7  # of a variance: small enough for the log-likelihood, large enough for the information's digits
 KEPT = 4_000_000  # numbers
 
 
@@ -54,7 +55,7 @@ class Likelihood:
         self.parameters = Parameters(model)
         self.layout = Layout(model, integration or model.options.integration)
         self.structure = self.layout.structure
-        self.coefficients = Coefficients(self.parameters, self.layout)
+        self.coefficients = Coefficients(self.parameters, self.layout, _variance_floors(self.layout, sample))
         design = sample.covariates.design(self.coefficients.columns)
         self.persons = Rows(design, sample.responses[self.layout.response_order], sample.weights)
         self.linear_columns = self.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
@@ -179,6 +180,17 @@ class Likelihood:
             ]
         finite = np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(information).all()
         return Evaluation(float(loglik) if finite else -np.inf, gradient, (information + information.T) / 2)
+
+
+def _variance_floors(layout: Layout, sample: Sample) -> dict[Slot, float]:
+    """A factor that is integrated over cannot be exactly determined by other factors, or by an item."""
+    if layout.structure.closed_form:
+        return {}
+    scales = dict.fromkeys([*layout.integrated, *layout.conditioned], 1.0)
+    for item, responses in zip(layout.model.items, sample.responses):
+        if item.normal and (seen := responses[~np.isnan(responses)]).size:
+            scales[item.name] = float(seen.var()) or 1.0
+    return {Slot("variance", name): float(np.log(NEARLY_ZERO * scale)) for name, scale in scales.items()}
 
 
 class _Contraction:

@@ -33,7 +33,8 @@ def plan_integration(
         if pays and (not crossed or (depth > 2 and 3 * crossed <= len(loads))):
             wanted = "aligned"
         else:
-            wanted = "rotated" if depth < MAX_DEPTH else "qmc"
+            # Four nested integrals over every item cost more than quasi-Monte Carlo, unless they stand for more.
+            wanted = "rotated" if depth < MAX_DEPTH - (depth >= len(needed)) else "qmc"
     if wanted == "qmc" and len(needed) > 1:
         return Plan("qmc", needed, [])
     if (len(needed) if wanted == "aligned" else depth) > MAX_DEPTH:

@@ -53,8 +53,11 @@ class Recentring:
         values = np.where((index >= 0)[:, None], vectors[index], [[row.value or 0.0] for row in self.rows])
         for factor in self._factors():
             self._stretch(values, factor, np.exp(self._offset(values, Slot("variance", factor)) / 2))
+        taken = {factor: self._offset(values, Slot("intercept", factor)) for factor in self.model.factors}
         for factor in self._factors():
-            self._shift(values, factor, self._offset(values, Slot("intercept", factor)))
+            if (at := self._fixed_baseline(Slot("intercept", factor))) is not None:
+                # Stretching it, and shifting its predictors, have moved a mean that has to stay where it is fixed.
+                self._shift(values, factor, taken[factor] + self.rows[at].value - values[at])
         return values[self.parameters.first_rows]
 
     def stretches(self, vector: np.ndarray) -> dict[str, float]:
@@ -71,15 +74,24 @@ class Recentring:
             order = list(self.model.factors)
         return [name for name in order if name in self.model.factors]
 
+    def _fixed_baseline(self, slot: Slot) -> int | None:
+        """Its row in the first group that fixes it."""
+        rows = (self.position[slot, "", group] for group in self.model.groups)
+        return next((at for at in rows if self.rows[at].value is not None), None)
+
     def _offset(self, values: np.ndarray, slot: Slot) -> np.ndarray:
-        """What centring took from a slot, in the first group that has it fixed, less what earlier steps put back."""
-        for group in self.model.groups:
-            at = self.position[slot, "", group]
-            if (fixed := self.rows[at].value) is not None:
-                own = (row for row in self.offsets if self.rows[row].slot == slot and self.rows[row].group == group)
-                taken = sum((values[row] * self.offsets[row] for row in own), np.zeros(values.shape[1]))
-                return taken + (fixed - values[at] if slot.kind == "intercept" else 0.0)
-        return np.zeros(values.shape[1])
+        """What centring took from a slot's fixed baseline."""
+        at = self._fixed_baseline(slot)
+        own = (
+            []
+            if at is None
+            else [
+                row
+                for row in self.offsets
+                if (self.rows[row].slot, self.rows[row].group) == (slot, self.rows[at].group)
+            ]
+        )
+        return np.array([self.offsets[row] for row in own]) @ values[own]
 
     def _stretch(self, values: np.ndarray, factor: str, by: np.ndarray) -> None:
         for at, row in enumerate(self.rows):

@@ -158,3 +158,9 @@ def test_positive_correlations_are_a_bijection(seed):
     np.testing.assert_allclose(correlations, covariance / np.sqrt(np.outer(*[np.diag(covariance)] * 2)), atol=1e-10)
     np.testing.assert_allclose(from_correlations(correlations), z, atol=1e-8)
     assert to_correlations(z[:2, :2])[0, 1] == pytest.approx(np.tanh(z[0, 1]))
+
+
+def test_an_item_that_may_be_missing_does_not_separate_factors():
+    text = factors(3) + "m ~ f0; f1 + f2 ~ m; f1 ~~ 0*f2"
+    model = mnlfa.lower(text, {f"y{k}": [0, 1] for k in range(9)} | {"m": None})
+    assert Layout(model, "rotated").structure.quadrature.depth == 3

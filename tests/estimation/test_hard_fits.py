@@ -176,3 +176,42 @@ def test_cluster_errors_of_a_logistic_regression_match_the_formula(adolescents):
     bread = np.linalg.inv(design.T * (p * (1 - p)) @ design)
     np.testing.assert_allclose(scores.sum(axis=0), 0, atol=1e-4)
     np.testing.assert_allclose(found["se"], np.sqrt(np.diag(bread @ scores.T @ scores @ bread) * 124 / 123), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (NORMAL + "f + var(f) ~ age", {"group": "school", "equal": "loadings intercepts"}),
+        ("f =~ x1..x3; g =~ x4..x6; f + g + var(f) ~ age; g ~ f:age", {}),
+    ],
+    ids=["groups", "paths"],
+)
+def test_birth_year_in_larger_models(pupils, text, options):
+    fits = [mnlfa.fit(text, data, std_lv=True, **options) for data in (pupils, pupils.assign(age=1926 - pupils["age"]))]
+    assert fits[1].loglik == pytest.approx(fits[0].loglik, abs=1e-6)
+
+
+def test_a_marker_reversed_in_one_group(pupils):
+    turned = pupils.assign(x1=pupils["x1"] * (1 - 2 * pupils["male"]))
+    assert mnlfa.fit(NORMAL, turned, group="male").loglik == pytest.approx(
+        mnlfa.fit(NORMAL, pupils, group="male").loglik
+    )
+
+
+def test_a_category_that_one_group_skips_is_named(pupils):
+    data = pupils.assign(y=np.digitize(pupils["x1"], [4, 5, 6]))
+    with pytest.raises(mnlfa.DataError, match="nobody in the group 1 chose the category 2 of y"):
+        mnlfa.fit("@ordinal y\nf =~ x2 + x3 + y", data[(data["y"] != 2) | (data["male"] == 0)], group="male")
+
+
+def test_a_factor_that_is_its_sole_indicator_predicts_a_binary_outcome(pupils):
+    data = pupils.assign(passed=pupils["x4"] > 3)
+    latent, observed = mnlfa.fit("f =~ x5; passed ~ f", data), mnlfa.fit("x5 ~ 1; passed ~ x5", data)
+    assert latent.loglik == pytest.approx(observed.loglik, abs=1e-3)
+    slopes = latent.parameters.loc["passed~f"], observed.parameters.loc["passed~x5"]
+    np.testing.assert_allclose(*(slope[["est", "se"]].astype(float) for slope in slopes), rtol=1e-3)
+
+
+def test_a_product_is_the_same_whichever_factor_is_integrated(pupils):
+    first, second = (mnlfa.fit(f"f =~ x1..x3; g =~ x4; x9 ~ f + g + {term}", pupils) for term in ("f:g", "g:f"))
+    np.testing.assert_allclose(first.parameters[["est", "se"]], second.parameters[["est", "se"]], atol=2e-4)
