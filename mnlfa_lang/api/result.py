@@ -144,7 +144,8 @@ class Fit:
         self, replications: int = 1000, seed: int | None = None, level: float = 0.95, executor: Executor | None = None
     ) -> Bootstrap:
         """Refit to resampled clusters, or rows where there are none, for percentile intervals."""
-        return bootstrap(self._fitted, replications, seed, level, executor)
+        with computing():  # outermost, so that an executor's threads cannot leave BLAS on one thread
+            return bootstrap(self._fitted, replications, seed, level, executor)
 
     def _with(self, additions: str) -> tuple[Model, Sample]:
         tree, declared = read(extended(self.model.source, additions), self._options)

@@ -19,7 +19,7 @@ LADDERS = {
 }
 # Cheaper first steps where each item is on one axis of a deep aligned grid: these nodes carry only the correlations.
 # With strong correlations the interpolation does not converge, so the ladder goes on without it.
-INTERPOLATED = {4: (5, 6, 7), 5: (5, 6)}
+INTERPOLATED = {4: (5, 6), 5: (5, 6)}
 FINE_NODES = 15
 QMC_POINTS = (1024, 4096)
 QMC_REPLICATES = 4

@@ -21,6 +21,7 @@ from mnlfa_lang.progress import Advance
 
 WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error
 ROUGHLY = 0.5
+FALLBACK_STEPS = 50
 MAX_CONSTRAINED_STEPS = 500
 
 
@@ -59,7 +60,7 @@ class Search:
             self._with_optax(self._feasible(self.problem.start), optimizer)
         else:
             self._with_newton(self.problem.start)
-            may_fall_back = self.limit is None and not self.likelihood.parameters.constraints
+            may_fall_back = self.limit is None and self.accuracy.reached and not self.likelihood.parameters.constraints
             if (
                 not self.run.converged
                 and may_fall_back
@@ -92,7 +93,9 @@ class Search:
 
     def _newton(self, vector: np.ndarray, likelihood: Likelihood | None = None, **options: Any) -> Run:
         def attempt(start: np.ndarray) -> Run:
-            steps = self._steps_left(newton.MAX_ITERATIONS // (4 if options.get("roughly") else 1))
+            steps = self._steps_left(
+                newton.MAX_ITERATIONS // (4 if options.get("roughly") or not self.accuracy.reached else 1)
+            )
             return newton.maximise(
                 likelihood or self.likelihood, start, self.geometry.basis, self.advance, steps, **options
             )
@@ -111,6 +114,10 @@ class Search:
             self._reshape(vector)
         return self.likelihood.structure != before.structure or self.likelihood.nodes != before.nodes
 
+    def _better(self, *vectors: np.ndarray) -> np.ndarray:
+        """A grid that was too coarse can have led the optimiser to its own error."""
+        return max(vectors, key=self.likelihood.loglik)
+
     def _with_newton(self, vector: np.ndarray) -> None:
         if self.likelihood.structure.closed_form:
             self.run = self._newton(vector)
@@ -118,14 +125,16 @@ class Search:
             with _compiling_ahead(self.likelihood, vector):
                 rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), roughly=ROUGHLY)
             shape = self.geometry
-            self._refine(rough.vector)
-            if self.geometry is shape and np.isfinite(rough.point.loglik):
-                self.run = self._newton(rough.vector, information=rough.point.information, ridge=rough.ridge)
+            start = self._better(rough.vector, vector) if self._refine(rough.vector) else rough.vector
+            if self.geometry is shape and start is rough.vector and np.isfinite(rough.point.loglik):
+                self.run = self._newton(start, information=rough.point.information, ridge=rough.ridge)
             else:
-                self.run = self._newton(rough.vector)
-            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - rough.vector)[0])
-            if moved > 1 and self._refine(self.run.vector):
-                self.run = self._newton(self.run.vector)
+                self.run = self._newton(start)
+            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
+            if (moved > (0.3 if self.likelihood.nodes.fine else 1) or not self.run.converged) and self._refine(
+                self.run.vector
+            ):
+                self.run = self._newton(self._better(self.run.vector, start))
             if self.run.ridge.size or not self.run.converged:
                 # What was flat at the start need not be now, and the other way round.
                 flat = self._flat() if np.isfinite(self.run.point.loglik) else self.run.ridge
@@ -136,7 +145,7 @@ class Search:
             self.run = self._newton(self.run.vector)
 
     def _with_optax(self, vector: np.ndarray, optimizer: Any, then_newton: bool = False) -> None:
-        budget = self._steps_left(newton.MAX_ITERATIONS if then_newton else first_order.MAX_STEPS)
+        budget = self._steps_left(FALLBACK_STEPS if then_newton else first_order.MAX_STEPS)
         found, steps = first_order.optax_maximise(
             self.likelihood, vector, self.geometry.basis, optimizer, self.advance, budget
         )

@@ -20,6 +20,7 @@ from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.progress import Advance, progress
 
 MIN_CLUSTERS = 10
+STEEP = 8.0  # logits for each SD of a factor
 LARGEST_STRETCH = 1e100
 
 
@@ -127,6 +128,15 @@ def _describe(search: Search) -> Fitted:
     return Fitted(solution, likelihood, units, basis, plain_root)
 
 
+def _steep_loadings(solution: Solution, units: dict[str, float]) -> list[str]:
+    return [
+        row.name
+        for row, value in zip(solution.model.parameters, solution.parameters.values(solution.vector))
+        if row.slot and row.slot.kind == "loading" and not row.term
+        if abs(value) * units[row.slot.sources[0]] > STEEP * units[row.slot.target]
+    ]
+
+
 def _cautions(search: Search, solution: Solution, held: Binding) -> Iterator[Diagnosis]:
     likelihood, sample = search.likelihood, search.likelihood.sample
     if not solution.converged:
@@ -137,7 +147,9 @@ def _cautions(search: Search, solution: Solution, held: Binding) -> Iterator[Dia
         yield Diagnosis("not converged", cause, remedy)
     if not search.accuracy.reached:
         cause = f"the log-likelihood may be off by {search.accuracy.error:.2g} with this integration"
-        remedy = "Raise `@nodes`, or look for an item with a very large loading."
+        remedy = "Raise `@nodes`."
+        if steep := _steep_loadings(solution, search.problem.units):
+            remedy = f"{listing(steep)} is very large and may have no finite maximum. Bound it with upper() or lower()."
         yield Diagnosis("inaccurate", cause, remedy, untrustworthy=not likelihood.model.options.nodes)
     if bounds := [each for at in held.which if not (each := likelihood.parameters.constraints[at]).equality]:
         cause = f"the estimates rest against {listing(bound.text for bound in bounds)}"

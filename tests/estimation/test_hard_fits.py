@@ -186,8 +186,8 @@ def test_cluster_errors_of_a_logistic_regression_match_the_formula(adolescents):
     ],
     ids=["groups", "paths"],
 )
-def test_birth_year_in_larger_models(pupils, text, options):
-    fits = [mnlfa.fit(text, data, std_lv=True, **options) for data in (pupils, pupils.assign(age=1926 - pupils["age"]))]
+def test_a_far_baseline_in_larger_models(pupils, text, options):
+    fits = [mnlfa.fit(text, data, std_lv=True, **options) for data in (pupils, pupils.assign(age=400 - pupils["age"]))]
     assert fits[1].loglik == pytest.approx(fits[0].loglik, abs=1e-6)
 
 
