@@ -21,6 +21,8 @@ LADDERS = {
 # With strong correlations the interpolation does not converge, so the ladder goes on without it.
 INTERPOLATED = {4: (5, 6), 5: (5, 6)}
 FINE_NODES = 15
+ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
+WORTH_ROUGHING = 3e6  # points times rows
 QMC_POINTS = (1024, 4096)
 QMC_REPLICATES = 4
 PRODUCT_LADDERS = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}
@@ -39,9 +41,9 @@ class Accuracy(NamedTuple):
 
 
 def depth(likelihood: Likelihood) -> int:
-    return (
-        likelihood.structure.quadrature.depth if likelihood.layout.integrated and likelihood.structure.quadrature else 0
-    )
+    """How many integrals are nested for the items."""
+    quadrature = likelihood.structure.quadrature
+    return quadrature.depth if quadrature and likelihood.layout.integrated else 0
 
 
 def is_qmc(likelihood: Likelihood) -> bool:
@@ -57,12 +59,8 @@ def _ladders(likelihood: Likelihood) -> dict[str, list[dict[str, int]]]:
     """For each of the two integrals, the steps by which its nodes can be raised."""
     quadrature, nested = likelihood.structure.quadrature, depth(likelihood)
     items = [{"items": count, "fine": 0} for count in (QMC_POINTS if is_qmc(likelihood) else LADDERS.get(nested, (1,)))]
-    if (
-        quadrature
-        and quadrature.method == "aligned"
-        and nested in INTERPOLATED
-        and all(s.sites for s in quadrature.sets)
-    ):
+    one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)
+    if one_axis_each and nested in INTERPOLATED:
         items = [{"items": count, "fine": FINE_NODES} for count in INTERPOLATED[nested]] + items[1:]
     products = PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
     return {"products": [{"products": count} for count in products], "items": items}
@@ -78,12 +76,10 @@ def with_first_nodes(likelihood: Likelihood) -> Likelihood:
     first = Nodes(**ladders["items"][0], **ladders["products"][0])
     if not given:
         return likelihood.with_nodes(first)
-    chosen = likelihood.with_nodes(
-        Nodes(items=given if depth(likelihood) else 1, products=given * bool(first.products))
-    )
-    if not likelihood.structure.closed_form and (
-        given < 3 or n_points(chosen) > MAX_POINTS or (given > LADDERS[1][-1] and not is_qmc(chosen))
-    ):
+    nodes = Nodes(items=given if depth(likelihood) else 1, products=given if first.products else 0)
+    chosen = likelihood.with_nodes(nodes)
+    too_many = n_points(chosen) > MAX_POINTS or (given > LADDERS[1][-1] and not is_qmc(chosen))
+    if (given < 3 or too_many) and not likelihood.structure.closed_form:
         remedy = f"Use 3 to {LADDERS[1][-1]} nodes a dimension and at most {MAX_POINTS:,} points, or leave it out."
         raise OptionError(f"this model cannot be integrated with {given} nodes", remedy)
     return chosen
@@ -91,10 +87,10 @@ def with_first_nodes(likelihood: Likelihood) -> Likelihood:
 
 def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
     """A cheaper grid for the first steps, where it saves more time than compiling it takes."""
-    if n_points(likelihood) * len(likelihood.rows.weights) < 3e6 or depth(likelihood) < 2:
+    if n_points(likelihood) * len(likelihood.rows.weights) < WORTH_ROUGHING or depth(likelihood) < 2:
         return likelihood
     nodes = likelihood.nodes
-    rough = 128 if is_qmc(likelihood) else 3 if nodes.fine else {2: 9, 3: 7, 4: 5, 5: 4}[depth(likelihood)]
+    rough = 128 if is_qmc(likelihood) else 3 if nodes.fine else ROUGH_NODES[depth(likelihood)]
     return likelihood.with_nodes(nodes._replace(items=min(rough, nodes.items), fine=min(9, nodes.fine)))
 
 
@@ -126,6 +122,7 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
 def _climb(
     likelihood: Likelihood, vector: np.ndarray, field: str, ladder: list[dict[str, int]], allowed: float
 ) -> tuple[Likelihood, float]:
+    """Up one ladder until the next step changes the log-likelihood by no more than is allowed."""
     known = None
     while True:
         count = getattr(likelihood.nodes, field)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -158,9 +158,9 @@ def _value(expression: Expr, vector: Array, design: Array, xp: ModuleType) -> Ar
     return algebra.evaluate(expression, lambda leaf: (vector if leaf.op == "entry" else design)[int(leaf.value)], xp)
 
 
-def _added(array: Array, index: object, values: Array) -> Array:
+def _added(array: Array, index: Any, values: Array) -> Array:
     if not isinstance(array, np.ndarray):
         return array.at[index].add(values)
     array = array.copy()
-    np.add.at(array, index, values)  # type: ignore[arg-type]
+    np.add.at(array, index, values)
     return array

@@ -1,5 +1,6 @@
 """Starting values for the IR's rows, from the responses' correlations and means."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,8 @@ def guess_values(model: Model, sample: Sample) -> Guess:
     if len(sample.weights) > MAX_ROWS:
         sample = sample.take(np.linspace(0, len(sample.weights) - 1, MAX_ROWS).astype(int))
     guesser = _Guesser(model, sample)
-    values = np.array([_given(row, guesser.baselines.get(row.slot, 0.0) * (not row.term)) for row in model.parameters])  # type: ignore[arg-type]
+    guesses = (guesser.baselines.get(row.slot, 0.0) if row.slot and not row.term else 0.0 for row in model.parameters)
+    values = np.array(list(map(_given, model.parameters, guesses)))
     guesser.fit_means(values)
     _guess_by_group(model, sample, values)
     _order_thresholds(model, values)
@@ -220,14 +222,9 @@ class _Guesser:
 
 def _order_thresholds(model: Model, values: np.ndarray) -> None:
     """Move free thresholds so that they lie in order around any that are given."""
-    cumulative = {item.name for item in model.items if item.traits.cumulative}
-    thresholds = adjacency(
-        ((row.slot.target, row.group), (int(row.slot.sources[0][1:]), at))
-        for at, row in enumerate(model.parameters)
-        if row.slot and row.slot.kind == "extra" and row.slot.target in cumulative and not row.term
-    )
-    for numbered in thresholds.values():
-        rows = np.array([at for _, at in sorted(numbered)])  # type: ignore[type-var, misc]
+    position = {(row.slot, row.group): at for at, row in enumerate(model.parameters) if not row.term}
+    for item, group in itertools.product((item for item in model.items if item.traits.cumulative), model.groups):
+        rows = np.array([position[slot, group] for slot in item.extra_slots], int)
         given = np.flatnonzero(
             [model.parameters[at].free is None or model.parameters[at].start is not None for at in rows]
         )

@@ -48,8 +48,10 @@ class Parameters:
 
         # A row in a positive block has an entry of its own even if it is fixed or tied; constraints then hold it.
         keys = [("row", at) if at in in_blocks else row.free for at, row in enumerate(self.rows)]
-        positions = {key: at for at, key in enumerate(key for key in dict.fromkeys(keys) if key is not None)}
-        self.index = np.array([positions.get(key, -1) for key in keys])  # type: ignore[arg-type]
+        positions: dict[object, int] = {
+            key: at for at, key in enumerate(key for key in dict.fromkeys(keys) if key is not None)
+        }
+        self.index = np.array([positions.get(key, -1) for key in keys])
         self.size = len(positions)
         self.first_rows = np.unique(self.index, return_index=True)[1][-self.size :] if self.size else np.zeros(0, int)
         uses = Counter(self.index.tolist())

@@ -39,13 +39,12 @@ def _solve_formulas(
         ]
         return np.nan_to_num(np.concatenate(gaps), nan=1e6).clip(-1e6, 1e6)
 
-    best = None
+    attempts = []
     for guess in (0.0, 0.3, 1.0):
-        found = least_squares(misfit, np.full(len(own), guess), x_scale="jac", max_nfev=30)
-        best = found if best is None or found.cost < best.cost else best
-        if best.cost < 1e-6:
+        attempts.append(least_squares(misfit, np.full(len(own), guess), x_scale="jac", max_nfev=30))
+        if attempts[-1].cost < 1e-6:
             break
-    vector[own] = best.x  # type: ignore[union-attr]
+    vector[own] = min(attempts, key=lambda attempt: attempt.cost).x
     return vector
 
 

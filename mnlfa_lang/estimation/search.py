@@ -13,10 +13,10 @@ from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
-from mnlfa_lang.estimation.gauge import with_conventional_signs
 from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.information import invert
 from mnlfa_lang.estimation.newton import Quadratic, Run
+from mnlfa_lang.estimation.signs import with_conventional_signs
 from mnlfa_lang.progress import Advance
 
 WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error

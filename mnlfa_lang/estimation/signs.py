@@ -1,4 +1,6 @@
-"""Changes of a factor's sign, scale and origin, which leave the likelihood as it is."""
+"""A factor's sign, which the likelihood does not determine."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,9 +30,9 @@ def with_conventional_signs(likelihood: Likelihood, vector: np.ndarray, loglik: 
     return changed
 
 
-def _flipped(parameters: Parameters, vector: np.ndarray, factor: str, groups: object) -> np.ndarray:
+def _flipped(parameters: Parameters, vector: np.ndarray, factor: str, groups: Sequence[str | None]) -> np.ndarray:
     signs = np.ones(len(vector))
     for row, index in zip(parameters.rows, parameters.index):
-        if index >= 0 and row.slot and row.slot.kind != "variance" and row.group in groups:  # type: ignore[operator]
+        if index >= 0 and row.slot and row.slot.kind != "variance" and row.group in groups:
             signs[index] = (-1) ** row.slot.variables.count(factor)
     return vector * np.where(parameters.is_log, 1.0, signs)
