@@ -44,4 +44,7 @@ def covariate_rows(model: Model, at: At, values: Mapping[str, Any]) -> tuple[pd.
         raise DataError("a covariate's value is missing", "Give a value for every covariate in every row.")
     check_terms(model, covariates, table)
     numbers = {name: covariates.values[name] for name, levels in needed.items() if not levels}
+    for name in absent:
+        as_numbers = pd.to_numeric(frame[name], errors="coerce")
+        numbers |= {name: as_numbers} if as_numbers.notna().all() else {}
     return frame.assign(**numbers), covariates

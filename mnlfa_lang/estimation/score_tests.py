@@ -145,8 +145,12 @@ def _efficient_scores(
     steps = np.diag(np.maximum(np.abs(vector), 1e-2))
     # Each of these directions moves one row alone, on its reported scale.
     basis = steps @ np.linalg.pinv(slopes(opened.parameters.values, vector, steps)[1][free], rcond=1e-300)
-    point = likelihood.evaluate(vector, basis, "expected" if likelihood.structure.closed_form else "observed")
-    pushed = point.information @ tangent
+    # Not the observed information: where the model leaves something out, that need not even be positive.
+    point = likelihood.evaluate(vector, basis, "expected" if likelihood.structure.closed_form else "outer")
+    sensitivity = point.information
+    if opened.model.options.robust and not likelihood.structure.closed_form:
+        sensitivity = likelihood.evaluate(vector, basis, "observed").information  # a wrong model's scores misstate it
+    pushed = sensitivity @ tangent
     efficient = np.eye(len(free)) - tangent @ np.linalg.lstsq(tangent.T @ pushed, pushed.T)[0]
     information = (efficient * (point.information @ efficient)).sum(axis=0)
     variance = information

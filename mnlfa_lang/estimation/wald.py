@@ -1,6 +1,7 @@
 """Wald tests of any set of parameters or equations in them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
         return named(node.text) if isinstance(node, syntax.Name | syntax.Text) else None
 
     if "==" not in hypothesis:
-        return [named(hypothesis)]
+        return [named(name) for name in _covered(hypothesis.replace(" ", ""), positions) or [hypothesis]]
     try:
         tree = parse(hypothesis)
     except ParseError as error:
@@ -62,6 +63,16 @@ def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
                 raise ModelError("a hypothesis is an equation", HOW_TO_WRITE, statement.span)
             found.append(algebra.from_syntax(statement.left, leaf) - algebra.from_syntax(statement.right, leaf))
     return found
+
+
+def _covered(written: str, names: Iterable[str]) -> list[str]:
+    """The parameters that a model would declare so: every level, spline column and group, and `loading(y)` too."""
+
+    def spellings(name: str) -> set[str]:
+        short = re.sub(r"^loading\([^,]*,", "loading(", name)
+        return {each for text in (name, short) for each in (text, re.sub(r"\[[^]]*\]", "", text))}
+
+    return [written] if written in names else [name for name in names if written in spellings(name)]
 
 
 def _quadratic_form(found: Estimates) -> tuple[float, int]:

@@ -16,6 +16,13 @@ from mnlfa_lang.syntax.tree import Tree, Word
 EQUALITIES = ("loadings", "intercepts", "thresholds", "residuals", "residual.covariances", "means", "lv.variances",
               "lv.covariances", "regressions")  # fmt: skip
 
+FROM_LAVAAN = {
+    "ordered": "Name the items in `@ordinal`.",
+    "estimator": "Estimation is by maximum likelihood; `@se robust` gives lavaan's MLR.",
+    "meanstructure": "Leave it out: there is always a mean structure.",
+}
+MISSING_METHODS = ("listwise", "pairwise", "fiml", "ml", "ml.x", "direct")
+
 
 class Option(NamedTuple):
     """`kind` is flag, word, count, words, or keyed: a column's name followed by words."""
@@ -92,7 +99,7 @@ def read_options(tree: Tree, keywords: Mapping[str, Any]) -> Declared:
     uses = [Use(directive.name, directive.words, directive.span) for directive in tree.directives]
     for name, span in [*((use.name, use.span) for use in uses), *((name, None) for name in keywords)]:
         if name not in table:
-            remedy = suggest(name, table, "options")
+            remedy = FROM_LAVAAN.get(name) or suggest(name, table, "options")
             if (start := name.partition("=")[0]) in table:
                 remedy = f"Write `@{start}`, a space and the value, without `=`."
             raise OptionError(f"there is no option {name}" if name else "no name follows `@`", remedy, span)
@@ -134,6 +141,8 @@ def _keyword_words(name: str, option: Option, value: Any) -> Iterator[tuple[Word
         parts = entry if isinstance(entry, Iterable) else [entry]
         return tuple(part if isinstance(part, Word) else literal(part) for part in parts)
 
+    if isinstance(value, bool) and option.kind != "flag":
+        raise OptionError(f"{name} cannot be {value}", f"Give it {option.help}.")
     if option.kind == "flag":
         yield (Word(str(value).lower()),)
     elif option.kind in ("word", "count"):
@@ -181,6 +190,10 @@ def _check_together(declared: Declared) -> None:
         if getattr(options, name) and not getattr(options, needed):
             remedy = f"Add `@{needed}`, or remove `@{name}`."
             raise OptionError(f"{name} has no effect without {needed}", remedy, declared.span(name))
+    for word in declared.words("missing"):
+        if word.text.lower() in MISSING_METHODS:
+            remedy = "Missing responses are always handled by full information. Drop rows yourself to leave them out."
+            raise OptionError(f"missing takes codes such as -999, not the method {word.text}", remedy, word.span)
     if options.se == "standard" and options.robust:
         remedy = "Remove `@se standard`, or the clusters and weights."
         raise OptionError("clusters and weights need robust standard errors", remedy, declared.span("se"))

@@ -193,6 +193,9 @@ class Statements:
         factors = self.measures.get(indicator.text, [])
         if factor and factor.text not in self.scope.factors:
             raise ModelError(f"{factor.text} is not a factor", "Write loading(f, y) or loading(y1 + y2).", factor.span)
+        if not factors and not factor and indicator.text in self.scope.factors:
+            remedy = "Name its indicators instead, as in loading(y1 + y2) or loading(y1..y5)."
+            raise ModelError(f"{indicator.text} is a factor and loads on nothing", remedy, indicator.span)
         if not factors or (factor and factor.text not in factors):
             raise _undeclared_loading(factor.text if factor else "f", indicator.text, indicator.span)
         if not factor and len(factors) > 1:
