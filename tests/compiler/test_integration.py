@@ -164,3 +164,17 @@ def test_an_item_that_may_be_missing_does_not_separate_factors():
     text = factors(3) + "m ~ f0; f1 + f2 ~ m; f1 ~~ 0*f2"
     model = mnlfa.lower(text, {f"y{k}": [0, 1] for k in range(9)} | {"m": None})
     assert Layout(model, "rotated").structure.quadrature.depth == 3
+
+
+def test_a_two_tier_model_matches_brute_force():
+    model, values, rows, found = evaluated("""@std_lv
+        f =~ b1..b4; g =~ b5..b8; s =~ b1 + b2 + b5; t =~ b3 + b6 + b7
+        f ~~ 0.3?g; f + g + s ~~ 0*t; f + g ~~ 0*s; var(f) + s ~ x""")
+    assert Layout(model, "auto").structure.quadrature.depth == 3
+    for row, loglik in zip(rows, found):
+
+        def conditional(points, row=row):
+            return brute_force.item_logliks(model, values, row, dict(zip(model.factors, points)))
+
+        expected = brute_force.integrate(conditional, *brute_force.prior(model, values, row), nodes=25)
+        assert loglik == pytest.approx(expected, abs=2e-5)
