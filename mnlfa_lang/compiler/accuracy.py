@@ -24,6 +24,7 @@ FINE_NODES = 15
 ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
 WORTH_ROUGHING = 3e6  # points times rows
 QMC_POINTS = (1024, 4096)
+QMC_LENIENCE = 4  # halving its error takes four times the work, so it is reported and not chased
 QMC_REPLICATES = 4
 PRODUCT_LADDERS = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}
 MAX_POINTS = 500_000
@@ -129,7 +130,8 @@ def _climb(
         above = [step for step in ladder if step[field] > count]
         finer = likelihood.with_nodes(likelihood.nodes._replace(**(above[0] if above else {field: count + 2})))
         if field == "items" and is_qmc(likelihood):
-            error, last = _qmc_error(likelihood, vector), not above
+            error = _qmc_error(likelihood, vector)
+            last = not above or error <= QMC_LENIENCE * allowed
         else:
             rows = _rows_to_check(finer)
             coarse = (
