@@ -37,7 +37,6 @@ class Coefficients:
         """`floors` are the log variances that stand in for 0 where an integral needs a density."""
         model = parameters.model
         self.n_slots, self.size = layout.structure.n_slots, parameters.size
-        terms = {"": ONE} | {term.name: term.expression for term in model.terms}
         columns = {ONE: 0}
 
         def column(expression: Expr) -> int:
@@ -58,8 +57,7 @@ class Coefficients:
             for group, value in values[:1] if shared else values:
                 if value == ZERO:
                     continue
-                in_group = ONE if shared or not model.group else Expr("dummy", name=model.group.name, level=group or "")
-                at = column(terms[term] * in_group)
+                at = column(model.design_column(term, None if shared else group))
                 for place, sign in layout.places[slot]:
                     if value.op == "entry":
                         free.append((place, at, value.value, sign))
@@ -86,10 +84,6 @@ class Coefficients:
             if used := [int(leaf.value) for leaf in algebra.leaves(formula.expression) if leaf.op == "column"]:
                 confined[[formula.column, *used]] = False
         return confined & ~np.delete(touched, slots, axis=0).any(axis=0)
-
-    def slots(self, vector: Array, design: Array, xp: ModuleType = np) -> Array:
-        """[slot, person]"""
-        return self.at(vector, xp)(design)
 
     def at(self, vector: Array, xp: ModuleType = np) -> "Predictor":
         matrix = _added(xp.asarray(self.fixed), (self._slots, self._columns), vector[self._entries] * self.free[:, 3])

@@ -7,7 +7,6 @@ import numpy as np
 
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.families.family import Start
-from mnlfa_lang.ir.expression import ONE, Expr
 from mnlfa_lang.ir.graph import adjacency, reachable
 from mnlfa_lang.ir.model import Item, Model, Parameter, Slot
 
@@ -180,7 +179,6 @@ class _Guesser:
             np.linalg.lstsq(np.eye(len(slopes)) - slopes, np.eye(len(slopes)), rcond=1e-300)[0][:n_items] / sd[:, None]
         )
 
-        terms = {"": ONE} | {term.name: term.expression for term in model.terms}
         rows = [
             (at, row, row.slot) for at, row in enumerate(model.parameters) if row.slot and row.slot.kind == "intercept"
         ]
@@ -188,10 +186,7 @@ class _Guesser:
             key: at
             for at, key in enumerate(dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)]))
         }
-        group = model.group.name if model.group else ""
-        columns = [
-            terms[term] * (ONE if level is None else Expr("dummy", name=group, level=level)) for term, level in keys
-        ]
+        columns = [model.design_column(term, group) for term, group in keys]
         orthonormal, root = np.linalg.qr(self.sample.covariates.design(columns).T)
         means = np.array([self.means[item.name] for item in model.items]) / sd
         target = (self.standard + means[:, None]) @ orthonormal

@@ -6,7 +6,7 @@ from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.positive import to_correlations
 from mnlfa_lang.data.sample import Covariates
 from mnlfa_lang.ir import expression as algebra
-from mnlfa_lang.ir.expression import ONE, Expr
+from mnlfa_lang.ir.expression import Expr
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import positive_blocks
 
@@ -16,7 +16,6 @@ SlotValues = dict[Slot, np.ndarray]
 def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndarray) -> SlotValues:
     """[row, point] for vectors [entry, point]. A covariance's slot holds the correlation."""
     model, shape = parameters.model, (covariates.n_rows, vectors.shape[1])
-    terms = {"": ONE} | {term.name: term.expression for term in model.terms}
     columns: dict[Expr, np.ndarray] = {}
 
     def column(expression: Expr) -> np.ndarray:
@@ -30,8 +29,7 @@ def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndar
     linked = {slot: np.zeros(shape) for slot in model.slots}
     for row, expression in zip(parameters.rows, parameters.linked):
         if row.slot:
-            in_group = Expr("dummy", name=model.group.name, level=row.group or "") if model.group else ONE
-            weight = column(terms[row.term] * in_group)
+            weight = column(model.design_column(row.term, row.group))
             linked[row.slot] += np.where(weight == 0, 0.0, algebra.evaluate(expression, leaf)) * weight
     with np.errstate(over="ignore"):
         values = {slot: _natural(slot, value, parameters) for slot, value in linked.items()}

@@ -34,15 +34,7 @@ class Parameters:
         self.model, self.rows = model, model.parameters
         self.baselines = {(row.slot, row.group): at for at, row in enumerate(self.rows) if row.slot and not row.term}
         self.labelled = {label: at for at, row in reversed(list(enumerate(self.rows))) for label in row.labels}
-        self.logged = {
-            *(
-                slot
-                for item in model.items
-                for slot, extra in zip(item.extra_slots, item.extras)
-                if extra.link == "log"
-            ),
-            *(Slot("variance", factor) for factor in model.factors),
-        }
+        self.logged = model.logged_slots
         self.blocks = [(block, group) for block in positive_blocks(model) for group in model.groups]
         in_blocks = {at for block in self.blocks for at in self._block_rows(*block).flat if at >= 0}
 

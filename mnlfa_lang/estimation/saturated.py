@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.compiler.gaussian import LOG_TWO_PI
-from mnlfa_lang.data.compression import Rows, row_classes, sufficient_rows
+from mnlfa_lang.data.compression import Rows, row_classes, sufficient_rows, triangular_root
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.estimation.information import ScoreSums
 
@@ -37,7 +37,7 @@ def _independent_design(persons: Rows) -> np.ndarray:
     sd = np.sqrt(centred**2 @ share)
     varying = sd > 1e-9 * np.abs(columns).max(axis=1)
     standard = centred[varying] / sd[varying, None]
-    root = np.asarray(np.linalg.qr((standard * np.sqrt(share)).T, mode="r"))
+    root = triangular_root((standard * np.sqrt(share)).T)
     kept: list[int] = []
     for column in range(len(standard)):
         if np.linalg.matrix_rank(root[:, [*kept, column]], tol=1e-9) > len(kept):

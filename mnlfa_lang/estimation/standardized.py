@@ -7,6 +7,7 @@ import pandas as pd
 
 from mnlfa_lang.compiler.build import is_linear
 from mnlfa_lang.compiler.implied import SlotValues, linear_system, slot_values
+from mnlfa_lang.data.compression import triangular_root
 from mnlfa_lang.data.sample import Covariates, Sample
 from mnlfa_lang.errors import ModelError, OptionError
 from mnlfa_lang.estimation.indices import conditions_on_items
@@ -84,7 +85,7 @@ def _design_root(model: Model, members: Sample) -> np.ndarray:
     design = members.covariates.design([term.expression for term in model.terms])
     share = members.weights / members.weights.sum()
     centred = design - design @ share[:, None]
-    return np.transpose(np.linalg.qr((centred * np.sqrt(share)).T, mode="r"))
+    return triangular_root((centred * np.sqrt(share)).T).T
 
 
 def _variables(model: Model) -> list[str]:

@@ -94,14 +94,14 @@ def slot_table(at: pd.DataFrame, names: list[str], found: Estimates, level: floa
 def _natural(values: SlotValues, model: Model) -> dict[str, tuple[np.ndarray, str]]:
     """By name, with the scale for its interval. A categorical item's shift is reported as its intercept."""
     found = {}
-    logged = {slot for item in model.items for slot, extra in zip(item.extra_slots, item.extras) if extra.link == "log"}
+    logged = model.logged_slots
     for slot, value in values.items():
         if slot.kind == "covariance":
             first, second = (values[Slot("variance", name)] for name in slot.variables)
             found[slot.parameter_name()] = (value * np.sqrt(first * second), "")
             found[left_side(slot)] = (value, "z")
         else:
-            found[slot.parameter_name()] = (value, "log" if slot.kind == "variance" or slot in logged else "")
+            found[slot.parameter_name()] = (value, "log" if slot in logged else "")
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from mnlfa_lang.compiler.parameters import row_value
 from mnlfa_lang.errors import ModelError, ParseError, listing, located, suggest
 from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.indices import chi_square_p
@@ -44,7 +45,7 @@ def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
         at = positions.get(name, positions.get(name.replace(" ", "")))
         if at is None:
             raise ModelError(f"there is no parameter {name}", suggest(name, positions, "parameters"))
-        return Expr("row", value=at)
+        return row_value(at)
 
     def leaf(node: syntax.Node) -> Expr | None:
         return named(node.text) if isinstance(node, syntax.Name | syntax.Text) else None

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mnlfa_lang.errors import ModelError, Source, Span
 from mnlfa_lang.families import Extra, Family, family_named
-from mnlfa_lang.ir.expression import Expr
+from mnlfa_lang.ir.expression import ONE, Expr
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.syntax.formatter import quote
 
@@ -156,6 +156,17 @@ class Model(Struct, frozen=True):
     @property
     def slots(self) -> tuple[Slot, ...]:
         return tuple(dict.fromkeys(row.slot for row in self.parameters if row.slot))
+
+    @property
+    def logged_slots(self) -> set[Slot]:
+        """Those with a log link: the variances, and a family's other positive parameters."""
+        pairs = (pair for item in self.items for pair in zip(item.extra_slots, item.extras))
+        return {slot for slot, extra in pairs if extra.link == "log"} | {Slot("variance", f) for f in self.factors}
+
+    def design_column(self, term: str, group: str | None) -> Expr:
+        """A term (the constant if empty) within one group, or for everyone if the group is None."""
+        column = next(each.expression for each in self.terms if each.name == term) if term else ONE
+        return column * Expr("dummy", name=self.group.name, level=group) if self.group and group is not None else column
 
     @property
     def n_free(self) -> int:

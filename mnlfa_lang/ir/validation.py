@@ -44,11 +44,11 @@ def positive_blocks(model: Model) -> list[list[str]]:
 
 
 def _check_variances(model: Model) -> None:
-    logged = {slot for item in model.items for slot, extra in zip(item.extra_slots, item.extras) if extra.link == "log"}
+    logged = model.logged_slots
     normal = {*model.factors, *(item.name for item in model.items if item.normal)}
     zero: set[tuple[str, str | None]] = set()
     for row in model.parameters:
-        if row.slot and not row.term and (row.slot.kind == "variance" or row.slot in logged):
+        if row.slot and not row.term and row.slot in logged:
             may_vanish = row.slot.target in normal
             if (row.value is not None and (row.value < 0 or not (row.value or may_vanish))) or any(
                 limit is not None and limit <= 0 for limit in (row.start, row.upper)
