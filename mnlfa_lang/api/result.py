@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.population import Population, describe_population
 from mnlfa_lang.api.covariates import At, covariate_rows
 from mnlfa_lang.api.front import read
 from mnlfa_lang.compiler.program import Program
@@ -146,6 +147,11 @@ class Fit:
         """Refit to resampled clusters, or rows where there are none, for percentile intervals."""
         with computing():  # outermost, so that an executor's threads cannot leave BLAS on one thread
             return bootstrap(self._fitted, replications, seed, level, executor)
+
+    @cached_property
+    def _population(self) -> Population:
+        sample = self._fitted.likelihood.sample
+        return describe_population(sample.covariates, sample.weights)
 
     def _with(self, additions: str) -> tuple[Model, Sample]:
         tree, declared = read(extended(self.model.source, additions), self._options)

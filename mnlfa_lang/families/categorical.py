@@ -58,6 +58,13 @@ def _cumulative_sample(rng: np.random.Generator, predictor: Array, cuts: Sequenc
     return sum(latent > cut for cut in cuts)
 
 
+def _cumulative_probabilities(predictor: Array, cuts: Sequence[Array], settings: Settings) -> Array:
+    from scipy.special import expit, ndtr
+
+    above = np.stack([(ndtr if settings["link"] == "probit" else expit)(predictor - cut) for cut in cuts])
+    return -np.diff(above, axis=0, prepend=1.0, append=0.0)
+
+
 def _counts(y: Array, n_categories: int) -> Array:
     return np.bincount(y.astype(int), minlength=n_categories) + 0.5
 
@@ -118,7 +125,12 @@ def _divide_by_total(name: str, extras: Callable[[int], tuple[Extra, ...]], logi
     def sample(rng: np.random.Generator, predictor: Array, values: Sequence[Array], settings: Settings) -> Array:
         return rng.gumbel(np.stack(logits_of(predictor, values))).argmax(axis=0)
 
-    return Family(name, extras, log_density, sample, _adjacent_start, categorical=True)
+    def probabilities(predictor: Array, values: Sequence[Array], settings: Settings) -> Array:
+        from scipy.special import softmax
+
+        return softmax(np.stack(np.broadcast_arrays(*logits_of(predictor, values))), axis=0)
+
+    return Family(name, extras, log_density, sample, _adjacent_start, categorical=True, probabilities=probabilities)
 
 
 _ORDINAL = Family(
@@ -130,6 +142,7 @@ _ORDINAL = Family(
     categorical=True,
     cumulative=True,
     shift=_lower_thresholds,
+    probabilities=_cumulative_probabilities,
 )
 
 FAMILIES = (

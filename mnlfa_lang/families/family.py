@@ -42,3 +42,8 @@ class Family:
     limits: bool = False  # takes lower= and upper=
     # What raising the linear predictor by 1 does to each extra, in a family with no intercept.
     shift: Callable[[int], Sequence[float]] | None = None
+    # In NumPy, from (predictor, extras, settings). Without either, `ItemCurve` takes averages over `sample`.
+    probabilities: Callable[[Array, Sequence[Array], Settings], Array] | None = None  # [category, ...]
+    moments: Callable[[Array, Sequence[Array], Settings], tuple[Array, Array]] | None = None  # mean and variance
+    # About the predictor, where it is more than the squared slope of the mean over the variance.
+    information: Callable[[Array, Sequence[Array], Settings], Array] | None = None

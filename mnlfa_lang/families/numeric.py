@@ -1,7 +1,8 @@
 """Families whose responses are numbers: normal, censored normal and counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,35 @@ def _limit(settings: Settings, side: str) -> float:
 
 def _normal_sample(rng: np.random.Generator, predictor: Array, extras: Sequence[Array], settings: Settings) -> Array:
     return np.clip(rng.normal(predictor, np.sqrt(extras[0])), _limit(settings, "lower"), _limit(settings, "upper"))
+
+
+def _tails(predictor: Array, sd: Array, settings: Settings) -> Iterator[tuple[float, Array, Array, Array]]:
+    """For each limit: its side, how many SDs inside it the predictor lies, the share beyond it and the density."""
+    from scipy.special import ndtr
+
+    for side, sign in (("lower", -1.0), ("upper", 1.0)):
+        if settings.get(side) is not None:
+            z = np.clip(sign * (settings[side] - predictor) / sd, -1e3, 1e3)
+            yield sign, z, ndtr(-z), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+
+
+def _normal_moments(predictor: Array, extras: Sequence[Array], settings: Settings) -> tuple[Array, Array]:
+    sd, mean, square = np.sqrt(extras[0]), 0 * predictor, 1.0
+    for sign, z, beyond, density in _tails(predictor, sd, settings):
+        mean, square = mean + sign * (z * beyond - density), square + (z**2 - 1) * beyond - z * density
+    return predictor + sd * mean, extras[0] * (square - mean**2)
+
+
+def _normal_information(predictor: Array, extras: Sequence[Array], settings: Settings) -> Array:
+    kept = 1.0 + 0 * predictor
+    for _, z, beyond, density in _tails(predictor, np.sqrt(extras[0]), settings):
+        kept = kept - beyond - z * density + density**2 / np.maximum(beyond, 1e-300)
+    return kept / extras[0]
+
+
+def _count_moments(predictor: Array, extras: Sequence[Array], settings: Settings) -> tuple[Array, Array]:
+    mean = np.exp(predictor)
+    return mean, mean + sum(extras) * mean**2
 
 
 def _normal_start(y: Array, n_categories: int, share: float, settings: Settings) -> Start:
@@ -66,9 +96,20 @@ def _variance(n_categories: int) -> tuple[Extra, ...]:
     return (Extra("variance", "log"),)
 
 
+_NORMAL = Family(
+    "continuous",
+    _variance,
+    _normal_density,
+    _normal_sample,
+    _normal_start,
+    in_response_units=True,
+    moments=_normal_moments,
+    information=_normal_information,
+)
+
 FAMILIES = (
-    Family("continuous", _variance, _normal_density, _normal_sample, _normal_start, in_response_units=True),
-    Family("censored", _variance, _normal_density, _normal_sample, _normal_start, in_response_units=True, limits=True),
+    _NORMAL,
+    replace(_NORMAL, name="censored", limits=True),
     Family(
         "poisson",
         lambda n_categories: (),
@@ -76,6 +117,7 @@ FAMILIES = (
         lambda rng, predictor, extras, settings: rng.poisson(np.exp(predictor)),
         _count_start,
         counts=True,
+        moments=_count_moments,
     ),
     Family(
         "negbin",
@@ -84,5 +126,6 @@ FAMILIES = (
         _negbin_sample,
         _count_start,
         counts=True,
+        moments=_count_moments,
     ),
 )

@@ -1,0 +1,115 @@
+"""What slot values say about people: how their factors are distributed, and how each item responds to them."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mnlfa_lang.compiler.implied import SlotValues, linear_system
+from mnlfa_lang.ir.model import Item, Model, Slot
+
+STEP = 1e-4
+DRAWS = 1000  # for a family that gives no moments
+
+
+def factor_distribution(model: Model, values: SlotValues) -> tuple[np.ndarray, np.ndarray]:
+    """The means [..., factor] and covariances [..., factor, factor], leaving out any product of factors."""
+    predictors = {slot.sources[0] for slot in values if slot.kind == "path"}
+    variables = [*model.factors, *(item.name for item in model.items if item.name in predictors)]
+    total, covariance = linear_system(values, variables, {})
+    intercepts = np.stack([values[Slot("intercept", name)] for name in variables], axis=-1)
+    size = len(model.factors)
+    return (total @ intercepts[..., None])[..., :size, 0], covariance[..., :size, :size]
+
+
+def matrix_root(covariance: np.ndarray) -> np.ndarray:
+    """The symmetric root of [..., k, k], which exists where a variance is 0 too."""
+    sizes, axes = np.linalg.eigh(covariance)
+    return (axes * np.sqrt(sizes.clip(0))[..., None, :]) @ axes.swapaxes(-1, -2)
+
+
+@functools.lru_cache(maxsize=8)
+def normal_points(size: int, count: int) -> np.ndarray:
+    """[axis, point]: equally likely points, stratified on each axis, with mean 0 and exactly unit covariance."""
+    from scipy.special import ndtri
+
+    rng, half = np.random.default_rng(0), max(count // 2, 4 * size)
+    radii = ndtri(0.5 + (np.arange(half) + 0.5) / half / 2)
+    points = np.array([rng.permutation(radii) * rng.choice([-1, 1], half) for _ in range(size)])
+    points = np.linalg.solve(matrix_root(points @ points.T / half), points)
+    return np.hstack([points, -points])
+
+
+def factor_points(model: Model, values: SlotValues, count: int) -> dict[str, np.ndarray]:
+    """Equally likely values [row, point] of each factor, from slot values [row, 1]."""
+    mean, covariance = (each[:, 0] for each in factor_distribution(model, values))
+    points = mean[:, :, None] + matrix_root(covariance) @ normal_points(len(model.factors), count)
+    return dict(zip(model.factors, points.swapaxes(0, 1)))
+
+
+def category_scores(item: Item) -> np.ndarray:
+    """What each category adds to a sum score: its own number, or its position from 0 if the labels are words."""
+    try:
+        return np.array([float(label) for label in item.categories])
+    except ValueError:
+        return np.arange(len(item.categories), dtype=float)
+
+
+@dataclass(frozen=True)
+class ItemCurve:
+    """One item at slot values of any shape, against which factors and predictors broadcast."""
+
+    item: Item
+    values: SlotValues
+    link: str
+
+    @functools.cached_property
+    def slopes(self) -> list[Slot]:
+        kinds = ("loading", "path", "product")
+        return [slot for slot in self.values if slot.target == self.item.name and slot.kind in kinds]
+
+    def predictor(self, sources: Mapping[str, np.ndarray]) -> np.ndarray:
+        """A predictor that is not among the sources counts as 0."""
+        total = self.values.get(Slot("intercept", self.item.name), np.zeros(()))
+        for slot in self.slopes:
+            total = total + functools.reduce(
+                np.multiply, (sources.get(v, 0.0) for v in slot.sources), self.values[slot]
+            )
+        return total
+
+    def probabilities(self, predictor: np.ndarray) -> np.ndarray:
+        """[category, ...], for a categorical item."""
+        assert self.item.traits.probabilities
+        return self.item.traits.probabilities(predictor, *self._parameters)
+
+    def moments(self, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of the item's score."""
+        family = self.item.traits
+        if family.moments:
+            return family.moments(predictor, *self._parameters)
+        if family.probabilities:
+            scores = category_scores(self.item)
+            mean, square = np.tensordot([scores, scores**2], self.probabilities(predictor), 1)
+        else:
+            rng, mean, square = np.random.default_rng(0), 0.0, 0.0
+            for _ in range(DRAWS):
+                drawn = family.sample(rng, predictor, *self._parameters)
+                mean, square = mean + drawn / DRAWS, square + drawn**2 / DRAWS
+        return mean, square - mean**2
+
+    def information(self, predictor: np.ndarray) -> np.ndarray:
+        """Fisher's, about the predictor."""
+        family = self.item.traits
+        if family.information:
+            return family.information(predictor, *self._parameters)
+        if family.probabilities:
+            slopes = (self.probabilities(predictor + STEP) - self.probabilities(predictor - STEP)) / (2 * STEP)
+            return (slopes**2 / np.maximum(self.probabilities(predictor), 1e-12)).sum(axis=0)
+        step = STEP if family.moments else 0.2
+        slope = (self.moments(predictor + step)[0] - self.moments(predictor - step)[0]) / (2 * step)
+        return slope**2 / np.maximum(self.moments(predictor)[1], 1e-300)
+
+    @property
+    def _parameters(self) -> tuple[list[np.ndarray], dict[str, object]]:
+        return [self.values[slot] for slot in self.item.extra_slots], self.item.settings(self.link)

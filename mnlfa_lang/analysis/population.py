@@ -1,0 +1,91 @@
+"""The sample's covariates as a coarse distribution: enough to average over, and with no one's exact values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mnlfa_lang.data.compression import row_classes
+from mnlfa_lang.data.sample import Covariates
+
+MAX_VALUES = 32  # of one covariate
+FEW_VALUES = 12
+MIN_BIN = 5  # persons
+MAX_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Population:
+    """Distinct rows of covariates, with the share of the sample that each stands for."""
+
+    covariates: Covariates
+    weights: np.ndarray  # they sum to 1
+
+    def mean(self, name: str) -> float:
+        return float(self.weights @ self.covariates.values[name])
+
+    def sd(self, name: str) -> float:
+        return float(np.sqrt(self.weights @ (self.covariates.values[name] - self.mean(name)) ** 2))
+
+    def distinct(self, name: str) -> np.ndarray:
+        return np.unique(self.covariates.values[name])
+
+    def is_discrete(self, name: str) -> bool:
+        """Whether it has levels or only two values, so that its values are groups and not points on a scale."""
+        return bool(self.covariates.levels[name]) or len(self.distinct(name)) <= 2
+
+    def where(self, keep: np.ndarray) -> "Population":
+        return Population(self.covariates.take(keep), self.weights[keep] / self.weights[keep].sum())
+
+    def setting(self, values: Mapping[str, float]) -> "Population":
+        """The same rows, with some covariates at one value (a level's position) for everyone."""
+        changed = {name: np.full(len(self.weights), float(value)) for name, value in values.items()}
+        covariates = Covariates({**self.covariates.values, **changed}, self.covariates.levels, len(self.weights))
+        return Population(covariates, self.weights)
+
+    def thinned(self, most: int) -> "Population":
+        """Rows at even steps through the cumulative weights. Each level keeps its exact share, however rare."""
+        if len(self.weights) <= most:
+            return self
+        values = self.covariates.values
+        discrete = [values[name] for name in values if self.is_discrete(name)]
+        order = np.lexsort([*values.values(), *discrete])
+        steps = np.searchsorted(np.cumsum(self.weights[order]), (np.arange(most) + 0.5) / most)
+        weights = np.bincount(order[steps], minlength=len(order)) / most
+        codes = [np.unique(column, return_inverse=True)[1] for column in discrete]
+        for code in codes:
+            lost = (np.bincount(code, weights) == 0)[code]
+            weights[lost] = self.weights[lost]
+        for code in codes * 3:
+            weights *= (np.bincount(code, self.weights) / np.bincount(code, weights))[code]
+        return Population(self.covariates, weights).where(weights > 0)
+
+
+def describe_population(covariates: Covariates, weights: np.ndarray) -> Population:
+    shares = weights / weights.sum()
+    values = {
+        name: column if covariates.levels[name] else _coarsened(column, shares)
+        for name, column in covariates.values.items()
+    }
+    classes = row_classes(np.array([np.zeros(len(shares)), *values.values()]))
+    first = np.unique(classes, return_index=True)[1]
+    distinct = Covariates(values, covariates.levels, len(shares)).take(first)
+    order = np.lexsort([np.zeros(len(first)), *distinct.values.values()])  # so that it hides the order of the rows
+    return Population(distinct.take(order), np.bincount(classes, shares)[order]).thinned(MAX_ROWS)
+
+
+def quantile_bins(values: np.ndarray, count: int) -> np.ndarray:
+    """Each value's bin, numbered from 0. Equal values share one."""
+    cuts = np.quantile(values, np.arange(1, count) / count, method="lower")
+    return np.unique(np.searchsorted(np.unique(cuts), values), return_inverse=True)[1]
+
+
+def _coarsened(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each value gives way to its bin's mean, spread out again to keep the variance."""
+    if len(np.unique(values)) <= FEW_VALUES:
+        return values
+    bins = quantile_bins(values, int(np.clip(len(values) // MIN_BIN, 2, MAX_VALUES)))
+    mean = shares @ values
+    deviations = (np.bincount(bins, shares * (values - mean)) / np.bincount(bins, shares))[bins]
+    stretch = np.sqrt(shares @ (values - mean) ** 2 / max(shares @ deviations**2, 1e-300))
+    return np.clip(mean + stretch * deviations, values.min(), values.max())
