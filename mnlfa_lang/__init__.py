@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mnlfa_lang.api.classification import classify
     from mnlfa_lang.api.fitting import compare, compile, fit
     from mnlfa_lang.api.front import check, lower
     from mnlfa_lang.api.invariance import invariance
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that parsing and checking never pay for JAX.
 _HOMES = {
+    "api.classification": ["classify"],
     "api.invariance": ["invariance"],
     "api.simulation": ["simulate"],
     "api.fitting": ["compare", "compile", "fit"],
@@ -36,7 +38,7 @@ _HOMES = {
 }
 __all__ = [
     "DataError", "Fit", "FitWarning", "MnlfaError", "Model", "ModelError", "Moments", "OptionError", "ParseError",
-    "Program", "check", "compare", "compile", "fit", "format_model", "invariance", "lower", "parse",
+    "Program", "check", "classify", "compare", "compile", "fit", "format_model", "invariance", "lower", "parse",
     "register_family", "simulate",
 ]  # fmt: skip
 

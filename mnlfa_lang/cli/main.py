@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mnlfa_lang import __version__
-from mnlfa_lang.cli import commands
+from mnlfa_lang.cli import classify, commands
 from mnlfa_lang.errors import FitWarning, MnlfaError
 from mnlfa_lang.ir.options import option_table
 
@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     invariance.add_argument("--by", help="a grouping column, or terms between commas (default: @group)")
     invariance.add_argument("--search", action="store_true", help="search forward for partial invariance")
     invariance.add_argument("--alpha", type=float, default=0.05, help="the search's level (default: 0.05)")
+    classify.add_arguments(command(classify.classify))
     simulate = command(commands.simulate, formats=False)
     simulate.add_argument("-n", "--n", type=int, help="the number of rows (default: as in the data)")
     simulate.add_argument("--seed", type=int)
