@@ -74,16 +74,17 @@ class Classification:
         rates, quadrants = ["name", *RATES], ["name", *QUADRANTS]
         both = pd.concat({model: self._groups(model)[quadrants] for model in MODELS}, names=["model", None])
         tables = {
-            "Factor weights, on the fitted scale (mean and SD over the sample)": self.factor_weights,
+            "Factor weights, on the fitted scale (mean and SD over everyone)": self.factor_weights,
             "Item weights": self.item_weights.reset_index(),
-            "Mixing proportions": self.groups if "mixing" in self.groups else self.groups[:0],
+            **({"Mixing proportions": self.groups} if self.by and "mixing" in self.groups else {}),
             "Cuts": self.cuts,
             "Fitted model": self.fitted[rates],
-            "Under invariance": self.invariant[rates],
-            "Fitted less invariant": self.difference[rates],
-            f"Fitted model, given the factors of {self._reference}": self.matched[rates],
-            "Quadrants": both.reset_index("model"),
         }
+        if self.by:
+            tables["Under invariance"] = self.invariant[rates]
+            tables["Fitted less invariant"] = self.difference[rates]
+            tables[f"Fitted model, given the factors of {self._reference}"] = self.matched[rates]
+        tables["Quadrants"] = both.reset_index("model")
         if self.level:
             chosen = self._chosen("full", "own")
             chosen = chosen[chosen["index"].isin(RATES) & (chosen["se"] != 0)].drop(columns=["test", "part", "factors"])
@@ -130,7 +131,7 @@ class Classification:
 
     @property
     def _reference(self) -> str:
-        return f"{self.by} = {self.reference_group}" if self.by else "everyone"
+        return f"{self.by} = {self.reference_group}"
 
     def _chosen(self, test: str, factors: str) -> pd.DataFrame:
         return self.estimates[(self.estimates["test"] == test) & (self.estimates["factors"] == factors)]

@@ -89,8 +89,9 @@ def read_groups(model: Model, population: Population, by: Any, reference: Any, m
         return _curve(population, by, reference, at)
     if at is not None:
         raise OptionError("`at` is for a continuous covariate", "Leave it out: every group is reported.")
-    values, shares, names = np.zeros(1), np.ones(1), ["all"]
-    if by is not None:
+    if by is None:
+        values, shares, names = np.array([0.0]), np.array([1.0]), ["all"]
+    else:
         values, codes = np.unique(population.covariates.values[by], return_inverse=True)
         shares = np.bincount(codes, population.weights)
         names = [levels[by][int(value)] if levels[by] else level_text(value) for value in values]

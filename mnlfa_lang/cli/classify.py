@@ -44,6 +44,7 @@ def classify(arguments: Namespace) -> int:
     except MissingValues:
         if not declared.options.data:
             raise
+        print("The model does not give every value, so it is fitted first.", file=sys.stderr)
         fit = mnlfa.fit(tree, **options)
         try:
             result = mnlfa.classify(fit, **settings)

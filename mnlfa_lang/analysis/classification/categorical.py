@@ -12,10 +12,11 @@ from mnlfa_lang.analysis.classification.lattice import SMALL, Lattice
 from mnlfa_lang.analysis.classification.normal import Cut, Population, Response
 from mnlfa_lang.analysis.classification.points import STEP, Grid, Points, coefficients, draws_for, points_at
 
-DRAWS, ROUGH_DRAWS = 256, 32  # at each node, for a whole pool
+DRAWS, ROUGH_DRAWS = 256, 64  # at each node, for a whole pool
 PILOTS = 64  # points at which the frequencies are judged
 NEGLIGIBLE = 1e-4  # a bound on what the dropped frequencies add to a probability
 WORK = 4e8  # points x items x frequencies, beyond which the least important frequencies go too
+LUMPY = 0.02  # a transform that stays above this has single scores with much probability, and needs more work
 BLOCK = 2**14  # points x frequencies, to stay in the cache
 
 
@@ -57,7 +58,7 @@ class CategoricalScore:
         """[selected, selected and qualified][cut]"""
         points, kernel = self.grid.points(cells, DRAWS), self.lattice.kernel(self.frequencies, cuts)
         weights = points.spread(cells.weights[:, None] * self.grid.weights(cells, latent_cut))
-        return sum(weights[:, block] @ (self._transform(points, block) @ kernel).real for block in self._blocks(points))
+        return weights @ np.vstack([(self._transform(points, block) @ kernel).real for block in self._blocks(points)])
 
     def response(self, cells: Cells, cut: float, latent_cut: float) -> Response:
         """Linear in the items' coefficients and the standardised latent cut, so that the integral is taken once."""
@@ -103,11 +104,12 @@ class CategoricalScore:
             points = points_at(self.composite, cells, rng.choice(len(cells.weights), count, p=cells.weights), axes)
             for block in self._blocks(points):
                 bound += np.abs(self._transform(points, block)).sum(axis=0) / PILOTS
+        work = WORK * (4 if np.median(bound) > LUMPY else 1)
         bound = np.append(np.inf, bound[1:] / (self.lattice.size * np.sin(self.angles[1:] / 2) / 2))
         order = np.argsort(bound)
         kept = order[bound[order].cumsum() > NEGLIGIBLE]
         n_points = len(self.grid.nodes) * sum(len(cells.weights) * draws_for(cells, DRAWS) for cells in pools)
-        return np.sort(kept[-max(int(WORK / n_points / len(self.phases)), SMALL // 2 + 1) :])
+        return np.sort(kept[-max(int(work / n_points / len(self.phases)), SMALL // 2 + 1) :])
 
     def _blocks(self, points: Points) -> list[slice]:
         size = max(BLOCK // len(self.frequencies), 8)

@@ -11,7 +11,7 @@ from mnlfa_lang.data.sample import Covariates
 
 MAX_ROWS = 100_000
 MAX_ROWS_ON_A_CURVE = 250
-ROUGH_ROWS = 16
+ROUGH_ROWS = 32
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,11 @@ def points_at(composite: Composite, cells: Cells, cell: np.ndarray, axes: np.nda
 
 def draws_for(cells: Cells, most: int) -> int:
     """For each cell: a power of 2, as Sobol points want."""
-    return 1 if len(cells.factor_weights) == 1 else 1 << ((most - 1) // len(cells.weights)).bit_length()
+    if len(cells.factor_weights) == 1:
+        return 1
+    if len(cells.factor_weights) == 2 and len(cells.weights) == 1:  # one axis is stratified finely by few
+        return min(most, 64)
+    return 1 << int((most - 1) / len(cells.weights) ** 0.75).bit_length()
 
 
 class Grid:
@@ -92,6 +96,9 @@ class Grid:
         n_nodes, n_cells, size = len(self.nodes), len(cells.weights), len(cells.factor_weights)
         draws = draws_for(cells, draws)
         others = _quasi_normal(size - 1, n_nodes * n_cells * draws).reshape(n_nodes, n_cells, draws, size - 1)
+        # A Sobol sequence repeats its strata, so unshuffled each cell would meet the same ones at every node.
+        order = np.random.default_rng(0).random((n_nodes, n_cells)).argsort(axis=1)
+        others = others[np.arange(n_nodes)[:, None], order]
         axes = np.ones((n_cells, n_nodes, draws, 1 + size))
         axes[..., 1], axes[..., 2:] = self.nodes[:, None], others.swapaxes(0, 1)
         predictors = (axes @ coefficients(self.composite, cells)[0]).reshape(-1, len(cells.graded) + 1)
@@ -108,7 +115,7 @@ class Grid:
         axes = np.outer(np.tile(along, len(chosen)), np.eye(len(cells.factor_weights))[0])
         points = points_at(self.composite, cells, np.repeat(chosen, len(along)), axes)
         mean, variance = (each.reshape(len(chosen), -1) for each in points.moments())
-        return float((np.gradient(mean, along, axis=1) ** 2 / np.maximum(variance, 1e-6 * variance.max())).max())
+        return float((np.square(np.gradient(mean, along, axis=1)) / np.maximum(variance, 1e-6 * variance.max())).max())
 
 
 @functools.lru_cache(maxsize=16)
