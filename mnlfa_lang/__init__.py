@@ -4,10 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mnlfa_lang.api.dif import dif
     from mnlfa_lang.api.fitting import compare, compile, fit
     from mnlfa_lang.api.front import check, lower
     from mnlfa_lang.api.invariance import invariance
+    from mnlfa_lang.api.monte_carlo import monte_carlo
     from mnlfa_lang.api.result import Fit
+    from mnlfa_lang.api.score import load, score
+    from mnlfa_lang.api.search import search
     from mnlfa_lang.api.simulation import simulate
     from mnlfa_lang.compiler.program import Program
     from mnlfa_lang.data.moments import Moments
@@ -21,6 +25,10 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that parsing and checking never pay for JAX.
 _HOMES = {
+    "api.dif": ["dif"],
+    "api.search": ["search"],
+    "api.monte_carlo": ["monte_carlo"],
+    "api.score": ["load", "score"],
     "api.invariance": ["invariance"],
     "api.simulation": ["simulate"],
     "api.fitting": ["compare", "compile", "fit"],
@@ -35,9 +43,31 @@ _HOMES = {
     "syntax.parser": ["parse"],
 }
 __all__ = [
-    "DataError", "Fit", "FitWarning", "MnlfaError", "Model", "ModelError", "Moments", "OptionError", "ParseError",
-    "Program", "check", "compare", "compile", "fit", "format_model", "invariance", "lower", "parse",
-    "register_family", "simulate",
+    "DataError",
+    "Fit",
+    "FitWarning",
+    "MnlfaError",
+    "Model",
+    "ModelError",
+    "Moments",
+    "OptionError",
+    "ParseError",
+    "Program",
+    "check",
+    "compare",
+    "compile",
+    "dif",
+    "fit",
+    "format_model",
+    "invariance",
+    "load",
+    "lower",
+    "monte_carlo",
+    "parse",
+    "register_family",
+    "score",
+    "search",
+    "simulate",
 ]  # fmt: skip
 
 

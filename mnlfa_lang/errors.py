@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import msgspec
 from msgspec import Struct
 
 EXCERPT_WIDTH = 110
@@ -89,6 +90,11 @@ class Diagnosis(Struct, frozen=True):
 
     def render(self, source: Source | None = None) -> str:
         return render(self.kind, self.cause, self.remedy, self.span, source)
+
+    def record(self) -> dict[str, object]:
+        """As JSON has it."""
+        span = self.span and msgspec.structs.asdict(self.span)
+        return {"name": self.kind, "cause": self.cause, "remedy": self.remedy, "span": span}
 
 
 @contextmanager

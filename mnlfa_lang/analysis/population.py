@@ -43,6 +43,11 @@ class Population:
         covariates = Covariates({**self.covariates.values, **changed}, self.covariates.levels, len(self.weights))
         return Population(covariates, self.weights)
 
+    def spread(self, count: int) -> Covariates:
+        """That many people, in the population's proportions."""
+        steps = (np.arange(count) + 0.5) / count
+        return self.covariates.take(np.searchsorted(np.cumsum(self.weights), steps))
+
     def thinned(self, most: int) -> "Population":
         """Rows at even steps through the cumulative weights. Each level keeps its exact share, however rare."""
         if len(self.weights) <= most:
@@ -64,7 +69,7 @@ class Population:
 def describe_population(covariates: Covariates, weights: np.ndarray) -> Population:
     shares = weights / weights.sum()
     values = {
-        name: column if covariates.levels[name] else _coarsened(column, shares)
+        name: column if covariates.levels[name] else coarsened(column, shares)
         for name, column in covariates.values.items()
     }
     classes = row_classes(np.array([np.zeros(len(shares)), *values.values()]))
@@ -80,7 +85,7 @@ def quantile_bins(values: np.ndarray, count: int) -> np.ndarray:
     return np.unique(np.searchsorted(np.unique(cuts), values), return_inverse=True)[1]
 
 
-def _coarsened(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def coarsened(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Each value gives way to its bin's mean, spread out again to keep the variance."""
     if len(np.unique(values)) <= FEW_VALUES:
         return values

@@ -10,9 +10,10 @@ import pandas as pd
 
 from mnlfa_lang.compiler.implied import SlotValues, pair_matrix, slope_matrix, slot_values
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.data.sample import Covariates, conditioned_on, read_covariates
+from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on, read_covariates
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, ModelError, OptionError, listing, suggest
+from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Item, Model, Slot
 
 ROWS_AT_ONCE = 10_000
@@ -74,6 +75,14 @@ def draw(
     order = list(dict.fromkeys([*frame.columns, *columns]))
     kept = frame.loc[:, ~frame.columns.isin(list(columns))]
     return pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)[order]
+
+
+def draw_sample(solution: Solution, covariates: Covariates, seed: np.random.SeedSequence) -> Sample:
+    """People like those who were fitted, for what a saved fit has no data to do."""
+    model = solution.model
+    drawn = _draw_block(solution.parameters, solution.vector, covariates, seed)
+    sample = Sample.of(np.array([drawn[item.name] for item in model.items]), _with_responses(covariates, model, drawn))
+    return replace(sample, groups=covariates.values[model.group.name].astype(int)) if model.group else sample
 
 
 def _draw_block(

@@ -1,20 +1,29 @@
 """Fitting, compiling and comparing."""
 
+import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from mnlfa_lang.analysis.simulation import draw_sample
 from mnlfa_lang.api.front import ModelText, read
+from mnlfa_lang.api.record import Record
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import build, feasible_start
 from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, load_table
-from mnlfa_lang.data.sample import make_sample
-from mnlfa_lang.errors import FitWarning, ModelError, OptionError, located
+from mnlfa_lang.data.sample import Sample, conditioned_on, make_sample
+from mnlfa_lang.errors import DataError, FitWarning, ModelError, OptionError, located
 from mnlfa_lang.estimation.comparison import Test, likelihood_ratio
-from mnlfa_lang.estimation.solve import solve
+from mnlfa_lang.estimation.geometry import geometry
+from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.ir.model import Model
+
+ROWS_FOR_NESTING = 2000
 
 
 def fit(model: ModelText | Model, data: Any = None, **options: Any) -> Fit:
@@ -26,7 +35,8 @@ def fit(model: ModelText | Model, data: Any = None, **options: Any) -> Fit:
     return warned(quiet_fit(model, data, options))
 
 
-def quiet_fit(model: ModelText | Model, data: Any, options: dict[str, Any]) -> Fit:
+def quiet_fit(model: ModelText | Model, data: Any, options: dict[str, Any], origin: Any = None) -> Fit:
+    """`origin` is the file that the data came from, if they have been read already."""
     options = dict(options)
     optimizer = None if isinstance(options.get("optimizer"), str) else options.pop("optimizer", None)
     if not isinstance(model, Model):
@@ -37,7 +47,9 @@ def quiet_fit(model: ModelText | Model, data: Any, options: dict[str, Any]) -> F
     else:
         table = load_table(data, model.options)
     with located(model.source), computing():
-        return Fit(solve(build(model, make_sample(model, table)), optimizer), table, options)
+        fitted = solve(build(model, make_sample(model, table)), optimizer)
+    paths = [each for each in (data, origin, model.options.data) if isinstance(each, str | os.PathLike)]
+    return Fit(fitted.solution, Record(fitted), table, options, [*paths, model.source.path])
 
 
 def warned(result: Fit) -> Fit:
@@ -65,4 +77,25 @@ def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise OptionError("compare takes two fits", "Call `fit` on each model first.")
     with computing():
+        if first._table is None or second._table is None:
+            return _compare_saved(first, second, str(scaling))
         return likelihood_ratio(first._fitted, second._fitted, str(scaling))
+
+
+def _compare_saved(first: Fit, second: Fit, scaling: str) -> Test:
+    """Nesting is a fact about the models, so simulated rows show it as well as the real ones."""
+    if first._record.fingerprint != second._record.fingerprint:
+        cause = "the fits differ in their items, rows, weights, clusters or kind of errors"
+        raise DataError(cause, "Fit both to the same responses, with the same options.")
+    small, large = sorted((first, second), key=lambda each: each.n_parameters)
+    if scaling == "2010" or not set(conditioned_on(small.model)) <= set(conditioned_on(large.model)):
+        raise DataError("this comparison needs the data, which a saved fit does not hold", "Compare the models.")
+    sample = draw_sample(large._solution, large._population.spread(ROWS_FOR_NESTING), np.random.SeedSequence(0))
+    responses = dict(zip((item.name for item in large.model.items), sample.responses))
+
+    def stand_in(each: Fit) -> Fitted:
+        own: Sample = replace(sample, responses=np.array([responses[item.name] for item in each.model.items]))
+        likelihood, units = each._record.integration.likelihood(each.model, own), each._record.units
+        return Fitted(each._solution, likelihood, units, geometry(likelihood, each._solution.vector, units).basis, None)
+
+    return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling)

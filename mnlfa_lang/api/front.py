@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from mnlfa_lang.errors import Diagnosis, located
+from mnlfa_lang.errors import Diagnosis, Source, located
 from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.ir.lower import lower_tree
 from mnlfa_lang.ir.model import Model
@@ -19,6 +19,12 @@ def read(model: ModelText, options: dict[str, Any]) -> tuple[Tree, Declared]:
     tree = model if isinstance(model, Tree) else parse(model)
     with located(tree.source):
         return tree, read_options(tree, options)
+
+
+def extended(source: Source, text: str) -> Tree:
+    """The model with further statements, still read as if from its own file."""
+    tree = parse(f"{source.text}\n{text}")
+    return Tree(tree.statements, tree.comments, Source(tree.source.text, source.path))
 
 
 def lower(model: ModelText, data: Any = None, **options: Any) -> Model:

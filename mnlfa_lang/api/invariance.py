@@ -1,18 +1,17 @@
 """The invariance sequence in one call."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.invariance import Sequencer, Step
+from mnlfa_lang.api.by import check_proportion, split_commas
 from mnlfa_lang.api.fitting import quiet_fit, warned
-from mnlfa_lang.api.front import ModelText, read
-from mnlfa_lang.api.result import Fit, extended
+from mnlfa_lang.api.front import ModelText, extended, read
+from mnlfa_lang.api.result import Fit
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, load_table
 from mnlfa_lang.data.table import Table
@@ -21,14 +20,14 @@ from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.report.export import json_ready
 from mnlfa_lang.report.invariance import invariance_text
+from mnlfa_lang.report.tabular import Tabular
 from mnlfa_lang.syntax.formatter import quote
 
-COMMA_OUTSIDE_PARENTHESES = re.compile(r",(?![^(]*\))")
 INDICES = ("aic", "bic", "chisq", "chisq_scaled", "df", "cfi", "rmsea")
 
 
-@dataclass(frozen=True)
-class Invariance:
+@dataclass(frozen=True, repr=False)
+class Invariance(Tabular):
     """`table` has a row for each model, tested against the one named in `against`; `fits` has each by name.
 
     `anchors` are the items that set the factors' scales where covariates take the place of groups, and `exempt` the
@@ -46,7 +45,8 @@ class Invariance:
     def __str__(self) -> str:
         return invariance_text(self.table, self.anchors, self.exempt, self.fits["configural"].model.options.robust)
 
-    __repr__ = __str__
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"Invariance": self.table}
 
 
 def invariance(
@@ -62,8 +62,7 @@ def invariance(
     `by` is a grouping column (by default the model's `@group`), or terms such as `["male", "age"]`. With `search`,
     a step that is rejected at `alpha` frees one item at a time until it is not.
     """
-    if not (isinstance(alpha, Real) and 0 < alpha < 1):
-        raise OptionError(f"alpha cannot be {alpha}", "Give a proportion, such as 0.05.")
+    check_proportion("alpha", alpha, 0.05)
     tree, declared = read(model, options)
     with located(tree.source):
         table = load_table(data, declared.options)
@@ -91,10 +90,7 @@ def invariance(
 
 
 def _terms(by: str | Sequence[str] | None, table: Table) -> list[str]:
-    texts = [] if by is None else list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
-    if not all(isinstance(text, str) for text in texts):
-        raise OptionError("`by` takes names or terms, as text", 'Write, for example, by=["male", "age"].')
-    terms = [part.strip() for text in texts for part in COMMA_OUTSIDE_PARENTHESES.split(text) if part.strip()]
+    terms = split_commas(by, "by")
     for term in terms:
         if term.isidentifier() and term not in table.position:
             raise OptionError(f"`by` names {term}, which is not a column", suggest(term, table.position, "columns"))

@@ -1,49 +1,63 @@
 """The Fit."""
 
+import os
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.population import Population, describe_population
+from mnlfa_lang.analysis.population import Population
+from mnlfa_lang.analysis.residuals import residual_table
 from mnlfa_lang.api.covariates import At, covariate_rows
-from mnlfa_lang.api.front import read
+from mnlfa_lang.api.front import extended, read
+from mnlfa_lang.api.implications import Implications
+from mnlfa_lang.api.record import Record, encode
+from mnlfa_lang.api.scoring import check_method, reading_options, score_table
 from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.runtime import computing
-from mnlfa_lang.data.binding import bind
+from mnlfa_lang.data.binding import bind, load_table
 from mnlfa_lang.data.sample import Sample, make_sample
 from mnlfa_lang.data.table import Table
-from mnlfa_lang.errors import DataError, Diagnosis, OptionError, Source
+from mnlfa_lang.errors import DataError, Diagnosis, FitWarning, OptionError, suggest
 from mnlfa_lang.estimation import tables
 from mnlfa_lang.estimation.bootstrap import Bootstrap, bootstrap
 from mnlfa_lang.estimation.comparison import Test
-from mnlfa_lang.estimation.indices import fit_indices
 from mnlfa_lang.estimation.score_tests import score_tests, usual_additions
+from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.estimation.standardized import standardised_at, standardised_overall
 from mnlfa_lang.estimation.wald import wald_test
+from mnlfa_lang.ir.fixed_text import fixed_text
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.output import Inputs, write_text
 from mnlfa_lang.report.export import json_ready
 from mnlfa_lang.report.summary import Summary, summarise
-from mnlfa_lang.syntax.parser import parse
-from mnlfa_lang.syntax.tree import Tree
+from mnlfa_lang.report.tabular import Tabular
+
+if TYPE_CHECKING:
+    from mnlfa_lang.api.dif import Dif
+    from mnlfa_lang.api.plotting import Plots
+
+FilePath = str | os.PathLike[str]
 
 
-def extended(source: Source, text: str) -> Tree:
-    """The model with further statements, still read as if from its own file."""
-    tree = parse(f"{source.text}\n{text}")
-    return Tree(tree.statements, tree.comments, Source(tree.source.text, source.path))
-
-
-class Fit:
+class Fit(Tabular):
     """A fitted model. Look at `trustworthy` and `diagnoses` before the estimates."""
 
-    def __init__(self, fitted: Fitted, table: Table, options: dict[str, Any]) -> None:
-        self._fitted, self._table, self._options = fitted, table, options
-        self._solution = solution = fitted.solution
+    def __init__(
+        self,
+        solution: Solution,
+        record: Record,
+        table: Table | None = None,
+        options: dict[str, Any] | None = None,
+        inputs: Inputs = (),
+    ) -> None:
+        self._solution, self._record, self._table, self._options = solution, record, table, options or {}
+        self._inputs = tuple(inputs)
         self.model: Model = solution.model
         self.loglik: float = solution.loglik
         self.converged: bool = solution.converged
@@ -51,12 +65,16 @@ class Fit:
         self.diagnoses: tuple[Diagnosis, ...] = solution.diagnoses
         self.n_obs: int = solution.n_obs
         self.n_parameters: int = solution.n_parameters
-        self.dropped: dict[str, int] = dict(fitted.likelihood.sample.dropped)
         self.vector: np.ndarray = solution.vector.copy()
 
     def __repr__(self) -> str:
         status = "; ".join(dict.fromkeys(each.kind for each in self.diagnoses)) or "converged"
         return f"<Fit: {self.n_obs} rows, {self.n_parameters} parameters, log-likelihood {self.loglik:.3f}, {status}>"
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """The number of rows left out, by reason."""
+        return dict(self._record.counts.dropped)
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
@@ -70,22 +88,12 @@ class Fit:
     @cached_property
     def covariance(self) -> pd.DataFrame:
         """The sampling covariance matrix of the free parameters, on their reported scales."""
-        free = [at for at, row in enumerate(self.model.parameters) if row.free is not None]
-        found = self._solution.estimate(lambda vectors: self._solution.parameters.values(vectors)[free])
-        names, matrix, unknown = (
-            [self.model.parameters[at].name for at in free],
-            found.root @ found.root.T,
-            np.isnan(found.se),
-        )
-        matrix[unknown] = matrix[:, unknown] = np.nan
-        return pd.DataFrame(matrix, index=names, columns=names)
+        return tables.covariance_table(self._solution)
 
     @cached_property
     def indices(self) -> dict[str, float]:
         """AIC, BIC and sample-adjusted BIC, and where a saturated model exists the chi-square and its indices."""
-        with computing():
-            indices = fit_indices(self._fitted)
-        return {name: value if isinstance(value, int) else float(value) for name, value in indices.items()}
+        return dict(self._record.indices)
 
     @cached_property
     def program(self) -> Program:
@@ -94,24 +102,25 @@ class Fit:
 
     def summary(self) -> Summary:
         """The data, the fit, and each baseline beside its covariate effects, as text."""
-        return summarise(self._solution, self._fitted.likelihood.sample, self.parameters, self.indices)
+        return summarise(self._solution, self._record.counts, self.parameters, self.indices)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        indices = {"n_obs": self.n_obs, "n_parameters": self.n_parameters, "loglik": self.loglik, **self.indices}
+        fit = pd.DataFrame({"name": list(indices), "value": pd.Series(list(indices.values()), dtype=object)})
+        return {"Parameters": self.parameters, "Fit": fit}
 
     def to_dict(self) -> dict[str, Any]:
         """What `mnlfa fit --format json` prints."""
         solution = self._solution
         items = [{"name": item.name, "family": item.family, "categories": item.categories} for item in self.model.items]
+        names = ("converged", "trustworthy", "loglik", "n_parameters", "n_obs", "dropped")
         return json_ready({
-            "converged": self.converged,
-            "trustworthy": self.trustworthy,
-            "loglik": self.loglik,
-            "n_parameters": self.n_parameters,
-            "n_obs": self.n_obs,
-            "dropped": self.dropped,
+            **{name: getattr(self, name) for name in names},
             "items": items,
             "integration": {"method": solution.integration, "error": solution.integration_error},
             "fit": self.indices,
             "parameters": self.parameters,
-            "diagnoses": [{"name": each.kind, "cause": each.cause, "remedy": each.remedy} for each in self.diagnoses],
+            "diagnoses": [each.record() for each in self.diagnoses],
         })  # fmt: skip
 
     def implied(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
@@ -123,9 +132,77 @@ class Fit:
 
     def standardized(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
         """Standardised estimates for people with the given covariate values, or without any, lavaan's `std.all`."""
-        if at is None and not values:
+        if not (isinstance(at, pd.DataFrame) or at or values):
             return standardised_overall(self._fitted, level)
         return standardised_at(self._solution, *covariate_rows(self.model, at, values), level)
+
+    def impact(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
+        """The factors' means, SDs and correlations at covariate values, with intervals."""
+        return self._implications.impact(at, level, values)
+
+    def reliability(self, at: At = None, **values: Any) -> pd.DataFrame:
+        """Each factor's marginal reliability among people with the given covariate values."""
+        return self._implications.reliability(at, values)
+
+    def information(self, at: At = None, **values: Any) -> pd.DataFrame:
+        """The test information along each factor, at covariate values."""
+        return self._implications.information(at, values)
+
+    def effect_sizes(self) -> pd.DataFrame:
+        """How far the model's DIF moves the expected scores on each item, each factor's items and the whole test."""
+        return self._implications.effect_sizes()
+
+    def residuals(self, by: str | None = None) -> pd.DataFrame:
+        """Observed against implied item means and covariances, in bins of a covariate or over everyone."""
+        bins = self._record.bins
+        if not bins:
+            raise DataError("residuals need raw data, not summary statistics", "See the fit indices instead.")
+        if (by or "") not in bins:
+            raise OptionError(f"{by} is not a covariate of the model", suggest(str(by), [*bins][1:], "covariates"))
+        return residual_table(self._solution, self._population, by or "", bins[by or ""])
+
+    def scores(
+        self, data: Any = None, method: str = "eap", draws: int | None = None, seed: int | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """A row for each row of the fitted or new data: each factor's score and its SD, and any `note`.
+
+        `method` is "eap", "map" or "plausible", which gives `draws` values (5 by default) for each factor.
+        """
+        check_method(method, draws, seed)
+        reading = reading_options(self.model, options)
+        table = self._table if data is None else load_table(data, reading)
+        if table is None:
+            raise DataError("a saved fit has no data to score", "Pass the rows, as `data` or with --data.")
+        if options.get("id"):
+            table.identities(str(reading.id))
+        if not self.trustworthy:
+            warnings.warn("these scores come from a fit that is not trustworthy", FitWarning, stacklevel=2)
+        record, arguments = self._record, (table, reading.id, method, draws, seed)
+        return score_table(self.model, self._solution.vector, record.integration.likelihood, record.spreads, *arguments)
+
+    def save(self, path: FilePath) -> None:
+        """Write one JSON file, which `load` reads. It holds no responses."""
+        write_text(path, encode(self._solution, self._record), self._inputs if self._table is not None else ())
+
+    def scoring_model(self, path: FilePath | None = None) -> str:
+        """The model as text with every value fixed, also written to the path if one is given."""
+        text = fixed_text(self.model, self._solution.parameters.values(self._solution.vector))
+        if path is not None:
+            write_text(path, text, self._inputs)
+        return text
+
+    @property
+    def plot(self) -> "Plots":
+        """The figures: `factors`, `items`, `effect_sizes`, `information`, `means`, `covariances`, `score_shifts`."""
+        from mnlfa_lang.api.plotting import Plots
+
+        return Plots(self)
+
+    def report(self, path: FilePath | None = None, dif: "Dif | None" = None) -> str:
+        """One self-contained HTML page, also written to the path if one is given. `dif` adds its tests."""
+        from mnlfa_lang.api.reporting import report
+
+        return report(self, path, dif)
 
     def wald(self, *hypotheses: str | Iterable[str]) -> Test:
         """The joint Wald test that named parameters are 0, and that equations such as `a == b` hold."""
@@ -148,10 +225,19 @@ class Fit:
         with computing():  # outermost, so that an executor's threads cannot leave BLAS on one thread
             return bootstrap(self._fitted, replications, seed, level, executor)
 
-    @cached_property
+    @property
+    def _fitted(self) -> Fitted:
+        if self._table is None:
+            raise DataError("this needs the data, which a saved fit does not hold", "Fit the model to them again.")
+        return self._record.fitted
+
+    @property
     def _population(self) -> Population:
-        sample = self._fitted.likelihood.sample
-        return describe_population(sample.covariates, sample.weights)
+        return self._record.population
+
+    @property
+    def _implications(self) -> Implications:
+        return Implications(self._solution, self._population)
 
     def _with(self, additions: str) -> tuple[Model, Sample]:
         tree, declared = read(extended(self.model.source, additions), self._options)
@@ -159,8 +245,8 @@ class Fit:
         if any(getattr(declared.options, name) != getattr(self.model.options, name) for name in design):
             remedy = "Add only statements, to a fit that was given its options in the model or in `fit`."
             raise OptionError("the additions change the groups, the links or the kind of errors", remedy)
-        larger, _ = bind(tree, self._table, declared)
-        sample = make_sample(larger, self._table)
+        larger, table = bind(tree, self._table, declared)
+        sample = make_sample(larger, table)
         same_variables = (larger.factors, set(larger.items)) == (self.model.factors, set(self.model.items))
         if not same_variables or not np.array_equal(sample.rows, self._fitted.likelihood.sample.rows):
             remedy = "Add only parameters among the same items and factors, on covariates that no used row lacks."

@@ -13,7 +13,7 @@ from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, located
-from mnlfa_lang.estimation.bootstrap import seed_sequence
+from mnlfa_lang.estimation.replication import seed_sequence
 from mnlfa_lang.ir.lower import lower_tree
 
 Sizes = int | Mapping[Any, int] | None
@@ -33,8 +33,8 @@ def simulate(
     `data` holds the covariates; it defaults to the fit's data or the model's `@data`. `n` is the number of rows, drawn
     from `data` where that has another number, or a mapping from each group to its size. `factors` adds the true scores.
     """
-    for_rows, for_responses = seed_sequence(seed).spawn(2)
     if isinstance(model, Fit):
+        for_rows, for_responses = seed_sequence(seed).spawn(2)
         if values is not None or options or not model.converged:
             cause = "a fit has its own values and options" if model.converged else "the fit has not converged"
             raise OptionError(cause, "Simulate from model text to set the values yourself.")
@@ -43,6 +43,7 @@ def simulate(
     if not isinstance(values, Mapping | pd.Series | None):
         raise OptionError(f"`values` cannot be a {type(values).__name__}", "Pass a mapping from names or labels.")
     tree, declared = read(model, options)
+    for_rows, for_responses = seed_sequence(declared.options.seed if seed is None else seed).spawn(2)
     with located(tree.source):
         given = load_table(data, declared.options) if data is not None or declared.options.data else None
         rows = _rows(given, n, declared.options.group, for_rows)
@@ -55,8 +56,10 @@ def simulate(
 def _covariates_for(fit: Fit, data: Any, n: Sizes) -> Table | None:
     if data is not None:
         return load_table(data, fit.model.options)
+    if fit._table is None and fit.model.covariates:
+        raise DataError("a saved fit has no rows of covariates", "Pass those to simulate, as `data` or with --data.")
     sizes_suffice = isinstance(n, Mapping) and not fit.model.covariates
-    return None if sizes_suffice or fit._fitted.likelihood.sample.from_moments else fit._table
+    return None if sizes_suffice or fit._record.counts.from_moments else fit._table
 
 
 def _rows(table: Table | None, n: Sizes, group: str | None, seed: np.random.SeedSequence) -> Table:

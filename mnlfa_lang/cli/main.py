@@ -6,13 +6,37 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mnlfa_lang import __version__
-from mnlfa_lang.cli import commands
+from mnlfa_lang.cli import dif, fitting, text, using
+from mnlfa_lang.cli.common import check_outputs
 from mnlfa_lang.errors import FitWarning, MnlfaError
 from mnlfa_lang.ir.options import option_table
 
 MISTAKE, INTERRUPTED = 2, 130
+TABLES = ("text", "json", "csv", "markdown", "latex")
+
+
+class Command(NamedTuple):
+    run: Callable[[argparse.Namespace], int]
+    add_arguments: Callable[[argparse.ArgumentParser], None] | None
+    formats: tuple[str, ...] = TABLES
+    n_models: int | str = 1
+
+
+COMMANDS = (
+    Command(fitting.fit, fitting.fit_arguments),
+    Command(text.check, None, TABLES[:2]),
+    Command(fitting.compare, fitting.compare_arguments, n_models=2),
+    Command(fitting.invariance, fitting.invariance_arguments),
+    Command(dif.dif, dif.dif_arguments),
+    Command(dif.search, dif.search_arguments),
+    Command(using.score, using.score_arguments, ()),
+    Command(using.simulate, using.simulate_arguments, ()),
+    Command(using.report, using.report_arguments, ()),
+    Command(text.fmt, text.fmt_arguments, (), "+"),
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,39 +45,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mnlfa {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(
-        run: Callable[[argparse.Namespace], int], count: int | str = 1, formats: bool = True, options: bool = True
-    ) -> argparse.ArgumentParser:
-        added = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+    for run, add_arguments, formats, n_models in COMMANDS:
+        usage = f"mnlfa {run.__name__} {'MODEL MODEL' if n_models == 2 else 'MODEL'} [flags]"
+        added = subparsers.add_parser(
+            run.__name__, help=run.__doc__, description=run.__doc__, usage=usage, allow_abbrev=False
+        )
         added.set_defaults(run=run)
-        added.add_argument("models", nargs=count, type=Path, metavar="MODEL", help="a .mnl file")
+        what = "a .mnl file, or where only a fit is needed a saved .json fit"
+        added.add_argument("models", nargs=n_models, type=Path, metavar="MODEL", help=what)
         if formats:
-            added.add_argument("--format", choices=["text", "json"], default="text")
-        if options:
+            added.add_argument("--format", choices=formats, default="text")
+        if add_arguments:
+            add_arguments(added)
+        if run is not text.fmt:
             _add_options(added.add_argument_group("options that override the model's directives"))
-        return added
-
-    fit = command(commands.fit)
-    fit.add_argument("--at", action="append", metavar="X=1,Y=2", help="also show the implied parameters there")
-    fit.add_argument("--standardized", action="store_true", help="also show standardised estimates (at --at, if given)")
-    fit.add_argument("--wald", action="append", metavar="HYPOTHESIS", help="parameter names, or equations, between ;")
-    fit.add_argument("--score-tests", action="store_true", help="also show modification indices")
-    fit.add_argument("--bootstrap", type=int, metavar="N", help="also show intervals from N resamples")
-    fit.add_argument("--seed", type=int, help="for the bootstrap")
-    command(commands.check)
-    command(commands.compare, count=2).add_argument("--scaling", choices=["auto", "2001", "2010"], default="auto")
-    invariance = command(commands.invariance)
-    invariance.add_argument("--by", help="a grouping column, or terms between commas (default: @group)")
-    invariance.add_argument("--search", action="store_true", help="search forward for partial invariance")
-    invariance.add_argument("--alpha", type=float, default=0.05, help="the search's level (default: 0.05)")
-    simulate = command(commands.simulate, formats=False)
-    simulate.add_argument("-n", "--n", type=int, help="the number of rows (default: as in the data)")
-    simulate.add_argument("--seed", type=int)
-    simulate.add_argument("--factors", action="store_true", help="add the true factor scores")
-    fmt = command(commands.fmt, count="+", formats=False, options=False).add_mutually_exclusive_group()
-    fmt.add_argument("--write", action="store_true", help="rewrite the files")
-    fmt.add_argument("--check", action="store_true", help="exit with 1 if a file would change")
     return parser
 
 
@@ -74,6 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # the commands print each diagnosis themselves
+            check_outputs(parsed)
             status = parsed.run(parsed)
         sys.stdout.flush()
     except MnlfaError as error:

@@ -34,6 +34,7 @@ class Placement(NamedTuple):
     root: Array  # [axis, axis, person]
     log_volume: Array
     peak: Array
+    covariance: Array  # the inverse curvature at the centre
 
 
 class _Search(NamedTuple):
@@ -60,7 +61,7 @@ def place(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Arr
     log_volume = summed(jnp.log(diagonal(root)))
     if quadrature.method == "qmc":
         root = times(root, _rotation(size, jnp.concatenate([items.responses for items in sets])))
-    return Placement(mode.point + mode.step, root, log_volume, mode.value)
+    return Placement(mode.point + mode.step, root, log_volume, mode.value, mode.covariance)
 
 
 def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Array) -> _Search:

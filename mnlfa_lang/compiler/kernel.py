@@ -53,7 +53,7 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
     with_factors = take(state.with_core, quadrature.factors, 1)
     mean, covariance = take(state.mean, rows), take(with_factors, rows)
     precision, pivots = inverse(covariance)
-    sets = _items(structure, slots, responses)
+    sets = item_sets(structure, slots, responses)
     placement = place(quadrature, sets, mean, precision)
 
     offsets = jnp.concatenate([(placement.centre - mean)[:, None], placement.root], axis=1)
@@ -85,7 +85,7 @@ def finish(
     loglik, weighted_basis, integral = state.loglik, basis, None
     if structure.quadrature and prepared.placement and grid:
         integral = Integral(
-            structure.quadrature, grid, _items(structure, slots, responses), prepared.placement, prepared.exponent
+            structure.quadrature, grid, item_sets(structure, slots, responses), prepared.placement, prepared.exponent
         )
         loglik, weighted_basis = loglik + integral.posterior.log_integral, times(basis, integral.posterior.moments)
     if order == VALUE:
@@ -101,6 +101,6 @@ def finish(
     return Derivatives(loglik, gradient, hessian)
 
 
-def _items(structure: Structure, slots: Array, responses: Array) -> list[Items]:
+def item_sets(structure: Structure, slots: Array, responses: Array) -> list[Items]:
     part, quadrature = structure.gaussian, structure.quadrature
     return split_items(quadrature, slots[part.n_slots :], responses[len(part.observed) :]) if quadrature else []

@@ -59,10 +59,16 @@ class Likelihood:
         design = sample.covariates.design(self.coefficients.columns)
         self.persons = Rows(design, sample.responses[self.layout.response_order], sample.weights)
         self.linear_columns = self.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
-        if self.structure.closed_form:
-            self.rows = sufficient_rows(self.persons, self.linear_columns)
-        else:
-            self.rows = merge_duplicates(self.persons)
+        self._compressed: list[Rows] = []  # shared with the copies that have other nodes
+
+    @property
+    def rows(self) -> Rows:
+        """As few as have the persons' likelihood."""
+        if not self._compressed:
+            closed_form = self.structure.closed_form
+            rows = sufficient_rows(self.persons, self.linear_columns) if closed_form else merge_duplicates(self.persons)
+            self._compressed.append(rows)
+        return self._compressed[0]
 
     def with_nodes(self, nodes: Nodes) -> Likelihood:
         changed = copy.copy(self)

@@ -121,6 +121,16 @@ def through_positive(
     return Derivatives(inner.loglik, gradient, hessian + lookup(flat(jnp.where(expected, 0.0, curvature)), index))
 
 
+def is_positive_definite(structure: Structure, slots: np.ndarray) -> np.ndarray:
+    """For each person. Three or more correlations can each lie within 1 and still be impossible together."""
+    part = structure.gaussian
+    if len(part.correlations) < 2:
+        return np.ones(slots.shape[-1], bool)
+    alike = not np.ptp(slots[part.first_correlation : part.n_slots], axis=1).any()
+    correlations = np.nan_to_num(pairwise_correlations(structure, slots[:, :1] if alike else slots))
+    return np.broadcast_to(np.linalg.eigvalsh(correlations.T)[:, 0] > -1e-7, slots.shape[-1])
+
+
 def pairwise_correlations(structure: Structure, slots: np.ndarray) -> np.ndarray:
     """The correlations of the core's residuals, [variable, variable, person], in NumPy."""
     part = structure.gaussian

@@ -3,7 +3,7 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -131,9 +131,13 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's idle threads spin, and starve JAX's."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
 @contextmanager
 def computing() -> Iterator[None]:
-    """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
-    one_thread = _thread_pools().limit(limits=1, user_api="blas")
-    with one_thread, jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
+    """Double precision, for this work only."""
+    with one_blas_thread(), jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
         yield

@@ -50,6 +50,12 @@ class Sample:
     n_given: int
     from_moments: bool = False
 
+    @classmethod
+    def of(cls, responses: np.ndarray, covariates: Covariates) -> Sample:
+        """Rows that are only evaluated: unweighted, with none dropped and the groups left to the covariates."""
+        count = covariates.n_rows
+        return cls(responses, covariates, np.zeros(count, int), np.ones(count), None, np.arange(count), {}, count)
+
     @property
     def n_obs(self) -> int:
         return round(self.weights.sum())
@@ -83,7 +89,12 @@ def read_response(item: Item, table: Table) -> np.ndarray:
 def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
     """Each reason to leave rows out, with the rows that it applies to."""
     options = model.options
-    needed = [*(covariate.name for covariate in conditioned_on(model)), options.cluster, options.weights]
+    needed = [
+        *(covariate.name for covariate in conditioned_on(model)),
+        options.cluster,
+        options.weights,
+        options.one_row_per,
+    ]
     reasons = {f"missing {name}": np.isnan(table.identities(name)) for name in needed if name}
     reasons["no responses"] = np.all([np.isnan(table.identities(item.name)) for item in model.items], axis=0)
     if options.weights:
@@ -92,6 +103,13 @@ def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
             cause = f"the weight {options.weights} is negative in {table.row(weights < 0)}"
             raise DataError(cause, "Correct it, or declare its code with `@missing`.")
         reasons["a weight of 0"] = weights == 0
+    if options.one_row_per:
+        candidates = np.flatnonzero(~np.any(list(reasons.values()), axis=0))
+        shuffled = np.random.default_rng(options.seed or 0).permutation(candidates)
+        drawn = np.unique(table.identities(options.one_row_per)[shuffled], return_index=True)[1]
+        reasons[f"another row drawn for that {options.one_row_per}"] = np.isin(
+            np.arange(len(table)), np.delete(shuffled, drawn)
+        )
     return {reason: rows for reason, rows in reasons.items() if rows.any()}
 
 

@@ -12,11 +12,11 @@ from mnlfa_lang.compiler.build import Problem
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import Nodes, computing
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import DataError, MnlfaError, ModelError, OptionError
+from mnlfa_lang.errors import DataError, ModelError
+from mnlfa_lang.estimation.replication import replicate, replication_seeds
 from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.estimation.tables import critical_value, reported_names, reported_values
 from mnlfa_lang.ir.model import Model
-from mnlfa_lang.progress import progress
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,12 @@ class Bootstrap:
     n_failed: int
 
 
-def seed_sequence(seed: int | None) -> np.random.SeedSequence:
-    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise OptionError(f"the seed cannot be {seed!r}", "Give a whole number from 0.")
-    return np.random.SeedSequence(seed)
-
-
 def bootstrap(
     fitted: Fitted, replications: int, seed: int | None, level: float, executor: Executor | None
 ) -> Bootstrap:
     solution, likelihood = fitted.solution, fitted.likelihood
     critical_value(level)
-    if not isinstance(replications, int | np.integer) or replications < 2:
-        raise OptionError(f"a bootstrap cannot have {replications} replications", "Use 1,000 or so.")
+    seeds = replication_seeds(replications, seed, least=2)
     if likelihood.sample.from_moments:
         raise DataError("summary statistics cannot be resampled", "Fit the raw data.")
     if not solution.trustworthy:
@@ -50,12 +43,7 @@ def bootstrap(
     options = replace(options, integration=quadrature.method) if quadrature else options
     model = msgspec.structs.replace(solution.model, options=options)
     refit = functools.partial(_replicate, model, likelihood.sample, likelihood.nodes, solution.vector, fitted.units)
-    seeds, found = seed_sequence(seed).spawn(replications), []
-    with progress("Bootstrap", replications) as advance:
-        for values in executor.map(refit, seeds) if executor else map(refit, seeds):
-            if values is not None:
-                found.append(values)
-            advance("")
+    found = [each for each in replicate("Bootstrap", refit, seeds, executor) if isinstance(each, np.ndarray)]
     names = reported_names(model)
     draws = pd.DataFrame(np.reshape(found, (-1, len(names))), columns=names)
     columns = {
@@ -72,11 +60,8 @@ def _replicate(
     model: Model, sample: Sample, nodes: Nodes, start: np.ndarray, units: dict[str, float], seed: np.random.SeedSequence
 ) -> np.ndarray | None:
     drawn = _resample(sample, np.random.default_rng(seed))
-    try:
-        with computing():
-            solution = solve(Problem(Likelihood(model, drawn).with_nodes(nodes), start, units)).solution
-    except MnlfaError:
-        return None
+    with computing():
+        solution = solve(Problem(Likelihood(model, drawn).with_nodes(nodes), start, units)).solution
     return reported_values(solution.parameters, solution.vector) if solution.trustworthy else None
 
 

@@ -121,7 +121,9 @@ def maximise(
         schedule.record(kind, wanted, ratio)
         learns = wanted == "none" and np.isfinite(gain)  # even from a step that is turned down
         if learns:
-            updated = _secant_update(model, step, point.gradient - trial.gradient)
+            updated = secant_update(
+                (model.vectors * model.sizes) @ model.vectors.T, step, point.gradient - trial.gradient
+            )
             point, trial, kind = point._replace(information=updated), trial._replace(information=updated), wanted
         if ratio > 0 or (arrived and gain > -goal):
             vector, point, kind = vector + basis @ step, trial, wanted
@@ -143,9 +145,8 @@ def _gain(point: Evaluation, trial: Evaluation, step: np.ndarray) -> float:
     )
 
 
-def _secant_update(model: Quadratic, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
+def secant_update(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
     """BFGS with Powell's damping, which keeps the matrix positive definite."""
-    information = (model.vectors * model.sizes) @ model.vectors.T
     pushed = information @ step
     expected, found = step @ pushed, step @ fall
     if not expected > 0:

@@ -21,7 +21,7 @@ FAR = 2.0  # SDs between 0 and a term's mean
 class Recentring:
     """`model` has the same parameter vector as the original, and `restore` takes the one's values to the other's."""
 
-    def __init__(self, likelihood: Likelihood) -> None:
+    def __init__(self, likelihood: Likelihood, far: float = FAR) -> None:
         self.parameters, original = likelihood.parameters, likelihood.model
         rows = self.rows = original.parameters
         self.offsets: dict[int, float] = {}  # by row
@@ -38,7 +38,7 @@ class Recentring:
         means = {}
         for name in dict.fromkeys(name for _, name in impact):
             column = likelihood.sample.covariates.design([terms[name].expression])[0]
-            if 0 < FAR * column.std() < abs(column.mean()):
+            if column.std() > 0 and far * column.std() < abs(column.mean()):
                 means[name] = float(column.mean())
         self.offsets = {at: means[name] for at, name in impact if name in means}
         self.names = list(means)

@@ -1,9 +1,10 @@
 """Estimates as DataFrames: the parameters, and their implied values at given covariates."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,6 +73,14 @@ def parameter_table(solution: Solution, level: float = 0.95) -> pd.DataFrame:
     return pd.DataFrame(columns, index=names)
 
 
+def covariance_table(solution: Solution) -> pd.DataFrame:
+    free = [at for at, row in enumerate(solution.model.parameters) if row.free is not None]
+    found = solution.estimate(lambda vectors: solution.parameters.values(vectors)[free])
+    names, matrix = [solution.model.parameters[at].name for at in free], found.root @ found.root.T
+    matrix[np.isnan(found.se)] = matrix[:, np.isnan(found.se)] = np.nan
+    return pd.DataFrame(matrix, index=names, columns=names)
+
+
 def implied_table(solution: Solution, at: pd.DataFrame, covariates: Covariates, level: float) -> pd.DataFrame:
     def by_name(vectors: np.ndarray) -> dict[str, tuple[np.ndarray, str]]:
         return _natural(slot_values(solution.parameters, covariates, vectors), solution.model)
@@ -85,10 +94,14 @@ def implied_table(solution: Solution, at: pd.DataFrame, covariates: Covariates, 
 
 def slot_table(at: pd.DataFrame, names: list[str], found: Estimates, level: float, scales: list[str]) -> pd.DataFrame:
     """`found` runs through the names for each row of `at` in turn."""
-    table = pd.DataFrame({"name": names * len(at), **estimate_columns(found, level, scales * len(at))})
-    covariates = at.iloc[np.repeat(np.arange(len(at)), len(names))].reset_index(drop=True)
-    without_clashes = covariates.rename(columns={name: f"{name}_" for name in table})
-    return pd.concat([without_clashes, table], axis=1)
+    return beside(at, {"name": names * len(at), **estimate_columns(found, level, scales * len(at))})
+
+
+def beside(at: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Each row of covariates beside its equal share of the columns' rows."""
+    table = pd.DataFrame(columns)
+    covariates = at.iloc[np.repeat(np.arange(len(at)), len(table) // len(at))].reset_index(drop=True)
+    return pd.concat([covariates.rename(columns={name: f"{name}_" for name in table}), table], axis=1)
 
 
 def _natural(values: SlotValues, model: Model) -> dict[str, tuple[np.ndarray, str]]:

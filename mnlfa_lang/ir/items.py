@@ -122,7 +122,7 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
             remedy = f"It is for covariates. For an item, write `@ordinal {name}` or `@nominal {name}`."
             raise OptionError(f"`@categorical` does not apply to the item {name}", remedy, scope.categorical[name])
         if column.values is not None:
-            _check_values(item, column.values[~np.isnan(column.values)], span)
+            check_values(item, column.values[~np.isnan(column.values)], span)
         return item
 
     unused: tuple[str, ...] = ()
@@ -143,7 +143,7 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
     return Item(name, family, categories, unused)
 
 
-def _check_values(item: Item, values: np.ndarray, span: Span) -> None:
+def check_values(item: Item, values: np.ndarray, span: Span | None) -> None:
     if item.traits.counts and (bad := values[(values < 0) | (values != np.round(values))]).size:
         remedy = "Counts are whole numbers from 0. Correct it, or declare it with `@missing`."
         raise DataError(f"the count {item.name} has the value {bad[0]:g}", remedy, span)

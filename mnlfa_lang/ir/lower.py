@@ -89,7 +89,7 @@ def _drop_impossible_covariances(rows: list[Row]) -> None:
 
 def _check_option_columns(scope: Scope) -> None:
     for use in scope.declared.uses:
-        if use.name in ("cluster", "weights", "id"):
+        if use.name in ("cluster", "weights", "id", "one_row_per"):
             name, span = scope.require(use.words[0].text, use.words[0].span), use.words[0].span
             if name in scope.factors:
                 raise OptionError(f"{use.name} needs a column, and {name} is a factor", "Name a column.", span)

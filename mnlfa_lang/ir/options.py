@@ -21,6 +21,7 @@ FROM_LAVAAN = {
     "estimator": "Estimation is by maximum likelihood; `@se robust` gives lavaan's MLR.",
     "meanstructure": "Leave it out: there is always a mean structure.",
 }
+READING_OPTIONS = ("names", "missing", "sheet", "id")  # those that can differ between a fit's data and new data
 MISSING_METHODS = ("listwise", "pairwise", "fiml", "ml", "ml.x", "direct")
 
 
@@ -31,6 +32,7 @@ class Option(NamedTuple):
     help: str
     choices: tuple[str, ...] = ()
     most: int = 0
+    least: int = 1
 
 
 def _option(default: Any, *spec: Any, **limits: Any) -> Any:
@@ -55,6 +57,8 @@ class Options:
     cluster: str | None = _option(None, "word", "the column of clusters, for robust standard errors")
     weights: str | None = _option(None, "word", "the column of sampling weights")
     id: str | None = _option(None, "word", "the column that names rows in output")
+    one_row_per: str | None = _option(None, "word", "the column of persons, to fit one random row of each")
+    seed: int | None = _option(None, "count", "the seed of that draw and of any other", least=0, most=2**63)
     optimizer: str = _option("newton", "word", "the optimiser", ("newton", "lbfgs"))
     max_iterations: int | None = _option(None, "count", "the most steps that the optimiser takes", most=1_000_000)
     integration: str = _option("auto", "word", "how to integrate", ("auto", "aligned", "rotated", "qmc"))
@@ -176,9 +180,16 @@ def _value(use: Use, option: Option) -> Any:
         return (texts,)
     if option.kind == "word" and len(texts) == 1:
         return texts[0]
-    if option.kind == "count" and re.fullmatch(r"\d{1,9}", " ".join(texts)) and 1 <= int(texts[0]) <= option.most:
+    if (
+        option.kind == "count"
+        and re.fullmatch(r"\d{1,19}", " ".join(texts))
+        and option.least <= int(texts[0]) <= option.most
+    ):
         return int(texts[0])
-    wanted = {"word": "one value, quoted if it has spaces", "count": f"a whole number from 1 to {option.most:,}"}
+    wanted = {
+        "word": "one value, quoted if it has spaces",
+        "count": f"a whole number from {option.least} to {option.most:,}",
+    }
     remedy = f"Give it {wanted[option.kind]}: {option.help}." if option.kind in wanted else f"Give it {option.help}."
     cause = f"{use.name} cannot take {' '.join(texts)}" if texts else f"{use.name} has no value"
     raise OptionError(cause, remedy, use.span)

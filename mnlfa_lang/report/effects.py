@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import pandas as pd
@@ -23,14 +24,32 @@ class _Line(NamedTuple):
     cells: dict[Column, str]
 
 
-def effect_panels(model: Model, table: pd.DataFrame) -> list[str]:
-    """One table for each section, cut into panels where its columns are too many for a line."""
+def _sections(model: Model, table: pd.DataFrame) -> Iterator[tuple[str, list[_Line], list[Column]]]:
     every_line = _lines(model, table)
     every_column = [(term, group) for term in ["", *(term.name for term in model.terms)] for group in model.groups]
-    panels = []
     for section in ("Factors", "Covariances", "Items"):
-        lines = [line for line in every_line if line.section == section]
-        columns = [column for column in every_column if any(column in line.cells for line in lines)]
+        if lines := [line for line in every_line if line.section == section]:
+            yield section, lines, [column for column in every_column if any(column in line.cells for line in lines)]
+
+
+def effect_tables(model: Model, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """One table of text for each section."""
+    return {
+        section: pd.DataFrame(
+            [
+                [line.variable, line.title, *(" ".join(line.cells.get(each, "").split()) for each in columns)]
+                for line in lines
+            ],
+            columns=["", " ", *(_column_title(model, *column) for column in columns)],
+        )
+        for section, lines, columns in _sections(model, table)
+    }
+
+
+def effect_panels(model: Model, table: pd.DataFrame) -> list[str]:
+    """The same tables, cut into panels where their columns are too many for a line."""
+    panels = []
+    for section, lines, columns in _sections(model, table):
         heading = section
         while columns:
             for count in range(min(len(columns), MOST_COLUMNS), 0, -1):

@@ -1,17 +1,15 @@
 """The summary of a fit: the data, the items, the fit, then baselines beside their covariate effects."""
 
-import textwrap
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
-from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.analysis.record import Counts
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.table import describe_items
 from mnlfa_lang.report.effects import effect_panels, legend
-from mnlfa_lang.report.text import WIDTH, frame_text
+from mnlfa_lang.report.text import frame_text, headed, rows_used
 
 
 class Summary(str):
@@ -21,11 +19,11 @@ class Summary(str):
         return str(self)
 
 
-def summarise(solution: Solution, sample: Sample, table: pd.DataFrame, indices: Mapping[str, float]) -> Summary:
+def overview(solution: Solution, counts: Counts, indices: Mapping[str, float]) -> dict[str, list[str]]:
     model = solution.model
     learned = [term for term in model.terms if term.name != term.written and "knots" not in term.written]
-    head = {
-        "Rows": _row_lines(model, sample),
+    return {
+        "Rows": _row_lines(solution, counts),
         "Items": describe_items(model),
         "Reference": [", ".join(f"{each.name} = {each.levels[0]}" for each in model.covariates if each.levels)],
         "Terms": [f"{term.name} = {term.written}" for term in learned],
@@ -34,38 +32,31 @@ def summarise(solution: Solution, sample: Sample, table: pd.DataFrame, indices: 
         "Errors": [_errors_line(model)],
         "Fit": _fit_lines(solution, indices),
     }
-    lines = [
-        textwrap.fill(text, WIDTH, initial_indent=f"{'' if at else title:12}", subsequent_indent=" " * 14)
-        for title, texts in head.items()
-        for at, text in enumerate(texts)
-        if text
-    ]
+
+
+def summarise(solution: Solution, counts: Counts, table: pd.DataFrame, indices: Mapping[str, float]) -> Summary:
+    model, head = solution.model, overview(solution, counts, indices)
     diagnoses = [f"{each.kind.upper()}: {each.cause}\n  {each.remedy}" for each in solution.diagnoses]
-    parts = ["\n".join(lines), *diagnoses, *effect_panels(model, table)]
+    parts = [headed(head), *diagnoses, *effect_panels(model, table)]
     defined = table.drop(index=[row.name for row in model.parameters if row.slot])
     if len(defined):
         parts.append(frame_text(defined[["name", "est", "se", "z", "p"]].rename(columns={"name": "Defined"})))
     return Summary("\n\n".join([*parts, legend(model, table)]))
 
 
-def _row_lines(model: Model, sample: Sample) -> list[str]:
-    n_dropped = sample.n_given - len(sample.rows)
-    if sample.from_moments:
-        lines = [f"{sample.n_obs} from summary statistics"]
-    elif n_dropped:
-        reasons = ", ".join(f"{count} with {reason}" for reason, count in sample.dropped.items())
-        lines = [f"{sample.n_obs} used, {n_dropped} dropped ({reasons})"]
-    else:
-        lines = [f"{sample.n_obs} used, none dropped"]
-    if n_missing := int(np.isnan(sample.responses).sum()):
-        share = n_missing / sample.responses.size
-        lines.append(f"{n_missing} responses missing ({share:.1%}), handled by full information")
+def _row_lines(solution: Solution, counts: Counts) -> list[str]:
+    model = solution.model
+    lines = [rows_used(solution.n_obs, counts.dropped, counts.n_dropped)]
+    if counts.from_moments:
+        lines = [f"{solution.n_obs} from summary statistics"]
+    if counts.n_missing:
+        share = counts.n_missing / counts.n_responses
+        lines.append(f"{counts.n_missing} responses missing ({share:.1%}), handled by full information")
     if model.group:
-        sizes = np.bincount(sample.groups, sample.weights, len(model.groups))
-        groups = ", ".join(f"{group} (n = {size:.0f})" for group, size in zip(model.groups, sizes))
+        groups = ", ".join(f"{group} (n = {size:.0f})" for group, size in zip(model.groups, counts.group_sizes))
         lines.append(f"by {model.group.name}: {groups}")
-    if sample.clusters is not None:
-        lines.append(f"in {sample.clusters.max() + 1} clusters")
+    if counts.n_clusters:
+        lines.append(f"in {counts.n_clusters} clusters")
     return lines
 
 

@@ -1,13 +1,15 @@
 """Numbers and tables as text."""
 
 import math
+import textwrap
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
 from mnlfa_lang.ir.table import aligned
 
 WIDTH = 120
-UNITLESS = {"z", "chisq", "chisq_diff", "cfi", "cfi_diff", "rmsea", "rmsea_diff"}
+UNITLESS = {"z", "chisq", "chisq_diff", "cfi", "cfi_diff", "rmsea", "rmsea_diff", "d_macs"}
 
 
 def number(value: float, scale: float = 0.0) -> str:
@@ -22,15 +24,45 @@ def p_value(value: float) -> str:
     return "NA" if math.isnan(value) else "<.001" if value < 0.001 else f"{value:.3f}"
 
 
-def frame_text(frame: pd.DataFrame) -> str:
-    def cell(column: object, value: object, se: float) -> str:
+def cells(frame: pd.DataFrame) -> list[list[str]]:
+    """The header and the rows, each value on one line."""
+
+    def cell(column: str, value: object, se: float) -> str:
+        if isinstance(value, list | tuple):
+            value = ", ".join(map(str, value))
         if not isinstance(value, float):
-            return "" if value is None or value is pd.NA else str(value)
+            return "" if value is None or value is pd.NA else " ".join(str(value).splitlines())
         if math.isnan(value):
             return ""
-        return p_value(value) if column == "p" else number(value, 1.0 if column in UNITLESS else se)
+        if column in ("p", "p_adjusted") or column.endswith("_p"):
+            return p_value(value)
+        return number(value, 1.0 if column in UNITLESS or column.endswith("chisq") else se)
 
-    records = frame.to_dict("records")
-    rows = [[cell(column, value, record.get("se", 0.0)) for column, value in record.items()] for record in records]
-    left = list(frame.columns).index("name") + 1 if "name" in frame else 1
-    return "\n".join(aligned([list(map(str, frame.columns)), *rows], left))
+    header = [" ".join(str(name).splitlines()) for name in frame.columns]
+    errors = next((frame[name] for name in ("se", "unsigned") if name in frame), [0.0] * len(frame))
+    rows = frame.astype(object).itertuples(index=False, name=None)
+    return [header, *([cell(name, value, se) for name, value in zip(header, row)] for row, se in zip(rows, errors))]
+
+
+def frame_text(frame: pd.DataFrame, left: int | None = None) -> str:
+    """By default the columns up to `name` align left."""
+    up_to_name = list(frame.columns).index("name") + 1 if "name" in frame else 1
+    return "\n".join(aligned(cells(frame), left or up_to_name))
+
+
+def headed(lines: Mapping[str, Iterable[str]]) -> str:
+    """Each title beside its first line."""
+    return "\n".join(
+        textwrap.fill(text, WIDTH, initial_indent=f"{'' if at else title:12}", subsequent_indent=" " * 14)
+        for title, texts in lines.items()
+        for at, text in enumerate(texts)
+        if text
+    )
+
+
+def rows_used(n_obs: int, dropped: Mapping[str, int], n_dropped: int | None = None) -> str:
+    """A row can have several reasons to be dropped."""
+    reasons = ", ".join(f"{count} with {reason}" for reason, count in dropped.items())
+    if not reasons:
+        return f"{n_obs} used, none dropped"
+    return f"{n_obs} used, {n_dropped} dropped ({reasons})" if n_dropped else f"{n_obs} used; dropped: {reasons}"

@@ -1,0 +1,1 @@
+"""Finding DIF: tests against anchors, stepwise and penalised searches, and effect sizes."""

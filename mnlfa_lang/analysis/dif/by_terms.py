@@ -1,0 +1,72 @@
+"""The terms that DIF is sought on, and which of them contain which."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mnlfa_lang.errors import OptionError, Source, located
+from mnlfa_lang.ir.expression import Expr, leaves, number, product
+from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.options import Declared
+from mnlfa_lang.ir.schema import Schema
+from mnlfa_lang.ir.scope import Scope
+from mnlfa_lang.ir.terms import Atom, Product, Terms, product_name
+from mnlfa_lang.syntax.parser import parse
+from mnlfa_lang.syntax.tree import Relation, Tree
+
+
+class ByTerm(NamedTuple):
+    """One term, with all its design columns: a categorical covariate's dummy codes go together."""
+
+    text: str
+    columns: dict[str, Expr]
+    powers: dict[str, float]
+    latent: bool
+
+    @property
+    def is_main(self) -> bool:
+        return list(self.powers.values()) == [1] or (len(self.powers) == 1 and max(self.powers.values()) < 1)
+
+    @property
+    def covariates(self) -> list[str]:
+        return list(dict.fromkeys(leaf.name for column in self.columns.values() for leaf in leaves(column)))
+
+    def contains(self, other: "ByTerm") -> bool:
+        """As `male:age^2` contains `age`, `male:age` and itself."""
+        return all(name in self.powers and power <= self.powers[name] for name, power in other.powers.items())
+
+    def has_column(self, name: str) -> bool:
+        return any(set(name.split(":")) == set(column.split(":")) for column in self.columns)
+
+
+def read_by_terms(texts: Sequence[str], model: Model, tree: Tree, schema: Schema, declared: Declared) -> list[ByTerm]:
+    terms = Terms(Scope(tree, schema, declared), set(model.factors))
+    found: dict[frozenset[tuple[str, float]], ByTerm] = {}
+    for text in texts:
+        written = parse(f"by ~ {text}")
+        if len(written.statements) != 1 or not isinstance(relation := written.statements[0], Relation):
+            raise OptionError(f"{text} is not a term", "Give terms such as male, age^2 or male*age.")
+        with located(Source(written.source.text, "by")):
+            for columns in terms.expand(relation.right):
+                term = _by_term(columns, text.replace(" ", ""), model)
+                found.setdefault(frozenset(term.powers.items()), term)
+    items = {item.name for item in model.items}
+    if clash := next((name for term in found.values() for name in term.covariates if name in items), None):
+        raise OptionError(f"{clash} is a response in the model, so DIF cannot be by it", "Name covariates.")
+    return sorted(found.values(), key=lambda term: sum(term.powers.values()))
+
+
+def _by_term(columns: list[Product], written: str, model: Model) -> ByTerm:
+    def whole(atom: Atom) -> str:
+        return atom.name if atom.name in written else re.sub(r"\[(\"[^\"]*\"|[^]]*)\]$", "", atom.name)
+
+    atoms = columns[0]
+    latent = any(atom.variable in model.factors for atom in atoms)
+    if latent and (len(atoms) > 1 or atoms[0].power != 1):
+        raise OptionError(f"DIF by a factor cannot be on {product_name(atoms)}", "Name the factor alone.")
+    return ByTerm(
+        ":".join(atom.spelled(whole(atom)) for atom in atoms),
+        {product_name(each): product([atom.expression ** number(atom.power) for atom in each]) for each in columns},
+        {whole(atom): atom.power for atom in atoms},
+        latent,
+    )

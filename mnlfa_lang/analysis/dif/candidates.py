@@ -1,0 +1,209 @@
+"""The largest model of a DIF analysis, and the part that each of its optional effects plays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from mnlfa_lang.analysis.dif.by_terms import ByTerm
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.errors import ModelError, OptionError
+from mnlfa_lang.estimation.nested_tests import Scaling, Tester
+from mnlfa_lang.estimation.nesting import row_key
+from mnlfa_lang.estimation.origin import FAR
+from mnlfa_lang.estimation.submodels import Names, Submodels
+from mnlfa_lang.estimation.tables import left_side
+from mnlfa_lang.ir.graph import components
+from mnlfa_lang.ir.model import Model, Parameter, Slot
+from mnlfa_lang.ir.validation import active_slots
+from mnlfa_lang.syntax.formatter import quote
+
+Role = Literal["impact", "residual", "correlation", "uniform", "nonuniform"]
+Extend = Callable[[str], tuple[Model, Sample]]  # the user's model with further statements
+
+DIF_ROLES: tuple[Role, ...] = ("uniform", "nonuniform")
+TITLES = {
+    "impact": "Impact: the factors' means and variances",
+    "correlation": "The factors' correlations",
+    "residual": "Residual variances",
+    "uniform": "Intercept DIF",
+    "nonuniform": "Loading DIF",
+}
+
+
+class Effect(NamedTuple):
+    """One row of the largest model. It is `declared` if the user's own model has it."""
+
+    name: str
+    role: Role
+    slot: Slot
+    term: ByTerm
+    column: str
+    declared: bool
+
+
+@dataclass(frozen=True)
+class Candidates:
+    model: Model
+    sample: Sample
+    effects: tuple[Effect, ...]
+    indicators: dict[str, list[str]]  # the studied items of each factor
+    scaling: Scaling
+
+    @property
+    def items(self) -> list[str]:
+        studied = {name for names in self.indicators.values() for name in names}
+        return [item.name for item in self.model.items if item.name in studied]
+
+    @property
+    def declared(self) -> Names:
+        return frozenset(effect.name for effect in self.effects if effect.declared)
+
+    def names(self, roles: Collection[Role] = DIF_ROLES, item: str | None = None) -> list[str]:
+        chosen = (each for role in roles for each in self.effects if each.role == role)
+        return [each.name for each in chosen if item is None or each.slot.target == item]
+
+    def with_dif(self, free: Collection[str]) -> list[str]:
+        found = {each.slot.target for each in self.effects if each.role in DIF_ROLES and each.name in free}
+        return [item for item in self.items if item in found]
+
+    def least_anchors(self, factor: str) -> int:
+        return 2 if len(self.indicators[factor]) > 2 else 1
+
+    def tester(self, first: Iterable[str] | None = None, far: float = FAR) -> Tester:
+        """Its base model has the rows in `first`: by default the declared DIF and the impact."""
+        first = [*sorted(self.declared), *self.names(("impact", "residual"))] if first is None else first
+        optional = frozenset(effect.name for effect in self.effects)
+        return Tester(Submodels(self.model, self.sample, optional, first, far), self.scaling)
+
+    def only(self, names: Collection[str]) -> Candidates:
+        dropped = {effect.name for effect in self.effects}.difference(names)
+        return self._with_rows(lambda row: row.name not in dropped, self.model)
+
+    def parts(self) -> list[Candidates]:
+        """Each factor alone, or with those that share its items. A model with other links is left whole."""
+        model, slots = self.model, active_slots(self.model)
+        between_factors = [slot for slot in slots if slot.kind == "covariance" and slot.target in model.factors]
+        links = [(slot.target, name) for slot in slots if slot not in between_factors for name in slot.variables]
+        parts = components([*model.factors, *(item.name for item in model.items)], links)
+        home = {name: at for at, part in enumerate(parts) for name in part}
+        tied = {(row.free, home[row.slot.target]) for row in model.parameters if row.slot and row.free is not None}
+        separable = len(tied) == len({free for free, _ in tied}) and not (model.formulas or model.constraints)
+        sizes = [sum(len(self.indicators.get(name, ())) for name in part) for part in parts]
+        if len(parts) == 1 or not separable or min(sizes) < 3:
+            return [self]
+        return [self._part(set(part)) for part in parts]
+
+    def _part(self, variables: set[str]) -> Candidates:
+        chosen = np.array([item.name in variables for item in self.model.items])
+        sample = replace(self.sample, responses=self.sample.responses[chosen])
+        model = msgspec.structs.replace(
+            self.model,
+            factors=tuple(name for name in self.model.factors if name in variables),
+            items=tuple(item for item in self.model.items if item.name in variables),
+            definitions=(),
+        )
+        part = self._with_rows(lambda row: bool(row.slot and variables.issuperset(row.slot.variables)), model)
+        indicators = {factor: items for factor, items in self.indicators.items() if factor in variables}
+        return replace(part, sample=sample, indicators=indicators)
+
+    def _with_rows(self, keep: Callable[[Parameter], bool], model: Model) -> Candidates:
+        rows = tuple(filter(keep, model.parameters))
+        names = {row.name for row in rows}
+        effects = tuple(effect for effect in self.effects if effect.name in names)
+        return replace(self, model=msgspec.structs.replace(model, parameters=rows), effects=effects)
+
+    def statements(self, free: Collection[str]) -> dict[str, list[str]]:
+        """By section, the statements that add these effects to the user's model."""
+        sections = {}
+        for role, title in TITLES.items():
+            columns: dict[tuple[Slot, str], list[Effect]] = {}
+            for effect in self.effects:
+                if effect.role == role and effect.name in free and not effect.declared:
+                    columns.setdefault((effect.slot, effect.term.text), []).append(effect)
+            rights: dict[str, list[str]] = {}
+            for (slot, _), effects in columns.items():
+                left, right = _statement(slot, effects)
+                rights.setdefault(left, []).append(right)
+            lefts: dict[str, list[str]] = {}
+            for left, terms in rights.items():
+                lefts.setdefault(" + ".join(terms), []).append(left)
+            sections[title] = [f"{' + '.join(names)} ~ {right}" for right, names in lefts.items()]
+        return sections
+
+
+def _statement(slot: Slot, effects: list[Effect]) -> tuple[str, str]:
+    term, columns = effects[0].term, list(dict.fromkeys(effect.column for effect in effects))
+    if term.latent:
+        return quote(slot.target), ":".join(map(quote, slot.sources))
+    return left_side(slot), term.text if len(columns) == len(term.columns) else " + ".join(columns)
+
+
+def studied_indicators(model: Model, terms: Sequence[ByTerm]) -> dict[str, list[str]]:
+    violators = {name for term in terms if term.latent for name in term.covariates}
+    items, found = {item.name for item in model.items}, dict[str, list[str]]()
+    for slot in active_slots(model):
+        if slot.kind == "loading" and slot.target in items and slot.sources[0] not in violators:
+            found.setdefault(slot.sources[0], []).append(slot.target)
+    if not found:
+        raise ModelError("DIF needs a factor with items", "Add a statement such as `f =~ y1 + y2 + y3`.")
+    return found
+
+
+def moderated_candidates(
+    model: Model, terms: Sequence[ByTerm], extend: Extend, variances: bool, correlations: bool = False
+) -> Candidates:
+    """Every item's intercept and loadings on every term, beside the impact that could be mistaken for that."""
+    indicators = studied_indicators(model, terms)
+    observed = [term for term in terms if not term.latent]
+    if variances and len(observed) < len(terms):
+        raise OptionError("a factor cannot moderate variances", "For DIF by a factor, use the method lms.")
+    items = list(dict.fromkeys(name for names in indicators.values() for name in names))
+    zero = {row.slot for row in model.parameters if not row.term and row.value == 0}
+    varying = [slot for slot in model.slots if slot.kind in ("variance", "covariance") and slot not in zero]
+
+    roles: dict[Slot, Role] = {Slot("intercept", factor): "impact" for factor in indicators}
+    for slot in varying if variances else ():
+        if slot.kind == "variance" and slot.target in (*indicators, *items):
+            roles[slot] = "impact" if slot.target in indicators else "residual"
+        elif correlations and indicators.keys() >= set(slot.variables):
+            roles[slot] = "correlation"
+    roles |= {Slot("intercept", name): "uniform" for name in items}
+    roles |= {Slot("loading", name, (f,)): "nonuniform" for f, names in indicators.items() for name in names}
+    lines = [f"{' + '.join(map(left_side, roles))} ~ {' + '.join(term.text for term in observed)}"] * bool(observed)
+
+    by_factor: dict[object, tuple[Role, ByTerm]] = {}
+    for term in (term for term in terms if term.latent):
+        for factor, names in indicators.items():
+            lines.append(f"{' + '.join(map(quote, names))} ~ {term.text} + {quote(factor)}:{term.text}")
+            by_factor |= {(name, frozenset(term.covariates)): ("uniform", term) for name in names}
+            by_factor |= {(name, frozenset([factor, *term.covariates])): ("nonuniform", term) for name in names}
+
+    def part_of(slot: Slot, column: str) -> tuple[Role, ByTerm] | None:
+        if not column:
+            return by_factor.get((slot.target, frozenset(slot.sources)))
+        term = next((term for term in observed if term.has_column(column)), None)
+        return (roles[slot], term) if term and slot in roles else None
+
+    largest, sample = extend("\n".join(lines))
+    scaling: Scaling = "mlr" if model.options.robust else "none"
+    return Candidates(largest, sample, optional_effects(model, largest, part_of), indicators, scaling)
+
+
+def optional_effects(
+    model: Model, largest: Model, part_of: Callable[[Slot, str], tuple[Role, ByTerm] | None]
+) -> tuple[Effect, ...]:
+    """The user's impact always stays, as does DIF that the user has labelled, since something may depend on it."""
+    declared = {row_key(row) for row in model.parameters}
+    labelled = {row.free for row in largest.parameters if row.labels}
+    effects = []
+    for row in largest.parameters:
+        if row.slot and row.free is not None and row.free not in labelled and (part := part_of(row.slot, row.term)):
+            effect = Effect(row.name, part[0], row.slot, part[1], row.term, row_key(row) in declared)
+            if effect.role in DIF_ROLES or not effect.declared:
+                effects.append(effect)
+    return tuple(effects)

@@ -1,0 +1,147 @@
+"""How far DIF moves expected scores, for people with the same factor values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.measurement import ItemCurve, factor_points
+from mnlfa_lang.analysis.population import Population
+from mnlfa_lang.compiler.implied import SlotValues, slot_values
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.ir.model import Slot
+
+MAX_ROWS = 100
+MIN_POINTS, ALL_POINTS = 128, 2048  # values of the factors: for each row, and for all of them if they are few
+VECTORS_AT_ONCE = 32
+WHOLE_TEST = "all items"
+COLUMNS = ["name", "kind", "contrast", "signed", "unsigned", "d_macs"]
+
+
+class _Contrast(NamedTuple):
+    """The focal people, against themselves with one covariate at its reference value (or a factor at its mean)."""
+
+    title: str
+    people: Population
+    name: str
+    reference: float | None
+    by_side: bool  # those below the reference count with the opposite sign
+
+
+class _Scores(NamedTuple):
+    """One item's, [row, point]."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    shift: np.ndarray
+    side: np.ndarray
+
+
+def effect_sizes(
+    parameters: Parameters,
+    vectors: Mapping[str, np.ndarray],
+    indicators: Mapping[str, Sequence[str]],
+    by: Sequence[str],
+    population: Population,
+) -> pd.DataFrame:
+    """`vectors` has, for each item, the estimates of a model in which its DIF is free."""
+    everyone = _Contrast("", population.thinned(MAX_ROWS), "", None, False)
+    curves = dict(_curves(parameters, vectors, everyone.people, None))
+    keys = {name: _key(curve, everyone.people) for name, (curve, _, _) in curves.items()}
+    scales = {name: ("item", {name: 1.0}) for name in vectors}
+    scales |= {
+        f: ("factor", {name: keys[name] for name in names})
+        for f, names in indicators.items()
+        if indicators.keys() - {f}
+    }
+    scales[WHOLE_TEST] = "test", keys
+    plain = {name: _scores(*parts, everyone) for name, parts in curves.items()}
+    sd = {name: _pooled_sd(plain, weights, curves, everyone.people) for name, (_, weights) in scales.items()}
+
+    records = []
+    for contrast in _contrasts(by, population):
+        people, share = contrast.people, contrast.people.weights
+        others = None if contrast.reference is None else people.setting({contrast.name: contrast.reference})
+        scores = {name: _scores(*parts, contrast) for name, parts in _curves(parameters, vectors, people, others)}
+        for name, (kind, weights) in scales.items():
+            shift = np.sum([weight * scores[item].shift for item, weight in weights.items()], axis=0)
+            signed = np.sum(
+                [weight * scores[item].shift * scores[item].side for item, weight in weights.items()], axis=0
+            )
+            sizes = [share @ each.mean(axis=1) for each in (signed, np.abs(shift), shift**2)]
+            records.append((name, kind, contrast.title, sizes[0], sizes[1], np.sqrt(sizes[2]) / sd[name]))
+    return pd.DataFrame(records, columns=COLUMNS)
+
+
+def _contrasts(by: Sequence[str], population: Population) -> Iterator[_Contrast]:
+    for name in by:
+        if name not in population.covariates.values:
+            yield _Contrast(name, population.thinned(MAX_ROWS), name, None, True)
+        elif not population.is_discrete(name):
+            yield _Contrast(name, population.thinned(MAX_ROWS), name, population.mean(name), True)
+        else:
+            levels, (reference, *others) = population.covariates.levels[name], population.distinct(name)
+            for value in others:
+                people = population.where(population.covariates.values[name] == value).thinned(MAX_ROWS)
+                title = f"{name}[{levels[int(value)]}]" if levels else name
+                yield _Contrast(title, people, name, reference, False)
+
+
+_Parts = tuple[ItemCurve, ItemCurve, dict[str, np.ndarray]]  # as it is, at the reference, and the factors
+
+
+def _curves(
+    parameters: Parameters, vectors: Mapping[str, np.ndarray], people: Population, others: Population | None
+) -> Iterator[tuple[str, _Parts]]:
+    model, count = parameters.model, max(MIN_POINTS, ALL_POINTS // len(people.weights))
+    items = {item.name: item for item in model.items}
+    sharing: dict[int, list[str]] = {}
+    for name, vector in vectors.items():
+        sharing.setdefault(id(vector), []).append(name)
+    groups = list(sharing.values())
+    for start in range(0, len(groups), VECTORS_AT_ONCE):
+        batch = groups[start : start + VECTORS_AT_ONCE]
+        stacked = np.stack([vectors[names[0]] for names in batch], axis=1)
+        actual = slot_values(parameters, people.covariates, stacked)
+        reference = slot_values(parameters, others.covariates, stacked) if others else actual
+        for at, names in enumerate(batch):
+            values: list[SlotValues] = [
+                {slot: v[:, at, None] for slot, v in each.items()} for each in (actual, reference)
+            ]
+            factors = factor_points(model, values[0], count)
+            for name in names:
+                first, second = (ItemCurve(items[name], each, model.options.link) for each in values)
+                yield name, (first, second, factors)
+
+
+def _scores(curve: ItemCurve, at_reference: ItemCurve, factors: dict[str, np.ndarray], contrast: _Contrast) -> _Scores:
+    mean, variance = curve.moments(curve.predictor(factors))
+    side, moved = np.ones(()), factors
+    if contrast.name in factors:
+        centre = contrast.people.weights @ factors[contrast.name].mean(axis=1)
+        side, moved = np.sign(factors[contrast.name] - centre), factors | {contrast.name: centre}
+    elif contrast.by_side:
+        side = np.sign(contrast.people.covariates.values[contrast.name] - contrast.reference)[:, None]
+    shift = mean - at_reference.moments(at_reference.predictor(moved))[0] if contrast.name else 0 * mean
+    return _Scores(mean, variance + 0 * mean, shift, side)
+
+
+def _key(curve: ItemCurve, people: Population) -> float:
+    """-1 for a reverse-worded item, which a total score would reverse."""
+    loadings = [people.weights @ curve.values[slot][:, 0] for slot in curve.slopes if slot.kind == "loading"]
+    return -1.0 if max(loadings, key=abs) < 0 else 1.0
+
+
+def _pooled_sd(
+    scores: Mapping[str, _Scores], weights: Mapping[str, float], curves: Mapping[str, _Parts], people: Population
+) -> float:
+    """Of a sum of items, among people with the same covariates."""
+    variance = np.sum([weight * scores[name].mean for name, weight in weights.items()], axis=0).var(axis=1)
+    variance += np.sum([scores[name].variance for name in weights], axis=0).mean(axis=1)
+    values = curves[next(iter(weights))][0].values
+    for slot in values if len(weights) > 1 else ():
+        if slot.kind == "covariance" and weights.keys() >= set(slot.variables):
+            first, second = (weights[name] * np.sqrt(values[Slot("variance", name)]) for name in slot.variables)
+            variance += 2 * (values[slot] * first * second)[:, 0]
+    return float(np.sqrt(people.weights @ variance))

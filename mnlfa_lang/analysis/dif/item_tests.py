@@ -1,0 +1,140 @@
+"""Each item's test, and the choice of the anchors that it is tested against."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.analysis.dif.candidates import Candidates
+from mnlfa_lang.errors import OptionError, listing, suggest
+from mnlfa_lang.estimation.comparison import Test
+from mnlfa_lang.estimation.nested_tests import Kind, Tester
+from mnlfa_lang.estimation.submodels import Names, Submodel
+from mnlfa_lang.progress import Advance
+
+STRATEGIES = ("rank", "iterative", "others")
+
+
+class ItemTests(NamedTuple):
+    """`uniform` tests the intercept with the loadings held, and `nonuniform` the loadings with it free."""
+
+    overall: Test
+    uniform: Test | None
+    nonuniform: Test | None
+
+
+def evidence(test: Test) -> tuple[float, float]:
+    """Sorts the strongest evidence of DIF first, and tests that failed last."""
+    return (math.inf, 0.0) if math.isnan(test.p) else (test.p, -test.chisq)
+
+
+class ItemTester:
+    def __init__(self, candidates: Candidates, kind: Kind, advance: Advance, tester: Tester | None = None) -> None:
+        self.candidates, self.kind, self.advance = candidates, kind, advance
+        self.tester = tester or candidates.tester()
+        self.models, self.base = self.tester.models, self.tester.models.base
+        self._nonuniform = frozenset(candidates.names(["nonuniform"]))
+        # An item that one study never gave has no DIF by study to estimate.
+        self.effects: dict[str, Names] = {}
+        for item in candidates.items:
+            names = candidates.names(item=item)
+            self.effects[item] = self.models.estimable(names, self.base.free.difference(names))
+
+    def overall(self, item: str, near: Submodel) -> Test:
+        """With the other items as they are in `near`."""
+        self.advance(item)
+        return self.tester.test(self.kind, near.free - self.effects[item], near.free | self.effects[item], near)
+
+    def follow_up(self, item: str, near: Submodel, overall: Test) -> ItemTests:
+        small, large = near.free - self.effects[item], near.free | self.effects[item]
+        between = large - (self.effects[item] & self._nonuniform)
+        pairs = (small, between), (between, large)
+        return ItemTests(overall, *(self.tester.test(self.kind, *pair, near) for pair in pairs))
+
+    def freeing(self, items: Collection[str], near: Submodel) -> Submodel:
+        return self.models.fit(near.free.union(*(self.effects[item] for item in items)), near)
+
+    def can_free(self, item: str, free: Names) -> bool:
+        """Whether the model stays identified."""
+        added = self.effects[item] - free
+        return self.models.estimable(sorted(added), free) == added
+
+    def is_last_anchor(self, item: str, anchors: Collection[str]) -> bool:
+        return any(
+            item in names and sum(name in anchors for name in names) <= self.candidates.least_anchors(factor)
+            for factor, names in self.candidates.indicators.items()
+        )
+
+    def against(self, anchors: Collection[str]) -> Submodel:
+        """The model in which every other item has DIF."""
+        studied = [item for item in self.candidates.items if item not in anchors]
+        added = [name for item in studied for name in sorted(self.effects[item] - self.base.free)]
+        if lost := set(added) - self.models.estimable(added, self.base.free):
+            effects = [effect for effect in self.candidates.effects if effect.name in lost]
+            cause = f"the anchors {listing(anchors)} do not link the scales across {effects[0].column or 'the factor'}"
+            raise OptionError(cause, "Name anchors on every factor that were given to people at every level.")
+        return self.freeing(studied, self.base)
+
+    def eligible(self) -> list[str]:
+        """An item whose DIF the model declares is no anchor."""
+        known = self.candidates.with_dif(self.candidates.declared)
+        return [item for item in self.candidates.items if item not in known]
+
+    def named_anchors(self, names: Sequence[str]) -> list[str]:
+        items = self.candidates.items
+        for name in names:
+            if name not in items:
+                raise OptionError(f"the anchor {name} is not an item", suggest(name, [*items, *STRATEGIES], "choices"))
+            if name not in self.eligible():
+                raise OptionError(f"the model gives the anchor {name} DIF", "Remove that DIF, or choose another.")
+        for factor, own in self.candidates.indicators.items():
+            if not set(own) & set(names):
+                raise OptionError(f"the factor {factor} has no anchor", f"Name one or two of {listing(own)}.")
+        return [item for item in items if item in names]
+
+    def rank_anchors(self, share: float) -> tuple[list[str], list[dict[str, Test]]]:
+        """Woods's strategy: the items with the least evidence of DIF against all the others."""
+        tests = {item: self.overall(item, self.base) for item in self.eligible()}
+
+        def fitness(item: str) -> tuple[bool, int, float]:
+            unestimated = len(self.candidates.names(item=item)) - len(self.effects[item])
+            return math.isnan(tests[item].p), unestimated, -np.nan_to_num(tests[item].p)
+
+        anchors: list[str] = []
+        for factor, names in self.candidates.indicators.items():
+            wanted = max(
+                self.candidates.least_anchors(factor), min(math.floor(share * len(names) + 0.5), len(names) - 1)
+            )
+            ranked = sorted((name for name in names if name in tests and name not in anchors), key=fitness)
+            anchors += ranked[: max(wanted - sum(name in anchors for name in names), 0)]
+        return self.named_anchors(anchors), [tests]
+
+    def iterative_anchors(self, alpha: float) -> tuple[list[str], list[dict[str, Test]]]:
+        """Barendse and colleagues': remove the worst item until none is significant or half are gone."""
+        anchors, current, rounds = self.eligible(), self.base, []
+        while 2 * (len(self.candidates.items) - len(anchors) + 1) <= len(self.candidates.items):
+            tests = {item: self.overall(item, current) for item in anchors}
+            rounds.append(tests)
+            worst = self.worst(tests, anchors, current.free, alpha)
+            if worst is None or not (following := self.freeing([worst], current)).converged:
+                break
+            anchors, current = [item for item in anchors if item != worst], following
+        return self.named_anchors(anchors), rounds
+
+    def worst(self, tests: dict[str, Test], anchors: Collection[str], free: Names, alpha: float) -> str | None:
+        """The item with the most significant DIF, among those that the anchors can do without."""
+        significant = sorted((item for item in tests if tests[item].p < alpha), key=lambda item: evidence(tests[item]))
+        spare = (item for item in significant if not self.is_last_anchor(item, anchors) and self.can_free(item, free))
+        return next(spare, None)
+
+
+def adjusted(p: np.ndarray, method: str) -> np.ndarray:
+    """Benjamini and Hochberg's or Holm's p-values. A test that failed does not count."""
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    count, rank, found = len(order), np.arange(1, len(order) + 1), np.full(len(p), np.nan)
+    if method == "holm":
+        found[order] = np.maximum.accumulate(p[order] * (count + 1 - rank))
+    else:
+        found[order] = np.minimum.accumulate((p[order] * count / rank)[::-1])[::-1]
+    return np.minimum(found, 1.0)

@@ -1,0 +1,151 @@
+"""The search of Bauer (2017, Table 2): each factor alone, then all together, trimming as it goes."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect, Role
+from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
+from mnlfa_lang.estimation.comparison import Test
+from mnlfa_lang.estimation.nested_tests import Kind, Tester
+from mnlfa_lang.estimation.submodels import Names, Submodel
+from mnlfa_lang.progress import Advance
+
+JOINT = "joint"
+
+
+class Decision(NamedTuple):
+    stage: str
+    action: str
+    name: str
+    test: str
+    chisq: float
+    df: int | None
+    p: float
+    note: str
+
+
+class Stepwise:
+    """After `run`, `log` has every decision and `notes` what the user should know."""
+
+    def __init__(self, simultaneous: bool, alpha: float, advance: Advance) -> None:
+        self.simultaneous, self.alpha, self.advance = simultaneous, alpha, advance
+        self.log: list[Decision] = []
+        self.notes: list[str] = []
+        self._stage = ""
+
+    def run(self, candidates: Candidates) -> Names:
+        correlations = candidates.names(["correlation"])
+        parts = candidates.only({effect.name for effect in candidates.effects}.difference(correlations)).parts()
+        free = frozenset().union(*(self._alone(part) for part in parts))
+        return self._together(candidates, free, correlations)
+
+    def _alone(self, part: Candidates) -> Names:
+        self._stage = " + ".join(part.indicators)
+        items = ItemTester(part, "lrt", self.advance)
+        if not items.base.converged:
+            causes = "; ".join(each.cause for each in items.models.fitted.solution.diagnoses if each.untrustworthy)
+            self._note("stop", self._stage, f"no DIF was sought, as the model without it cannot be trusted: {causes}")
+            return items.base.free
+        self._record("add", "impact", None, "kept at this stage whatever its significance")
+        current = self._flag_together(items) if self.simultaneous else self._flag_in_turn(items)
+        return self._trim(part, items.tester, current, [*DIF_ROLES, "residual"]).free
+
+    def _flag_in_turn(self, items: ItemTester) -> Submodel:
+        anchors, current = items.eligible(), items.base
+        tests = {item: items.overall(item, current) for item in anchors}
+        while worst := items.worst(tests, anchors, current.free, self.alpha):
+            self._record("add", worst, tests[worst])
+            anchors, current = [item for item in anchors if item != worst], items.freeing([worst], current)
+            tests = {item: items.overall(item, current) for item in anchors}
+        self._leave_as_anchors(tests)
+        return current
+
+    def _flag_together(self, items: ItemTester) -> Submodel:
+        """Curran and colleagues test each item against all the others, once."""
+        tests = {item: items.overall(item, items.base) for item in items.eligible()}
+        flagged, free = list[str](), items.base.free
+        while worst := items.worst(tests, list(tests), free, self.alpha):
+            self._record("add", worst, tests.pop(worst))
+            flagged, free = [*flagged, worst], free | items.effects[worst]
+        self._leave_as_anchors(tests)
+        return items.freeing(flagged, items.base)
+
+    def _leave_as_anchors(self, tests: dict[str, Test]) -> None:
+        for item in sorted(tests, key=lambda item: evidence(tests[item])):
+            if tests[item].p < self.alpha:
+                self._note("anchor", item, "it shows DIF, but too few anchors remain to free it", tests[item])
+            elif math.isnan(tests[item].p):
+                self._note("anchor", item, f"it was not tested, as {tests[item].note}", tests[item])
+            else:
+                self._record("anchor", item, tests[item])
+
+    def _together(self, candidates: Candidates, free: Names, correlations: list[str]) -> Names:
+        self._stage = JOINT
+        for added in (correlations, []) if correlations else ([],):
+            joint = candidates.only([*free, *added])
+            tester = joint.tester([effect.name for effect in joint.effects])
+            if tester.models.base.converged:
+                if added:
+                    self._record("add", "correlations", None)
+                roles: list[Role] = [*DIF_ROLES, "residual", "impact", "correlation"]
+                return self._trim(joint, tester, tester.models.base, roles).free
+            if added:
+                remedy = "; `@correlations positive` may help" * (len(candidates.indicators) > 2)
+                self._note("stop", "correlations", f"they stay constant, as moderating them gave no sound fit{remedy}")
+        return free
+
+    def _trim(self, candidates: Candidates, tester: Tester, current: Submodel, roles: Collection[Role]) -> Submodel:
+        """Drop the least significant effect that no other contains, until all are significant."""
+        kind: Kind = "wald" if self.simultaneous else "lrt"
+        while current.converged:
+            groups = _removable([effect for effect in candidates.effects if effect.name in current.free], roles)
+            rough = {
+                name: tester.test("wald", current.free - rows, current.free, current) for name, rows in groups.items()
+            }
+            kept = {}
+            for name in sorted(groups, key=lambda name: evidence(rough[name]), reverse=True):
+                self.advance(name)
+                smaller = current.free - groups[name]
+                test = tester.test(kind, smaller, current.free, current)
+                if test.p >= self.alpha and (following := tester.models.fit(smaller, current)).converged:
+                    self._record("drop", name, test)
+                    current.forget_derivatives()
+                    current = following
+                    break
+                kept[name] = test
+            else:
+                for name, test in kept.items():
+                    self._record("keep", name, test, test.note)
+                return current
+        self._note("stop", self._stage, "its effects were not trimmed, as the fit did not converge")
+        return current
+
+    def _record(self, action: str, name: str, test: Test | None, note: str = "") -> None:
+        test = test or Test(math.nan, 0, math.nan, "")
+        self.log.append(Decision(self._stage, action, name, test.method, test.chisq, test.df or None, test.p, note))
+
+    def _note(self, action: str, name: str, note: str, test: Test | None = None) -> None:
+        self._record(action, name, test, note)
+        self.notes.append(f"{name}: {note}.")
+
+
+def _removable(present: list[Effect], roles: Collection[Role]) -> dict[str, Names]:
+    """A term stays while a higher one does, and an intercept's while the loading's does. So does impact's main one."""
+
+    def needs(higher: Effect, lower: Effect) -> bool:
+        if higher.slot == lower.slot:
+            return higher.term.text != lower.term.text and higher.term.contains(lower.term)
+        same_item = (higher.role, lower.role, higher.slot.target) == ("nonuniform", "uniform", lower.slot.target)
+        return same_item and higher.term.contains(lower.term)
+
+    groups: dict[str, list[Effect]] = {}
+    for effect in present:
+        stays = effect.role in ("impact", "correlation") and effect.term.is_main
+        if effect.role in roles and not stays and not any(needs(other, effect) for other in present):
+            groups.setdefault(effect.slot.parameter_name(effect.term.text), []).append(effect)
+    return {
+        name: frozenset(effect.name for effect in effects)
+        for name, effects in groups.items()
+        if not any(effect.declared for effect in effects)
+    }

@@ -1,0 +1,65 @@
+"""How precisely the items measure people with given covariates: test information and marginal reliability."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution, factor_points, matrix_root
+from mnlfa_lang.compiler.implied import SlotValues, pair_matrix
+from mnlfa_lang.errors import ModelError
+from mnlfa_lang.ir.model import Model, Slot
+
+POINTS = 1024
+CERTAIN = 1e12  # the information of an item without a residual
+
+
+def information_matrix(model: Model, values: SlotValues, factors: Mapping[str, np.ndarray]) -> np.ndarray:
+    """[row, point, factor, factor], from slot values [row, 1] and factor values [row, point]."""
+    if not model.factors or any(slot.kind == "product" for slot in values):
+        raise ModelError("test information needs factors, and no product of them", "Use the scores' SDs instead.")
+    shape, names = next(iter(factors.values())).shape, [item.name for item in model.items]
+    weighted = np.zeros((*shape, len(names), len(model.factors)))
+    for at, item in enumerate(model.items):
+        curve = ItemCurve(item, values, model.options.link)
+        with np.errstate(divide="ignore"):
+            root = np.sqrt(np.minimum(curve.information(curve.predictor(factors)), CERTAIN))
+        for slot in (slot for slot in curve.slopes if slot.sources[0] in model.factors):
+            weighted[..., at, model.factors.index(slot.sources[0])] = root * values[slot]
+    correlations = np.eye(len(names)) + pair_matrix(values, names, (shape[0], 1)).transpose(2, 3, 0, 1)
+    return weighted.swapaxes(-1, -2) @ np.linalg.inv(correlations) @ weighted
+
+
+def marginal_reliability(model: Model, values: SlotValues) -> np.ndarray:
+    """[row, factor]: 1 less the mean error variance, prior included, over the factor's variance."""
+    information = information_matrix(model, values, factor_points(model, values, POINTS) if model.factors else {})
+    covariance = factor_distribution(model, values)[1]
+    root = matrix_root(covariance)
+    error = root @ np.linalg.inv(np.eye(len(model.factors)) + root @ information @ root) @ root
+    with np.errstate(invalid="ignore"):
+        return 1 - np.einsum("rpff->rpf", error).mean(axis=1) / np.einsum("rff->rf", covariance[:, 0])
+
+
+def along(model: Model, values: SlotValues, factor: str, grid: np.ndarray) -> dict[str, np.ndarray]:
+    """Factor values [row, point]: one on a grid, and the others at their expected values given it."""
+    (mean, covariance), at = factor_distribution(model, values), model.factors.index(factor)
+    slopes = covariance[..., at] / np.maximum(covariance[..., at, at, None], 1e-300)
+    points = mean + slopes * (grid[None, :, None] - mean[..., at, None])
+    return dict(zip(model.factors, np.moveaxis(points, -1, 0)))
+
+
+def factor_ranges(model: Model, values: SlotValues, weights: np.ndarray, sds: float) -> dict[str, tuple[float, float]]:
+    """That many SDs on each side of the mean, over a population whose rows have these slot values."""
+    means, covariances = (each[:, 0] for each in factor_distribution(model, values))
+    mean = weights @ means
+    sd = np.sqrt(weights @ (np.einsum("rff->rf", covariances) + (means - mean) ** 2))
+    return {name: (centre - sds * width, centre + sds * width) for name, centre, width in zip(model.factors, mean, sd)}
+
+
+def main_factors(model: Model) -> dict[str, str]:
+    """Each indicator's first factor."""
+    items = {item.name for item in model.items}
+    slots: list[Slot] = [row.slot for row in model.parameters if row.slot and row.value != 0]
+    found = {
+        slot.target: slot.sources[0] for slot in reversed(slots) if slot.kind == "loading" and slot.target in items
+    }
+    return {item.name: found[item.name] for item in model.items if item.name in found}

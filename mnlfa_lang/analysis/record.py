@@ -1,0 +1,69 @@
+"""What a fit keeps of its data. It is all counts and averages, so it can be saved and shared."""
+
+import hashlib
+
+import numpy as np
+from msgspec import Struct
+
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.ir.model import Model
+
+
+class Spread(Struct, frozen=True):
+    mean: float
+    sd: float
+    low: float
+    high: float
+
+
+class Counts(Struct, frozen=True):
+    """`dropped` is by reason, and a row can have several."""
+
+    n_dropped: int
+    dropped: dict[str, int]
+    n_missing: int
+    n_responses: int
+    group_sizes: list[float]
+    n_clusters: int | None
+    from_moments: bool
+
+
+def count(model: Model, sample: Sample) -> Counts:
+    return Counts(
+        n_dropped=sample.n_given - len(sample.rows),
+        dropped=dict(sample.dropped),
+        n_missing=int(np.isnan(sample.responses).sum()),
+        n_responses=sample.responses.size,
+        group_sizes=np.bincount(sample.groups, sample.weights, len(model.groups)).tolist(),
+        n_clusters=None if sample.clusters is None else int(sample.clusters.max()) + 1,
+        from_moments=sample.from_moments,
+    )
+
+
+def spreads(model: Model, sample: Sample) -> dict[str, Spread]:
+    """Of the numeric covariates and the continuous items. An item's range is not kept: it would be two responses."""
+    covariates = {
+        name: values for name, values in sample.covariates.values.items() if not sample.covariates.levels[name]
+    }
+    items = {item.name: values for item, values in zip(model.items, sample.responses) if item.traits.in_response_units}
+    found = {}
+    for name, values in (items | covariates).items():
+        if (seen := ~np.isnan(values)).any():
+            mean = float(np.average(values[seen], weights=sample.weights[seen]))
+            sd = float(np.sqrt(np.average((values[seen] - mean) ** 2, weights=sample.weights[seen])))
+            exact = name in covariates and not sample.from_moments
+            low, high = (values.min(), values.max()) if exact else (mean - 6 * sd, mean + 6 * sd)
+            found[name] = Spread(mean, sd, float(low), float(high))
+    return found
+
+
+def fingerprint(model: Model, sample: Sample) -> str:
+    """The same for two fits whose likelihoods can be compared."""
+    digest = hashlib.sha256(repr(model.options.robust).encode())
+    for at in sorted(range(len(model.items)), key=lambda at: model.items[at].name):
+        item = model.items[at]
+        digest.update(repr((item.name, item.traits.categorical or item.traits.counts)).encode())
+        digest.update((np.nan_to_num(sample.responses[at], nan=-1e300) + 0.0).astype("<f8").tobytes())
+    for column in (sample.weights.round(9), np.zeros(0) if sample.clusters is None else sample.clusters):
+        digest.update(column.astype("<f8").tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,112 @@
+"""A model, its data and the terms that it is examined by."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.dif.by_terms import read_by_terms
+from mnlfa_lang.api.front import ModelText, extended, read
+from mnlfa_lang.data.binding import bind
+from mnlfa_lang.data.sample import Sample, make_sample
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.errors import DataError, OptionError, listing, located, suggest
+from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.writing import data_directive, rewritten
+from mnlfa_lang.output import write_text
+from mnlfa_lang.report.tabular import Tabular
+from mnlfa_lang.syntax.formatter import quote
+
+TOP_LEVEL_PART = re.compile(r"(?:`[^`]*`|\[[^]]*\]|[^,])+")
+
+
+def split_commas(value: str | Sequence[str] | None, option: str) -> list[str]:
+    """Commas inside parentheses, brackets and backticks do not split."""
+    texts = (
+        [] if value is None else list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    )
+    if not all(isinstance(text, str) for text in texts):
+        raise OptionError(f"`{option}` takes names or terms, as text", f'Write, for example, {option}=["a", "b"].')
+    parts: list[str] = []
+    for text in texts:
+        start = len(parts)
+        for part in TOP_LEVEL_PART.findall(text):
+            still_open = len(parts) > start and parts[-1].count("(") > parts[-1].count(")")
+            parts.append(f"{parts.pop()},{part}" if still_open else part)
+    return [part.strip() for part in parts if part.strip()]
+
+
+def check_proportion(name: str, value: object, example: float) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise OptionError(f"{name} cannot be {value}", f"Give a proportion, such as {example}.")
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{value} is not a value of {name}", f"It takes {listing(choices)}.")
+
+
+@dataclass(frozen=True, repr=False)
+class WithModel(Tabular):
+    """A result that ends in a model's text."""
+
+    _text: str
+    _inputs: tuple[str | os.PathLike[str] | None, ...]  # the data, then the model
+
+    @property
+    def model(self) -> str:
+        return self._kept_in(".")
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write `model` as a `.mnl` file, with its `@data` relative to that file."""
+        write_text(path, self._kept_in(Path(path).parent), self._inputs)
+
+    def _kept_in(self, folder: str | Path) -> str:
+        return self._text if self._inputs[0] is None else f"{data_directive(self._inputs[0], folder)}\n{self._text}"
+
+
+class Examined:
+    def __init__(self, model: ModelText, data: Any, by: str | Sequence[str] | None, options: dict[str, Any]) -> None:
+        self.options = options
+        self.tree, self.declared = read(model, options)
+        self.model, self.table = bind(self.tree, data, self.declared)
+        self.data_path = (
+            self.declared.options.data if data is None else data if isinstance(data, str | os.PathLike) else None
+        )
+        if self.table.frequencies is not None:
+            raise DataError("DIF by covariates needs raw data, not summary statistics", "Use `invariance` for groups.")
+        texts = split_commas(by, "by") or [each.name for each in self.model.covariates]
+        group, known = self.model.options.group, [*self.table.position, *self.model.factors]
+        if group and (group in texts or not texts):
+            remedy = f"Remove `@group` and `@equal` and pass {group} as `by`, or use `invariance`."
+            raise OptionError(f"DIF cannot be by the model's group, {group}", remedy)
+        if not texts:
+            raise OptionError("DIF needs covariates", 'Name them, as in by=["male", "age"] or --by male,age.')
+        for text in texts:
+            if text.isidentifier() and text not in known:
+                raise OptionError(f"`by` names {text}, which is not a column", suggest(text, known, "columns"))
+        texts = [quote(text) if text in known else text for text in texts]
+        self.terms = read_by_terms(texts, self.model, self.tree, self.table.schema(), self.declared)
+
+    def extend(self, text: str, table: Table | None = None, **options: Any) -> tuple[Model, Sample]:
+        tree, declared = read(extended(self.tree.source, text), self.options | options)
+        model, table = bind(tree, table or self.table, declared)
+        with located(tree.source):
+            return model, make_sample(model, table)
+
+    def extend_with(self, rows: np.ndarray, text: str, columns: Mapping[str, np.ndarray]) -> tuple[Model, Sample]:
+        """On some of the rows, with further continuous columns."""
+        frame = self.table.frame.iloc[rows]
+        table = Table(pd.concat([frame, pd.DataFrame(columns, index=frame.index)], axis=1), self.table.missing)
+        return self.extend(text, table, continuous=[*self.declared.words("continuous"), *columns])
+
+    def written(self, sections: Mapping[str, Iterable[str]]) -> dict[str, Any]:
+        """The fields of WithModel, for the model with further statements."""
+        text = rewritten(self.tree, self.declared, sections)
+        return {"_text": text, "_inputs": (self.data_path, self.tree.source.path)}

@@ -1,0 +1,196 @@
+"""Testing each item for DIF, in one call."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.dif.candidates import Candidates, moderated_candidates
+from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
+from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester, ItemTests, adjusted
+from mnlfa_lang.analysis.dif.product_indicators import product_candidates
+from mnlfa_lang.analysis.population import describe_population
+from mnlfa_lang.api.by import Examined, WithModel, check_choice, check_proportion, split_commas
+from mnlfa_lang.api.front import ModelText
+from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.errors import Diagnosis, FitWarning, listing, located
+from mnlfa_lang.estimation.comparison import Test
+from mnlfa_lang.estimation.nested_tests import KINDS, NOTHING_TO_TEST, Kind
+from mnlfa_lang.estimation.submodels import Submodel
+from mnlfa_lang.progress import progress
+from mnlfa_lang.report.dif import dif_overview, dif_text
+from mnlfa_lang.report.export import json_ready
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+METHODS = ("mnlfa", "lms", "pi")
+ADJUSTMENTS = ("bh", "holm")
+
+
+@dataclass(frozen=True, repr=False)
+class Dif(WithModel):
+    """`items` has each tested item's statistics and its largest effect size, and `effects` every effect size.
+
+    `screening` has the tests that chose the anchors. `model` is the model's text with the flagged items' DIF.
+    """
+
+    items: pd.DataFrame
+    anchors: tuple[str, ...]
+    effects: pd.DataFrame
+    screening: pd.DataFrame
+    settings: dict[str, Any]
+    n_obs: int
+    dropped: dict[str, int] = field(default_factory=dict)
+    diagnoses: tuple[Diagnosis, ...] = ()
+
+    @property
+    def flagged(self) -> tuple[str, ...]:
+        return tuple(self.items["name"][self.items["flagged"]])
+
+    @property
+    def trustworthy(self) -> bool:
+        return not any(diagnosis.untrustworthy for diagnosis in self.diagnoses)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"DIF tests": self.items, "Effect sizes": self.effects}
+
+    def plot(self) -> "Figure":
+        """The effect sizes, by item and covariate."""
+        from mnlfa_lang.report.plots.dif import plot_effect_sizes
+
+        return plot_effect_sizes(self.effects, self.flagged)
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = ("anchors", "flagged", "items", "effects", "screening", "model", "n_obs", "dropped", "trustworthy")
+        diagnoses = [each.record() for each in self.diagnoses]
+        return json_ready({**self.settings, **{name: getattr(self, name) for name in parts}, "diagnoses": diagnoses})
+
+    def __str__(self) -> str:
+        head = dif_overview(self.items, self.anchors, self.settings, self.n_obs, self.dropped)
+        return dif_text(head, self.items, self.effects)
+
+
+def dif(
+    model: ModelText,
+    data: Any = None,
+    by: str | Sequence[str] | None = None,
+    anchors: str | Sequence[str] = "rank",
+    test: str = "lrt",
+    method: str = "mnlfa",
+    adjust: str = "bh",
+    alpha: float = 0.05,
+    anchor_share: float = 0.2,
+    follow_ups: bool = True,
+    **options: Any,
+) -> Dif:
+    """Test each item's intercept and loadings for DIF on the terms in `by` (by default the model's covariates).
+
+    `anchors` are item names, "rank", "iterative" or "others"; `test` is "lrt", "score" or "wald"; `method` is
+    "mnlfa", "lms" or "pi"; `adjust` is "bh" or "holm". An item is flagged if its adjusted p is below `alpha`.
+    """
+    for name, value, choices in (("test", test, KINDS), ("method", method, METHODS), ("adjust", adjust, ADJUSTMENTS)):
+        check_choice(name, value, choices)
+    check_proportion("alpha", alpha, 0.05)
+    check_proportion("anchor_share", anchor_share, 0.2)
+    strategy = anchors if isinstance(anchors, str) and anchors in STRATEGIES else "named"
+    examined = Examined(model, data, by, options)
+
+    with located(examined.tree.source), computing(), progress("Testing items") as advance:
+        moderated = candidates = moderated_candidates(
+            examined.model, examined.terms, examined.extend, variances=method == "mnlfa"
+        )
+        if method == "pi":
+            extend = functools.partial(examined.extend_with, moderated.sample.rows)
+            candidates = product_candidates(examined.model, examined.terms, moderated, extend)
+        tester = ItemTester(candidates, cast(Kind, test), advance)
+        chosen = tester.named_anchors(_names(anchors, candidates)) if strategy == "named" else []
+        diagnoses = list(tester.models.fitted.solution.diagnoses)
+        tests: dict[str, ItemTests] = {}
+        rounds: list[dict[str, Test]] = []
+        effects, free = pd.DataFrame(columns=COLUMNS), tester.base.free
+        if tester.base.converged:
+            if strategy in ("rank", "iterative"):
+                chosen, rounds = (
+                    tester.rank_anchors(anchor_share) if strategy == "rank" else tester.iterative_anchors(alpha)
+                )
+            near = tester.against(chosen) if chosen else tester.base
+            for item in (item for item in candidates.items if item not in chosen):
+                overall = tester.overall(item, near)
+                tests[item] = tester.follow_up(item, near, overall) if follow_ups else ItemTests(overall, None, None)
+            # Product indicators have no item curves, so their effect sizes are those of the model they stand for.
+            tester = tester if candidates is moderated else ItemTester(moderated, "lrt", advance)
+            effects = _effect_sizes(tester, chosen, examined)
+
+    items = _item_table(tests, effects, adjust, alpha)
+    if candidates is not moderated:
+        free = tester.base.free
+    free = free.union(*(tester.effects[item] for item in items["name"][items["flagged"]]))
+    if failed := [item for item, found in tests.items() if found.overall.note not in ("", NOTHING_TO_TEST)]:
+        remedy = "Use fewer terms, more anchors, or another test."
+        diagnoses.append(Diagnosis("not tested", f"{tests[failed[0]].overall.note} for {listing(failed)}", remedy))
+    for diagnosis in diagnoses:
+        warnings.warn(diagnosis.render(), FitWarning, stacklevel=2)
+    screening = [
+        (item, step, each.chisq, each.df, each.p)
+        for step, found in enumerate(rounds, 1)
+        for item, each in found.items()
+    ]
+    settings = {"by": [term.text for term in examined.terms], "method": method, "test": test, "strategy": strategy}
+    return Dif(
+        items=items,
+        anchors=tuple(chosen),
+        effects=effects,
+        screening=pd.DataFrame(screening, columns=["name", "step", "chisq", "df", "p"]),
+        **examined.written(moderated.statements(free)),
+        settings=settings | {"adjust": adjust, "alpha": alpha, "scaled": candidates.scaling != "none"},
+        n_obs=moderated.sample.n_obs,
+        dropped=dict(moderated.sample.dropped),
+        diagnoses=tuple(diagnoses),
+    )
+
+
+def _names(anchors: str | Sequence[str], candidates: Candidates) -> list[str]:
+    """`x1..x3` stands for the items between the two in the model."""
+    items, names = candidates.items, []
+    for text in split_commas(anchors, "anchors"):
+        first, _, last = text.partition("..")
+        between = items[items.index(first) : items.index(last) + 1] if first in items and last in items else []
+        names += between or [text.strip("`")]
+    return names
+
+
+def _effect_sizes(tester: ItemTester, anchors: Sequence[str], examined: Examined) -> pd.DataFrame:
+    candidates, sample = tester.candidates, tester.candidates.sample
+    near: Submodel = tester.against(anchors) if anchors else tester.base
+    fits = {item: near if anchors else tester.freeing([item], near) for item in candidates.items}
+    found = effect_sizes(
+        tester.models.parameters,
+        {item: fit.vector for item, fit in fits.items()},
+        candidates.indicators,
+        list(dict.fromkeys(name for term in examined.terms for name in term.covariates)),
+        describe_population(sample.covariates, sample.weights),
+    )
+    if failed := [item for item, fit in fits.items() if not fit.converged]:
+        found.loc[found["name"].isin(failed) | (found["kind"] != "item"), COLUMNS[3:]] = np.nan
+    return found[~found["name"].isin(anchors)].reset_index(drop=True)
+
+
+def _item_table(tests: dict[str, ItemTests], effects: pd.DataFrame, adjust: str, alpha: float) -> pd.DataFrame:
+    def numbers(kind: str, prefix: str) -> dict[str, Any]:
+        found = [getattr(each, kind) for each in tests.values()]
+        columns = {f"{prefix}{name}": [getattr(each, name) for each in found if each] for name in ("chisq", "df", "p")}
+        return columns if all(found) else {}
+
+    columns = {"name": list(tests), **numbers("overall", "")}
+    columns["p_adjusted"] = adjusted(np.array(columns["p"], float), adjust)
+    columns["flagged"] = columns["p_adjusted"] < alpha
+    columns |= numbers("uniform", "uniform_") | numbers("nonuniform", "nonuniform_")
+    by_size = effects[effects["kind"] == "item"].sort_values("d_macs", ascending=False, kind="stable")
+    largest = by_size.drop_duplicates("name").set_index("name").reindex(list(tests))
+    columns |= {name: largest[name].to_numpy() for name in COLUMNS[2:]}
+    return pd.DataFrame(columns | {"note": [each.overall.note for each in tests.values()]}, index=list(tests))

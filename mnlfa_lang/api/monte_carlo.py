@@ -1,0 +1,75 @@
+"""Monte Carlo studies: simulate, analyse, collect."""
+
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.compiler.runtime import one_blas_thread
+from mnlfa_lang.errors import MnlfaError, OptionError
+from mnlfa_lang.estimation.replication import Failure, replicate, replication_seeds
+
+
+@dataclass(frozen=True)
+class Study:
+    """`results` has each replication's rows and `failures` the reason for each that gave none, with their seeds."""
+
+    results: pd.DataFrame
+    failures: pd.DataFrame
+    replications: int
+
+    @property
+    def n_failed(self) -> int:
+        return len(self.failures)
+
+    def __repr__(self) -> str:
+        reasons = [f"  {count} x {reason}" for reason, count in self.failures["reason"].value_counts()[:5].items()]
+        return "\n".join([f"<Study: {self.replications} replications, {self.n_failed} failed>", *reasons])
+
+
+def monte_carlo(
+    simulate: Callable[[int], Any],
+    analyse: Callable[[Any], Any],
+    replications: int = 1000,
+    seed: int | None = None,
+    executor: Executor | None = None,
+) -> Study:
+    """Run `analyse(simulate(seed))` with a new whole-number seed each time.
+
+    `analyse` returns a mapping (one row), a DataFrame, a fit (its parameters) or a DIF result (its items). A
+    replication fails if it raises an exception or returns a result that is not trustworthy.
+    """
+    if not (callable(simulate) and callable(analyse)):
+        raise OptionError("a study needs two functions", "Pass simulate(seed) and analyse(data).")
+    seeds, frames, failures = replication_seeds(replications, seed), {}, []
+    with one_blas_thread():  # outermost, so that an executor's threads cannot leave it so
+        once = functools.partial(_once, simulate, analyse)
+        for at, found in enumerate(replicate("Replications", once, seeds, executor, Exception)):
+            if isinstance(found, Failure):
+                failures.append((at, _whole(seeds[at]), found.reason))
+            else:
+                frames[at, _whole(seeds[at])] = found
+    keys = ["replication", "seed"]
+    results = pd.concat(frames, names=keys).reset_index(keys) if frames else pd.DataFrame(columns=keys)
+    return Study(results.reset_index(drop=True), pd.DataFrame(failures, columns=[*keys, "reason"]), replications)
+
+
+def _whole(seed: np.random.SeedSequence) -> int:
+    return int(seed.generate_state(1, np.uint64)[0] >> 11)  # few enough digits to survive as a float
+
+
+def _once(simulate: Callable[[int], Any], analyse: Callable[[Any], Any], seed: np.random.SeedSequence) -> pd.DataFrame:
+    found = analyse(simulate(_whole(seed)))
+    if isinstance(found, Mapping | pd.Series):
+        found = pd.DataFrame([dict(found)])
+    elif hasattr(found, "trustworthy"):
+        if not found.trustworthy:
+            raise MnlfaError("; ".join(each.kind for each in found.diagnoses if each.untrustworthy))
+        found = found.parameters if hasattr(found, "parameters") else found.items
+    if not isinstance(found, pd.DataFrame):
+        raise OptionError(f"analyse returned a {type(found).__name__}, not a mapping, a DataFrame or a fit")
+    return found.rename(columns={"replication": "replication_", "seed": "seed_"})

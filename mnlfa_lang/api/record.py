@@ -1,0 +1,179 @@
+"""A fit's record of its data, computed when first needed, and the file that holds it with the estimates."""
+
+import dataclasses
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mnlfa_lang import __version__
+from mnlfa_lang.analysis.population import Population, describe_population
+from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads
+from mnlfa_lang.analysis.residuals import Bin, observed_bins
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.runtime import Nodes, computing
+from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
+from mnlfa_lang.errors import DataError, Diagnosis, MnlfaError, Source
+from mnlfa_lang.estimation.indices import fit_indices
+from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.ir.model import Model
+
+FORMAT, VERSION = "mnlfa fit", 1
+MATRICES = ("root", "flat", "edges")
+Matrix = list[list[float]]
+
+
+class Integration(Struct, frozen=True):
+    method: str | None
+    items: int
+    fine: int
+    products: int
+
+    def likelihood(self, model: Model, sample: Sample) -> Likelihood:
+        return Likelihood(model, sample, self.method).with_nodes(Nodes(self.items, self.fine, self.products))
+
+
+class Record:
+    """A loaded one has every value already, and no `fitted`."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+        self.units = {name: float(unit) for name, unit in fitted.units.items()}
+        self._data = fitted.solution.model, fitted.likelihood.sample
+
+    @cached_property
+    def counts(self) -> Counts:
+        return count(*self._data)
+
+    @cached_property
+    def spreads(self) -> dict[str, Spread]:
+        return spreads(*self._data)
+
+    @cached_property
+    def bins(self) -> dict[str, list[Bin]]:
+        return observed_bins(*self._data)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(*self._data)
+
+    @cached_property
+    def population(self) -> Population:
+        return describe_population(self._data[1].covariates, self._data[1].weights)
+
+    @cached_property
+    def indices(self) -> dict[str, float]:
+        with computing():
+            indices = fit_indices(self.fitted)
+        return {name: value if isinstance(value, int) else float(value) for name, value in indices.items()}
+
+    @cached_property
+    def integration(self) -> Integration:
+        quadrature, nodes = self.fitted.likelihood.structure.quadrature, self.fitted.likelihood.nodes
+        return Integration(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
+
+
+class _Header(Struct):
+    format: str
+    version: int
+
+
+class _Estimates(Struct):
+    """The fields of Solution. `names` are the vector's entries."""
+
+    names: list[str]
+    vector: list[float]
+    loglik: float
+    converged: bool
+    iterations: int
+    optimizer: str
+    n_obs: int
+    n_parameters: int
+    root: Matrix | None
+    flat: Matrix
+    edges: Matrix
+    robust_trace: float | None
+    integration: str
+    integration_error: float | None
+    diagnoses: tuple[Diagnosis, ...]
+
+
+class _Saved(_Header):
+    written_by: str
+    model: Model
+    estimates: _Estimates
+    indices: dict[str, int | float | None]
+    integration: Integration
+    units: dict[str, float]
+    counts: Counts
+    fingerprint: str
+    spreads: dict[str, Spread]
+    covariates: dict[str, list[float]]
+    shares: list[float]
+    bins: dict[str, list[Bin]]
+
+
+KEPT_AS_THEY_ARE = ("integration", "units", "counts", "fingerprint", "spreads", "bins")
+
+
+def encode(solution: Solution, record: Record) -> str:
+    model, population = solution.model, record.population
+    # Paths would say where the data are kept, and by whom.
+    source = Source(model.source.text, model.source.path and Path(model.source.path).name)
+    fields = {name: getattr(solution, name) for name in _Estimates.__struct_fields__ if name != "names"}
+    saved = _Saved(
+        format=FORMAT,
+        version=VERSION,
+        written_by=f"mnlfa {__version__}",
+        model=replace(model, source=source, options=dataclasses.replace(model.options, data=None)),
+        estimates=_Estimates(names=list(solution.parameters.names), **fields),
+        indices=dict(record.indices),
+        covariates={name: values.tolist() for name, values in population.covariates.values.items()},
+        shares=population.weights.tolist(),
+        **{name: getattr(record, name) for name in KEPT_AS_THEY_ARE},
+    )
+    return msgspec.json.encode(saved, enc_hook=lambda array: array.tolist()).decode() + "\n"
+
+
+def decode(path: str | os.PathLike[str]) -> tuple[Solution, Record]:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format != FORMAT:
+            raise ValueError(f"its format is {header.format!r}")
+        if header.version != VERSION:
+            raise DataError(f"{path} has format {header.version}, and this release reads {VERSION}", "Upgrade mnlfa.")
+        return _restored(msgspec.json.decode(text, type=_Saved))
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path of the saved fit.") from None
+    except MnlfaError as error:
+        error.remedy += " Register the model's own families before loading it." * ("item family" in error.cause)
+        raise
+    except (ValueError, LookupError, TypeError, StopIteration, RecursionError) as error:
+        remedy = "Pass a file that `save` or `--save` wrote, unchanged."
+        raise DataError(f"{path} is not a saved fit, or is damaged: {error}", remedy) from None
+
+
+def _restored(saved: _Saved) -> tuple[Solution, Record]:
+    fields: dict[str, Any] = msgspec.structs.asdict(saved.estimates)
+    names, fields["vector"] = fields.pop("names"), np.array(fields["vector"], float)
+    for name in (name for name in MATRICES if fields[name] is not None):
+        fields[name] = np.array(fields[name], float).reshape(len(names), -1 if names else 0)
+    fields["integration_error"] = np.inf if fields["integration_error"] is None else fields["integration_error"]
+    solution = Solution(model=saved.model, **fields)
+    if list(solution.parameters.names) != names or len(solution.vector) != len(names):
+        raise ValueError("its estimates do not match its model")
+
+    levels = {covariate.name: covariate.levels for covariate in conditioned_on(saved.model)}
+    values = {name: np.array(saved.covariates[name]).reshape(len(saved.shares)) for name in levels}
+    record = Record.__new__(Record)
+    vars(record).update({name: getattr(saved, name) for name in KEPT_AS_THEY_ARE})
+    record.population = Population(Covariates(values, levels, len(saved.shares)), np.array(saved.shares))
+    record.indices = {name: np.nan if value is None else value for name, value in saved.indices.items()}
+    return solution, record

@@ -1,0 +1,156 @@
+"""What goes into a fit's report."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.dif.ignoring import dif_rows
+from mnlfa_lang.analysis.precision import main_factors
+from mnlfa_lang.api.dif import Dif
+from mnlfa_lang.api.plotting import Plots
+from mnlfa_lang.api.result import Fit
+from mnlfa_lang.errors import MnlfaError, OptionError
+from mnlfa_lang.output import check_output, write_text
+from mnlfa_lang.progress import progress
+from mnlfa_lang.report.dif import EFFECT_SIZES, dif_overview, shown_items
+from mnlfa_lang.report.effects import effect_tables, legend
+from mnlfa_lang.report.page import Block, render_page
+from mnlfa_lang.report.plots.checks import plot_covariances, plot_means
+from mnlfa_lang.report.summary import overview
+
+MAX_COVARIATES = 4  # that get figures of their own
+Section = Callable[[Fit, Plots], Iterator[Block]]
+
+
+def report(fit: Fit, path: str | os.PathLike[str] | None, dif: Dif | None) -> str:
+    if not isinstance(dif, Dif | None):
+        raise OptionError(f"`dif` cannot be a {type(dif).__name__}", "Pass what `mnlfa.dif` returned.")
+    if path is not None:
+        check_output(path, fit._inputs)
+    plots, sections = Plots(fit), {"Model": [Block("", code=fit.model.source.text.strip())]}
+    with progress("Report", len(SECTIONS)) as advance:
+        for title, section in SECTIONS.items():
+            sections[title] = (
+                _as_far_as_possible(section(fit, plots)) if fit.trustworthy or section is _estimates else []
+            )
+            advance(title)
+    if dif:
+        sections["DIF"] = _as_far_as_possible(_dif_tests(dif)) + sections["DIF"]
+    name = Path(fit.model.source.path).stem if fit.model.source.path else ", ".join(fit.model.factors)
+    head = overview(fit._solution, fit._record.counts, fit.indices)
+    page = render_page(f"MNLFA report: {name}", head, [*fit.diagnoses, *(dif.diagnoses if dif else ())], sections)
+    if path is not None:
+        write_text(path, page, fit._inputs)
+    return page
+
+
+def _as_far_as_possible(section: Iterator[Block]) -> list[Block]:
+    blocks = []
+    try:
+        for block in section:
+            blocks.append(block)
+    except MnlfaError as error:
+        blocks.append(Block(f"Not shown: {error.cause}."))
+    return blocks
+
+
+def _estimates(fit: Fit, plots: Plots) -> Iterator[Block]:
+    for title, table in effect_tables(fit.model, fit.parameters).items():
+        yield Block(title, table)
+    yield Block(legend(fit.model, fit.parameters))
+    yield Block("Every parameter, with its 95% interval", fit.parameters.drop(columns="free"), folded=True)
+
+
+def _factors(fit: Fit, plots: Plots) -> Iterator[Block]:
+    names = plots._covariates() if fit.model.factors else []
+    continuous = [name for name in names if not fit._population.is_discrete(name)]
+    on_lines = [name for name in names if name not in continuous][:1]
+    for name in [*continuous, *(name for name in names if name not in continuous + on_lines)][
+        :MAX_COVARIATES
+    ] or on_lines:
+        caption = f"The factors by {name}, with 95% intervals. Other covariates are at their reference level or mean."
+        yield Block(caption, figure=plots.factors(name))
+
+
+def _dif_tests(dif: Dif) -> Iterator[Block]:
+    head = dif_overview(dif.items, dif.anchors, dif.settings, dif.n_obs, dif.dropped)
+    yield Block(" ".join(f"{title}: {line}." for title, (line,) in head.items()), shown_items(dif.items, dif.effects))
+    yield Block("The size of each tested item's DIF; * marks those flagged.", figure=dif.plot())
+
+
+def _dif(fit: Fit, plots: Plots) -> Iterator[Block]:
+    if not (rows := dif_rows(fit.model)):
+        yield Block("The model has no DIF: it takes every item to work alike for everyone.")
+        return
+    effects, tests = fit.effect_sizes(), []
+    for item in fit.model.items:
+        names = [
+            row.name for row in rows if row.term and row.free is not None and row.slot and row.slot.target == item.name
+        ]
+        if names and fit.parameters.loc[names, "se"].notna().all():
+            test = fit.wald(names)
+            tests.append((item.name, test.chisq, test.df, test.p))
+    if tests:
+        yield Block(
+            "Wald tests of all the effects on each item", pd.DataFrame(tests, columns=["name", "chisq", "df", "p"])
+        )
+    yield Block(f"The size of the model's DIF. {EFFECT_SIZES}", effects.drop(columns="kind"))
+    yield Block("Effect sizes, with totals below the dotted line", figure=plots.effect_sizes())
+    for at, name in enumerate(plots._with_dif()[:MAX_COVARIATES]):
+        items = effects["name"][(effects["kind"] == "item") & (effects["contrast"].str.split("[").str[0] == name)]
+        if len(items):
+            yield Block(f"Item curves by {name}", figure=plots.items(name, list(items.unique())), folded=at > 1)
+
+
+def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
+    if not fit.model.factors:
+        return
+    at = plots._at_lines(None, {})
+    table = fit.reliability(at)
+    table = table.filter(["name", "reliability"]).assign(people=plots._lines(table, at))
+    yield Block("Marginal reliability", table if table["people"].any() else table.drop(columns="people"))
+    yield Block("Test information", figure=plots.information())
+    if not (covariates := plots._with_dif()[:MAX_COVARIATES]):
+        return
+    records = []
+    for factor, scores in plots._shifts.items():
+        groups = [
+            (title, rows) for name in covariates for title, rows in scores.groupby(plots._groups(name), observed=True)
+        ]
+        for title, rows in [("everyone", scores), *groups]:
+            change = (rows["ignoring"] - rows["score"]) / scores["score"].std()
+            sizes = change.mean(), change.abs().mean(), change.abs().max(), np.mean(change.abs() > 0.2)
+            records.append((factor, title, *sizes))
+    people = "simulated people" if fit._table is None or fit._record.counts.from_moments else "the fitted people"
+    caption = (
+        f"How far the scores of {people} move, in SDs of the scores, when the model is refitted without its DIF. "
+        "Both sets of scores have the same mean and SD."
+    )
+    columns = ["name", "people", "mean change", "mean size", "largest", "share over 0.2"]
+    yield Block(caption, pd.DataFrame(records, columns=columns))
+    yield Block("Each person's change", figure=plots.score_shifts())
+
+
+def _checks(fit: Fit, plots: Plots) -> Iterator[Block]:
+    names = sorted(plots._covariates(), key=fit._population.is_discrete)[:MAX_COVARIATES]
+    for at, name in enumerate(names):
+        table = plots._residuals(name)
+        yield Block(f"Observed and implied item means by {name}", figure=plot_means(table, name), folded=at > 0)
+        figure = plot_covariances(table, name, main_factors(fit.model))
+        yield Block(f"Observed and implied covariances by {name}", figure=figure, folded=True)
+    overall = fit.residuals()
+    if len(overall):
+        largest = overall.loc[overall["z"].abs().nlargest(10).index, ["name", "n", "observed", "implied", "z"]]
+        yield Block("The largest residuals over everyone; z is only a guide.", largest)
+
+
+SECTIONS: dict[str, Section] = {
+    "Estimates": _estimates,
+    "Factors": _factors,
+    "DIF": _dif,
+    "Scores": _scores,
+    "Checks of fit": _checks,
+}

@@ -1,0 +1,130 @@
+"""The commands that fit and compare models."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.cli.common import (
+    UNTRUSTWORTHY,
+    fit_status,
+    given_options,
+    model_path,
+    obtain_fit,
+    show,
+    unless_prevented,
+)
+from mnlfa_lang.errors import OptionError
+
+SCORE_TESTS_SHOWN = 20
+
+
+def fit_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--save", type=Path, metavar="FILE.json", help="keep the fit, to score, classify and report with")
+    add("--scoring-model", dest="output", type=Path, metavar="FILE", help="write the model with its values fixed")
+    add("--at", action="append", metavar="X=1,Y=2", help="also show the implied parameters there")
+    add("--standardized", action="store_true", help="also show standardised estimates (at --at, if given)")
+    add("--reliability", action="store_true", help="also show marginal reliabilities (at --at, if given)")
+    add("--effect-sizes", action="store_true", help="also show the sizes of the model's DIF")
+    add("--wald", action="append", metavar="HYPOTHESIS", help="parameter names, or equations, between ;")
+    add("--score-tests", action="store_true", help="also show modification indices")
+    add("--bootstrap", type=int, metavar="N", help="also show intervals from N resamples")
+
+
+def fit(arguments: Namespace) -> int:
+    """fit a model and print its summary"""
+    points = [_point(text) for text in arguments.at or []]
+    result = obtain_fit(arguments.models[0], arguments)
+    import pandas as pd
+
+    from mnlfa_lang.report.export import json_ready
+    from mnlfa_lang.report.text import frame_text
+
+    if arguments.save:
+        result.save(arguments.save)
+    if arguments.output:
+        result.scoring_model(arguments.output)
+    texts, data, tables = [str(result.summary())], result.to_dict() if arguments.format == "json" else {}, {}
+
+    def add(key: str, title: str, frames: list[pd.DataFrame], shown: int | None = None) -> None:
+        frame = tables[title] = pd.concat(frames)
+        texts.append(f"{title}\n{frame_text(frame[:shown])}")
+        data[key] = json_ready(frame)
+
+    if points:
+        add("implied", "Implied parameters", [result.implied(at) for at in points])
+    if arguments.standardized:
+        add("standardized", "Standardised estimates", [result.standardized(at) for at in points or [{}]])
+    if arguments.reliability:
+        add("reliability", "Marginal reliability", [result.reliability(at) for at in points or [{}]])
+    if arguments.effect_sizes:
+        add("effect_sizes", "DIF effect sizes", [result.effect_sizes()])
+    tests = []
+    for text in arguments.wald or []:
+        with unless_prevented(result):
+            test = result.wald(part.strip() for part in text.split(";") if part.strip())
+            texts.append(f"{text}\n{test}")
+            tests.append({"name": text, **asdict(test)})
+            data["wald"], tables["Wald tests"] = json_ready(tests), pd.DataFrame(tests)
+    if arguments.score_tests:
+        with unless_prevented(result):
+            add("score_tests", "The largest score tests", [result.score_tests()], SCORE_TESTS_SHOWN)
+    if arguments.bootstrap is not None:
+        with unless_prevented(result):
+            drawn = result.bootstrap(arguments.bootstrap, result.model.options.seed)
+            title = f"Bootstrap ({len(drawn.draws)} resamples used, {drawn.n_failed} failed)"
+            add("bootstrap", title, [drawn.parameters])
+            data["bootstrap_failed"] = drawn.n_failed
+    show(arguments, result, "\n\n".join(texts), tables, data)
+    return fit_status(result)
+
+
+def _point(text: str) -> dict[str, str]:
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise OptionError("--at takes names and values", "Write, for example, --at male=1,age=2.")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def compare_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--scaling", choices=["auto", "2001", "2010"], default="auto", help="Satorra and Bentler's")
+
+
+def compare(arguments: Namespace) -> int:
+    """test two nested models against each other"""
+    fits = [obtain_fit(path, arguments) for path in arguments.models]
+    import pandas as pd
+
+    from mnlfa_lang.report.export import json_ready
+    from mnlfa_lang.report.text import frame_text
+
+    test = mnlfa.compare(fits[0], fits[1], arguments.scaling)
+    models = pd.DataFrame(
+        [
+            (str(path), f.n_parameters, f.loglik, f.indices["aic"], f.indices["bic"])
+            for path, f in zip(arguments.models, fits)
+        ],
+        columns=["name", "n_parameters", "loglik", "aic", "bic"],
+    )
+    tables = {"Models": models, "Test": pd.DataFrame([asdict(test)])}
+    show(arguments, None, f"{frame_text(models)}\n\n{test}", tables, json_ready({**asdict(test), "models": models}))
+    return fit_status(*fits)
+
+
+def invariance_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--by", help="a grouping column, or terms between commas (default: @group)")
+    parser.add_argument("--search", action="store_true", help="search forward for partial invariance")
+    parser.add_argument("--alpha", type=float, default=0.05, help="the search's level (default: 0.05)")
+
+
+def invariance(arguments: Namespace) -> int:
+    """test configural, metric, scalar and strict invariance"""
+    settings = {name: getattr(arguments, name) for name in ("by", "search", "alpha")}
+    result = mnlfa.invariance(model_path(arguments), **settings, **given_options(arguments))
+    show(arguments, result)
+    for name, each in result.fits.items():
+        for diagnosis in each.diagnoses:
+            print(f"In the {name} model, {diagnosis.render()}", file=sys.stderr)
+    return 0 if all(each.trustworthy for each in result.fits.values()) else UNTRUSTWORTHY

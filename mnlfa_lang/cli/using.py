@@ -1,0 +1,95 @@
+"""The commands that use a fit: scores, simulated data and the report."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.cli.common import (
+    add_output,
+    fit_status,
+    given_options,
+    is_saved,
+    model_path,
+    obtain_fit,
+    reading_options,
+    status,
+    write_table,
+)
+from mnlfa_lang.ir.options import READING_OPTIONS
+from mnlfa_lang.output import write_text
+
+
+def score_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--new", type=Path, metavar="FILE", help="the rows to score, if not the fitted ones")
+    parser.add_argument("--method", choices=["eap", "map", "plausible"], default="eap")
+    parser.add_argument("--draws", type=int, metavar="N", help="plausible values for each factor (default: 5)")
+    add_output(parser, "write the CSV there")
+
+
+def score(arguments: Namespace) -> int:
+    """write each row's factor scores as CSV"""
+    from mnlfa_lang.api.score import fixed_scores
+
+    path, options, found = arguments.models[0], given_options(arguments), 0
+    seed = int(arguments.seed) if arguments.method == "plausible" and (arguments.seed or "").isdigit() else None
+    settings = (arguments.method, arguments.draws, seed)
+    frame = None if is_saved(path) else fixed_scores(path, arguments.new, *settings, options)
+    if frame is None:
+        fit = obtain_fit(path, arguments, ("data", "seed", *READING_OPTIONS))
+        data = arguments.new or (arguments.data if is_saved(path) else None)
+        frame, found = fit.scores(data, *settings, **reading_options(arguments)), fit_status(fit)
+    for note, count in frame.iloc[:, -1].value_counts().items():
+        print(f"{count} of {len(frame)} rows: {note}\n" * bool(note), end="", file=sys.stderr)
+    if not frame.attrs.get("id"):
+        frame.insert(0, "row", frame.index, allow_duplicates=True)
+    write_table(frame, arguments)
+    return found
+
+
+def simulate_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-n", "--n", type=int, help="the number of rows (default: as in the data)")
+    parser.add_argument("--factors", action="store_true", help="add the true factor scores")
+    add_output(parser, "write the CSV there")
+
+
+def simulate(arguments: Namespace) -> int:
+    """write simulated data as CSV, from the model's values or, if it lacks some, from a fit"""
+    from mnlfa_lang.analysis.simulation import MissingValues
+    from mnlfa_lang.api.front import read
+
+    path, options = arguments.models[0], given_options(arguments)
+    declared = read("" if is_saved(path) else path, options)[1].options
+    draws = {"n": arguments.n, "seed": declared.seed, "factors": arguments.factors}
+    if not is_saved(path):
+        try:
+            write_table(mnlfa.simulate(path, **options | draws), arguments)
+            return 0
+        except MissingValues:
+            if not declared.data:
+                raise
+            print("The model does not give every value, so it is fitted first.", file=sys.stderr)
+    fit = obtain_fit(path, arguments, ("data", "seed"))
+    if fit.converged:
+        write_table(mnlfa.simulate(fit, declared.data if is_saved(path) else None, **draws), arguments)
+    return fit_status(fit)
+
+
+def report_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--by", help="also test every item for DIF on these terms")
+    parser.add_argument("--anchors", default="rank", help="for those tests, as in `mnlfa dif`")
+    add_output(parser, "write the page there (default: standard output)")
+
+
+def report(arguments: Namespace) -> int:
+    """write one self-contained HTML page about a fit"""
+    tests = None
+    if arguments.by:
+        tests = mnlfa.dif(model_path(arguments), by=arguments.by, anchors=arguments.anchors, **given_options(arguments))
+    fit = obtain_fit(arguments.models[0], arguments)
+    page = fit.report(dif=tests)
+    if arguments.output:
+        write_text(arguments.output, page)
+    else:
+        sys.stdout.write(page.encode("ascii", "xmlcharrefreplace").decode())  # whatever the terminal's encoding
+    return max(fit_status(fit), status(tests.diagnoses if tests else ()))

@@ -1,0 +1,205 @@
+"""Many models within one: each frees some of the largest model's optional rows and holds the rest at 0.
+
+They share its likelihood, so nothing is lowered or compiled again, and each starts a Newton step from a neighbour.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
+from mnlfa_lang.compiler.build import Problem, build
+from mnlfa_lang.compiler.likelihood import Curvature, Evaluation, Likelihood
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.errors import MnlfaError
+from mnlfa_lang.estimation import newton
+from mnlfa_lang.estimation.constrained import binding
+from mnlfa_lang.estimation.geometry import geometry
+from mnlfa_lang.estimation.information import score_covariance
+from mnlfa_lang.estimation.origin import FAR, Recentring
+from mnlfa_lang.estimation.solve import Fitted, solve
+from mnlfa_lang.ir.model import Model
+
+Names = frozenset[str]
+
+CLOSE_ENOUGH = 1e-3  # squared standard errors from the maximum; the last step is then taken on trust
+SECANT_STEPS = 25
+LONGEST_GUESS = 3.0
+
+
+class Submodel:
+    """One maximum. Its derivatives are along all the largest model's directions, and computed when first needed."""
+
+    def __init__(self, among: Submodels, free: Names, vector: np.ndarray, loglik: float, converged: bool) -> None:
+        self.free, self.vector, self.loglik, self.converged = free, vector, loglik, converged
+        self._among = among
+        self._points: dict[Curvature, Evaluation] = {}
+        self._meat: np.ndarray | None = None
+
+    def point(self, curvature: Curvature = "observed") -> Evaluation:
+        if curvature not in self._points:
+            self._points[curvature] = self._among.likelihood.evaluate(self.vector, self._among.basis, curvature)
+        return self._points[curvature]
+
+    def meat(self) -> np.ndarray:
+        if self._meat is None:
+            self._meat = score_covariance(self._among.likelihood, self.vector, self._among.basis)
+        return self._meat
+
+    def forget_derivatives(self) -> None:
+        self._points, self._meat = {}, None
+
+
+class Submodels:
+    """`base` frees the rows in `first`, less any that the others leave undetermined. `fitted` has its diagnoses.
+
+    Covariates whose mean is more than `far` SDs from 0 are centred where that changes only the factors' origin.
+    """
+
+    def __init__(self, model: Model, sample: Sample, optional: Names, first: Iterable[str], far: float = FAR) -> None:
+        self.optional, first = optional, list(first)
+        self.likelihood = Likelihood(model, sample)
+        self.fitted = self._solve(frozenset(first))
+        if (recentring := Recentring(self.likelihood, far)).offsets:
+            uncentred, self.likelihood = self.likelihood, Likelihood(recentring.model, sample)
+            centred, found = self._solve(frozenset(first)), self.fitted.solution
+            if not found.trustworthy or abs(centred.solution.loglik - found.loglik) < 0.05:
+                self.fitted = centred
+            else:
+                self.likelihood = uncentred
+        self.parameters = self.likelihood.parameters
+        self._entry = {row.name: int(at) for row, at in zip(model.parameters, self.parameters.index)}
+        self._required = sorted(set(range(self.parameters.size)) - {self._entry[name] for name in optional})
+        self._frame = cache(self._orthonormal)
+        self._settle(frozenset(first))
+        if self.fitted.solution.flat.size and len(kept := self.estimable(first, frozenset())) < len(first):
+            self.fitted = self._solve(kept)
+            self._settle(kept)
+
+    def _settle(self, free: Names) -> None:
+        fitted, vector = self.fitted, self._embedded(self.fitted)
+        quadrature = fitted.likelihood.structure.quadrature
+        if quadrature and self.likelihood.structure != fitted.likelihood.structure:
+            self.likelihood = Likelihood(self.likelihood.model, self.likelihood.sample, quadrature.method)
+        if self.likelihood.structure == fitted.likelihood.structure:
+            self.likelihood, loglik = self.likelihood.with_nodes(fitted.likelihood.nodes), fitted.solution.loglik
+        else:
+            self.likelihood = refine(with_first_nodes(self.likelihood), vector, margin=10).likelihood
+            loglik = self.likelihood.loglik(vector)
+        shape = geometry(self.likelihood, vector, fitted.units)
+        self.basis = shape.basis
+        # [direction, entry]: the inverse of `basis`
+        self.coordinates = np.linalg.inv(np.hstack([shape.basis, shape.aliased]))[: shape.basis.shape[1]]
+        self.base = Submodel(self, free, vector, loglik, fitted.solution.trustworthy)
+        self._fits = {free: self.base}
+        self._frame.cache_clear()
+
+    def entries(self, names: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(self._entry[name] for name in names))
+
+    def estimable(self, names: Iterable[str], given: Collection[str]) -> Names:
+        """The rows about which the data say something that `given` and the rows before them do not."""
+        names = list(names)
+        held = [*self._required, *self.entries(sorted(given))]
+        entries = [*held, *(entry for entry in self.entries(names) if entry not in held)]
+        information = self.base.point("expected" if self.likelihood.structure.closed_form else "outer").information
+        floor = newton.RIDGE * max(self.likelihood.sample.n_obs, 100)
+        moving = _independent(self.coordinates[:, entries])
+        axes = np.linalg.qr(self.coordinates[:, entries][:, moving]).Q
+        kept = set(np.array(entries, int)[moving][_informative(axes.T @ information @ axes, floor)].tolist())
+        return frozenset(name for name in names if self._entry[name] in kept)
+
+    def axes(self, free: Names, vector: np.ndarray) -> np.ndarray:
+        """Orthonormal directions [direction, axis] in which a submodel can move from a vector."""
+        axes, basis = self._frame(free)
+        return axes @ binding(self.parameters, vector, basis).tangent if self.parameters.constraints else axes
+
+    def _orthonormal(self, free: Names) -> tuple[np.ndarray, np.ndarray]:
+        """The axes, and the same as changes to the vector."""
+        entries = sorted({*self._required, *self.entries(free)})
+        axes, triangle = np.linalg.qr(self.coordinates[:, entries])
+        basis = np.zeros((self.parameters.size, len(entries)))
+        basis[entries] = np.linalg.inv(triangle)
+        return axes, basis
+
+    def fit(self, free: Names, near: Submodel) -> Submodel:
+        if free not in self._fits:
+            found = None if self.parameters.constraints else self._by_newton(free, near)
+            self._fits[free] = found or self._afresh(free, near)
+        return self._fits[free]
+
+    def _by_newton(self, free: Names, near: Submodel) -> Submodel | None:
+        (axes, basis), point = self._frame(free), near.point()
+        start = near.vector.copy()
+        start[self.entries(near.free - free)] = 0.0
+        # The nearest point of this model, then its maximum if the likelihood were quadratic.
+        offset = self.coordinates @ (start - near.vector)
+        start, offset = start - basis @ (offset @ axes), offset - axes @ (offset @ axes)
+        information = axes.T @ point.information @ axes
+        gradient = (point.gradient - point.information @ offset) @ axes
+        n_obs, no_ridge = self.likelihood.sample.n_obs, np.zeros((len(gradient), 0))
+        guess = newton.Quadratic(gradient, information, n_obs, no_ridge).step(LONGEST_GUESS)
+
+        def maximise(vector: np.ndarray, steps: int, **options: np.ndarray | float) -> newton.Run:
+            return newton.maximise(self.likelihood, vector, basis, lambda status: None, steps, **options)  # type: ignore[arg-type]
+
+        run = maximise(start + basis @ guess, SECANT_STEPS, roughly=CLOSE_ENOUGH, information=information)
+        worse = free >= near.free and not run.point.loglik > near.loglik - 0.01
+        if worse or not run.decrement < CLOSE_ENOUGH:
+            run = maximise(start if worse or not np.isfinite(run.point.loglik) else run.vector, newton.MAX_ITERATIONS)
+            if not run.converged:
+                return None
+        vector = run.vector + basis @ run.step if np.linalg.norm(run.step) < 0.1 else run.vector
+        return Submodel(self, free, vector, run.point.loglik + run.decrement / 2, True)
+
+    def _afresh(self, free: Names, near: Submodel) -> Submodel:
+        try:
+            fitted = self._solve(free)
+        except MnlfaError:
+            return Submodel(self, free, near.vector, np.nan, False)
+        vector = self._embedded(fitted)
+        return Submodel(self, free, vector, self.likelihood.loglik(vector), fitted.solution.converged)
+
+    def _solve(self, free: Names) -> Fitted:
+        return solve(self._problem(free))
+
+    def _problem(self, free: Names) -> Problem:
+        model, held = self.likelihood.model, self.optional - free
+        rows = (replace(row, free=None, value=0.0) if row.name in held else row for row in model.parameters)
+        return build(replace(model, parameters=tuple(rows)), self.likelihood.sample)
+
+    def _embedded(self, fitted: Fitted) -> np.ndarray:
+        small: Parameters = fitted.likelihood.parameters
+        vector = np.zeros(self.likelihood.parameters.size)
+        vector[self.likelihood.parameters.index[small.first_rows]] = fitted.solution.vector
+        return vector
+
+
+def _independent(columns: np.ndarray) -> np.ndarray:
+    """Which columns are no combination of those before them."""
+    lengths = np.linalg.norm(columns, axis=0)
+    unit = columns / np.where(lengths > 0, lengths, 1.0)
+    if len(unit) >= len(lengths) and np.abs(np.diag(np.linalg.qr(unit, mode="r"))).min(initial=1.0) > 1e-9:
+        return np.ones(len(lengths), bool)
+    kept = np.zeros(len(lengths), bool)
+    for at in range(len(lengths)):
+        if (length := np.linalg.norm(unit[:, at])) > 1e-9:
+            kept[at], direction = True, unit[:, at] / length
+            unit = unit - np.outer(direction, direction @ unit)
+    return kept
+
+
+def _informative(information: np.ndarray, floor: float) -> np.ndarray:
+    """Which directions have information left after those before them."""
+    rest, kept = information.copy(), np.ones(len(information), bool)
+    if len(rest) and not np.linalg.eigvalsh(rest)[0] > floor:
+        for at in range(len(rest)):
+            kept[at] = rest[at, at] > floor
+            if kept[at]:
+                rest -= np.outer(rest[at], rest[at] / rest[at, at])
+    return kept

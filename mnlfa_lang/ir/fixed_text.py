@@ -1,0 +1,72 @@
+"""The IR as model text in which every parameter has a fixed value."""
+
+from collections.abc import Iterator, Sequence
+
+from mnlfa_lang.ir import expression as algebra
+from mnlfa_lang.ir.formulas import uses_data
+from mnlfa_lang.ir.model import Model, Slot
+from mnlfa_lang.ir.writing import directive
+from mnlfa_lang.syntax.formatter import format_model, quote
+
+PER_LINE = 3
+
+
+def fixed_text(model: Model, values: Sequence[float]) -> str:
+    """`values` are the rows', on their reported scales. Terms are written with what they learned from the data."""
+    by_label = {label: float(value) for row, value in zip(model.parameters, values) for label in row.labels}
+    in_use = {row.formula for row in model.parameters}
+    formulas = {
+        each.name: algebra.substitute(
+            each.expression, lambda leaf: algebra.number(by_label[leaf.name]) if leaf.op == "label" else leaf
+        )
+        for each in model.formulas
+        if each.name in in_use and uses_data(each.expression)
+    }
+    settings: dict[tuple[Slot, str], list[str]] = {}
+    for row, value in zip(model.parameters, values):
+        if row.slot:
+            setting = f'"{row.formula}"' if row.formula in formulas else algebra.show(algebra.number(value))
+            settings.setdefault((row.slot, row.term), []).append(setting)
+
+    written, statements = {term.name: term.written for term in model.terms}, dict[tuple[bool, str], list[str]]()
+    for (slot, term), each in settings.items():
+        left, right = _sides(slot, written.get(term, ""))
+        modifier = each[0] if len(set(each)) == 1 else f"c({', '.join(each)})"
+        statements.setdefault((slot.kind != "loading" or bool(term), left), []).append(f"{modifier}*{right}")
+    lines = [
+        f"{left} " + " +\n".join(" + ".join(terms[at : at + PER_LINE]) for at in range(0, len(terms), PER_LINE))
+        for (_, left), terms in sorted(statements.items(), key=lambda entry: entry[0][0])
+    ]
+    lines += [f"{quote(name)} :~ {algebra.show(expression)}" for name, expression in formulas.items()]
+    return format_model("\n".join(["# A scoring model: no parameter is free.", *_directives(model), "", *lines]))
+
+
+def _sides(slot: Slot, term: str) -> tuple[str, str]:
+    """A statement's left side with its operator, and what the value multiplies."""
+    target, sources = quote(slot.target), ":".join(map(quote, slot.sources))
+    if slot.kind in ("path", "product"):
+        return f"{target} ~", f"{sources}:{term}" if term else sources
+    if term or slot.kind == "intercept":
+        return slot.parameter_name("x").removesuffix("x"), term or "1"
+    if slot.kind == "loading":
+        return f"{sources} =~", target
+    return f"{target} {'|' if slot.kind == 'extra' else '~~'}", sources or target
+
+
+def _directives(model: Model) -> Iterator[str]:
+    options = model.options
+    for name in ("names", "missing"):
+        if words := getattr(options, name):
+            yield " ".join(["@names", *words]) if any(".." in word for word in words) else directive(name, words)
+    for name, default in (("id", None), ("group", None), ("link", "logit"), ("correlations", "pairwise")):
+        if getattr(options, name) != default:
+            yield directive(name, [getattr(options, name)])
+    families: dict[tuple[str, str], list[str]] = {}
+    for item in model.items:
+        limits = (f" {side}={limit!r}" for side in ("lower", "upper") if (limit := getattr(item, side)) is not None)
+        families.setdefault((item.family, "".join(limits)), []).append(item.name)
+    for (family, limits_text), names in families.items():
+        yield directive(family, names) + limits_text
+    levels = {item.name: item.categories for item in model.items}
+    levels |= {each.name: each.levels for each in (*model.covariates, model.group) if each and each.levels}
+    yield from (directive("levels", [name, *labels]) for name, labels in levels.items() if labels)

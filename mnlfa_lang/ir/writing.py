@@ -1,0 +1,46 @@
+"""Model text that stands on its own, with the options that were given outside it written in."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from mnlfa_lang.ir.options import Declared
+from mnlfa_lang.syntax.formatter import format_model
+from mnlfa_lang.syntax.tree import Tree, Word
+
+PLAIN_WORD = re.compile(r"""[^\s,;#!"'`]+""")
+
+
+def word_text(word: Word) -> str:
+    if PLAIN_WORD.fullmatch(word.text) and not (word.quoted and ".." in word.text):
+        return word.text
+    mark = next(mark for mark in "\"'`" if mark not in word.text)
+    return f"{mark}{word.text}{mark}"
+
+
+def directive(name: str, words: Iterable[Word | str]) -> str:
+    texts = [word_text(word if isinstance(word, Word) else Word(word, quoted=True)) for word in words]
+    return " ".join([f"@{name}", *texts])
+
+
+def data_directive(data: str | os.PathLike[str], folder: str | os.PathLike[str]) -> str:
+    """For a model that will be kept in the folder."""
+    same_drive = Path(data).absolute().drive == Path(folder).absolute().drive
+    return directive("data", [Path(os.path.relpath(data, folder) if same_drive else data).as_posix()])
+
+
+def rewritten(tree: Tree, declared: Declared, sections: Mapping[str, Iterable[str]]) -> str:
+    """The model without its `@data`, then each section's statements under its title."""
+    in_force = {use.span for use in declared.uses if use.name != "data"}
+    lines = tree.source.text.split("\n")
+    for span in reversed([each.span for each in tree.directives if each.span not in in_force]):
+        line = lines[span.line - 1]
+        lines[span.line - 1] = line[: span.column - 1] + line[span.end_column - 1 :]
+    given = [
+        directive(use.name, [] if [word.text for word in use.words] == ["true"] else use.words)
+        for use in declared.uses
+        if use.span is None and use.name != "data" and use.words
+    ]
+    added = ["\n".join([f"# {title}", *body]) for title, each in sections.items() if (body := list(each))]
+    return format_model("\n\n".join(["\n".join([*given, "\n".join(lines).strip()]), *added]))

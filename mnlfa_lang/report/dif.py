@@ -1,0 +1,66 @@
+"""DIF tests and searches as text."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from mnlfa_lang.estimation.nested_tests import KINDS
+from mnlfa_lang.report.text import WIDTH, frame_text, headed, rows_used
+
+METHODS = {
+    "mnlfa": "MNLFA, with the factors' means and variances and any residual variances moderated",
+    "lms": "restricted factor analysis with latent moderated structures (constant variances)",
+    "pi": "restricted factor analysis with product indicators",
+}
+STRATEGIES = {"rank": " (rank-based)", "iterative": " (iterative)", "named": "", "others": "all the other items"}
+ADJUSTMENTS = {"bh": "Benjamini-Hochberg", "holm": "Holm"}
+SHOWN = ["name", "chisq", "df", "p", "p_adjusted", "flagged", "uniform_p", "nonuniform_p", "contrast", "signed",
+         "unsigned", "d_macs"]  # fmt: skip
+
+
+EFFECT_SIZES = (
+    "signed and unsigned are differences in expected score at equal factor values, and d_macs is their root mean "
+    "square in SDs: a level against the reference level, or a continuous covariate against its mean."
+)
+
+
+def dif_overview(
+    items: pd.DataFrame, anchors: Sequence[str], settings: Mapping[str, Any], n_obs: int, dropped: Mapping[str, int]
+) -> dict[str, list[str]]:
+    rule = f"{ADJUSTMENTS[settings['adjust']]} p < {settings['alpha']:g}"
+    flagged = f"{' '.join(items['name'][items['flagged']]) or 'none'} ({rule})"
+    return {
+        "Rows": [rows_used(n_obs, dropped)],
+        "DIF by": [", ".join(settings["by"])],
+        "Method": [METHODS[settings["method"]]],
+        "Tests": [f"{'scaled ' * settings['scaled']}{KINDS[settings['test']]}, of intercept and loading together"],
+        "Anchors": [" ".join(anchors) + STRATEGIES[settings["strategy"]]],
+        "Flagged": [flagged if len(items) else "no item was left to test" if anchors else "no item could be tested"],
+    }
+
+
+def shown_items(items: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
+    table = items.filter([name for name in SHOWN if name != "contrast" or effects["contrast"].nunique() > 1])
+    return table.assign(flagged=table["flagged"].map({True: "*", False: ""})).rename(columns={"flagged": " "})
+
+
+def dif_text(head: Mapping[str, list[str]], items: pd.DataFrame, effects: pd.DataFrame) -> str:
+    if not len(items):
+        return headed(head)
+    table = shown_items(items, effects)
+    notes = [f"{name}: {note}." for name, note in items["note"].items() if note]
+    notes.append(textwrap.fill(EFFECT_SIZES + " Each item shows its largest contrast." * ("contrast" in table), WIDTH))
+    totals = frame_text(effects[effects["kind"] != "item"].drop(columns="kind"), left=2)
+    return "\n\n".join([headed(head), frame_text(table), totals, "\n".join(notes)])
+
+
+def search_text(log: pd.DataFrame, model: str, anchors: Sequence[str], summary: str, notes: Sequence[str]) -> str:
+    decisions = log.drop(columns="note").dropna(axis=1, how="all").loc[:, lambda frame: frame.ne("").any()]
+    if log["chisq"].isna().all():
+        decisions = decisions.assign(note=log["note"])
+    parts = [f"Decisions\n{frame_text(decisions)}"] * bool(len(log))
+    parts += [f"Final model\n{textwrap.indent(model, '  ').rstrip()}", summary]
+    closing = [f"Items without DIF: {' '.join(anchors) or 'none'}", *notes]
+    return "\n\n".join([*parts, "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in closing)])
