@@ -106,6 +106,7 @@ def classify(
         level=level,
         trustworthy=solution is None or solution.trustworthy,
         diagnoses=(*(solution.diagnoses if solution else ()), *diagnoses),
+        _inputs=fit._inputs if isinstance(fit, Fit) else (model.source.path, model.options.data, *_paths(data)),
     )
     for diagnosis in result.diagnoses:
         if diagnosis.untrustworthy or diagnosis in diagnoses:
@@ -122,6 +123,10 @@ def _check_rule(select: Any, cut: Any) -> None:
         raise OptionError(f"the proportion selected cannot be {select}", "Give one between 0 and 1, such as 0.25.")
     if cut is not None and not is_number(cut):
         raise OptionError(f"the cut score cannot be {cut}", "Give a finite number.")
+
+
+def _paths(data: Any) -> list[str | os.PathLike[str]]:
+    return [data] if isinstance(data, str | os.PathLike) else []
 
 
 def _item_names(model: Model) -> list[str]:

@@ -7,8 +7,10 @@ import pandas as pd
 
 from mnlfa_lang.analysis.classification.indices import INDICES, QUADRANTS, RATES
 from mnlfa_lang.errors import Diagnosis, OptionError
+from mnlfa_lang.output import Inputs
 from mnlfa_lang.report.classification import classification_text
 from mnlfa_lang.report.export import json_ready
+from mnlfa_lang.report.tabular import Tabular
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,7 +19,7 @@ MODELS = ("fitted", "invariant")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Classification:
+class Classification(Tabular):
     """`estimates` holds every number in long form, with its interval; the other tables are views of it."""
 
     by: str | None
@@ -32,6 +34,7 @@ class Classification:
     level: float | None  # None if there are no intervals
     trustworthy: bool
     diagnoses: tuple[Diagnosis, ...]
+    _inputs: Inputs  # files that no export may replace
 
     @property
     def fitted(self) -> pd.DataFrame:
@@ -71,26 +74,25 @@ class Classification:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table under its title."""
-        rates, quadrants = ["name", *RATES], ["name", *QUADRANTS]
-        both = pd.concat({model: self._groups(model)[quadrants] for model in MODELS}, names=["model", None])
-        tables = {
-            "Factor weights, on the fitted scale (mean and SD over everyone)": self.factor_weights,
-            "Item weights": self.item_weights.reset_index(),
-            **({"Mixing proportions": self.groups} if self.by and "mixing" in self.groups else {}),
-            "Cuts": self.cuts,
-            "Fitted model": self.fitted[rates],
-        }
+        models = (*MODELS, "difference") if self.by else MODELS[:1]
+        stacked = pd.concat({model: self._groups(model) for model in models}, names=["model", None]).reset_index(
+            "model"
+        )
+        tables = {"Indices": stacked[["model", "name", *RATES]]}
         if self.by:
-            tables["Under invariance"] = self.invariant[rates]
-            tables["Fitted less invariant"] = self.difference[rates]
-            tables[f"Fitted model, given the factors of {self._reference}"] = self.matched[rates]
-        tables["Quadrants"] = both.reset_index("model")
+            tables[f"Fitted model, given the factors of {self._reference}"] = self.matched[["name", *RATES]]
+        tables["Quadrants"] = stacked[stacked["model"] != "difference"][["model", "name", *QUADRANTS]]
         if self.level:
             chosen = self._chosen("full", "own")
             chosen = chosen[chosen["index"].isin(RATES) & (chosen["se"] != 0)].drop(columns=["test", "part", "factors"])
             tables[f"{100 * self.level:g}% confidence intervals"] = chosen
         tables["Without each item"] = self.without_item.drop(columns=list(QUADRANTS))
         tables["Each factor alone"] = self.factor_alone.drop(columns=list(QUADRANTS))
+        tables["Cuts"] = self.cuts
+        if self.by and "mixing" in self.groups:
+            tables["Mixing proportions"] = self.groups
+        tables["Factor weights, on the fitted scale (mean and SD over everyone)"] = self.factor_weights
+        tables["Item weights"] = self.item_weights.reset_index()
         return {title: table.reset_index(drop=True) for title, table in tables.items() if len(table)}
 
     def to_dict(self) -> dict[str, Any]:
@@ -125,9 +127,6 @@ class Classification:
 
     def __str__(self) -> str:
         return classification_text(self.tables(), self.by, self._reference, self.discrete, self.trustworthy)
-
-    def __repr__(self) -> str:
-        return f"<Classification: {self.cuts['proportion_selected'].iloc[0]:.1%} selected, by {self.by}>"
 
     @property
     def _reference(self) -> str:

@@ -83,7 +83,7 @@ def read_groups(model: Model, population: Population, by: Any, reference: Any, m
     if by is not None and (not isinstance(by, str) or by not in levels):
         raise OptionError(f"{by} is not the group or a covariate of the model", suggest(str(by), levels, "covariates"))
     if by is not None and not population.is_discrete(by):
-        if mixing not in (None, "sample"):
+        if mixing is not None and str(mixing) != "sample":
             remedy = f"Leave it out, or fit `@categorical {by}` to compare its values as groups."
             raise OptionError(f"mixing proportions are for groups, and {by} is continuous", remedy)
         return _curve(population, by, reference, at)

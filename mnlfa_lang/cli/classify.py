@@ -2,14 +2,25 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.cli.commands import UNTRUSTWORTHY, _fits_status, _options, _print, _status
-from mnlfa_lang.errors import MnlfaError, OptionError
+from mnlfa_lang.cli.common import (
+    UNTRUSTWORTHY,
+    add_plot,
+    fit_status,
+    given_options,
+    is_saved,
+    obtain_fit,
+    save_figure,
+    show,
+    status,
+    unless_prevented,
+)
+from mnlfa_lang.errors import OptionError, Source
 
-PICTURES = (".png", ".pdf", ".svg")
+if TYPE_CHECKING:
+    from mnlfa_lang.api.classified import Classification
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--each-factor", action="store_true", help="also show each factor alone")
     add("--level", type=float, default=0.95, help="of the confidence intervals (default: 0.95)")
     add("--no-intervals", action="store_true", help="leave out the confidence intervals")
-    add("--plot", type=Path, metavar="FILE", help="write the ellipses, or the curves, as .png, .pdf or .svg")
+    add_plot(parser, "the ellipses, or the curves,")
 
 
 def classify(arguments: Namespace) -> int:
@@ -35,31 +46,25 @@ def classify(arguments: Namespace) -> int:
     from mnlfa_lang.analysis.simulation import MissingValues
     from mnlfa_lang.api.front import read
 
-    if arguments.plot and (arguments.plot.suffix.lower() not in PICTURES or not arguments.plot.parent.is_dir()):
-        raise OptionError(f"cannot write {arguments.plot}", "Name a .png, .pdf or .svg file in an existing folder.")
-    settings, options = _settings(arguments), _options(arguments)
-    tree, declared = read(arguments.models[0], options)
-    try:
-        result = mnlfa.classify(tree, **settings, **options)
-    except MissingValues:
-        if not declared.options.data:
-            raise
-        print("The model does not give every value, so it is fitted first.", file=sys.stderr)
-        fit = mnlfa.fit(tree, **options)
+    path, settings, options = arguments.models[0], _settings(arguments), given_options(arguments)
+    if not is_saved(path):
         try:
-            result = mnlfa.classify(fit, **settings)
-        except MnlfaError as error:
-            if fit.trustworthy or isinstance(error, OptionError):
+            return _present(mnlfa.classify(path, **settings, **options), arguments)
+        except MissingValues:
+            if not read(path, options)[1].options.data:
                 raise
-            print(f"skipped: {error.cause}", file=sys.stderr)
-            return _fits_status([fit])
-    _print(arguments, result, result.to_dict())
-    _status(result.diagnoses, tree.source)
+            print("The model does not give every value, so it is fitted first.", file=sys.stderr)
+    fit = obtain_fit(path, arguments)
+    with unless_prevented(fit):
+        return _present(mnlfa.classify(fit, **settings), arguments, fit.model.source)
+    return fit_status(fit)
+
+
+def _present(result: "Classification", arguments: Namespace, source: Source | None = None) -> int:
+    show(arguments, result)
+    status(result.diagnoses, source)
     if arguments.plot:
-        try:
-            result.plot().savefig(arguments.plot, dpi=200)
-        except OSError as error:
-            raise OptionError(f"cannot write {arguments.plot}: {error.strerror}", "Name another file.") from None
+        save_figure(result.plot(), arguments.plot)
     return 0 if result.trustworthy else UNTRUSTWORTHY
 
 

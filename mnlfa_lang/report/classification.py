@@ -19,7 +19,9 @@ def classification_text(
     if discrete:
         notes.append("Scores are discrete and ties stay together, so Cuts gives the proportion actually selected.")
     if by:
-        notes.append(f"Under invariance, item parameters are averaged over {by}.")
+        notes.append(
+            f"Under invariance, item parameters are averaged over {by}. A difference is fitted less invariant."
+        )
     if not trustworthy:
         notes.append("The fit is NOT TRUSTWORTHY, so neither are these results.")
     parts = []

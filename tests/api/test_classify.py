@@ -44,6 +44,7 @@ def fit(pupils):
         ({"mixing": "even"}, "mixing cannot be"),
         ({"at": [0, 1]}, "for a continuous covariate"),
         ({"by": "age", "mixing": "equal"}, "age is continuous"),
+        ({"by": "age", "mixing": pd.Series([1, 2])}, "age is continuous"),
         ({"by": "age", "at": ["old"]}, "not values of it"),
         ({"by": "age", "at": range(1000)}, "from 1 to 100"),
         ({"level": 95}, "confidence level"),
@@ -83,6 +84,19 @@ def test_a_fits_estimates_as_typed_values_give_the_same_indices(fit, pupils):
     swapped = mnlfa.classify(fit, reference_group=1, **settings).fitted
     pd.testing.assert_frame_equal(*(each.drop(columns="adverse_impact") for each in (swapped, result.fitted)))
     assert swapped["adverse_impact"]["1"] == 1 != result.fitted["adverse_impact"]["1"]
+
+
+def test_a_saved_fit_gives_the_same_results(fit, tmp_path, capsys):
+    fit.save(tmp_path / "fit.json")
+    expected = mnlfa.classify(fit, "age", cut=20, at=[0, 1])
+    loaded = mnlfa.classify(mnlfa.load(tmp_path / "fit.json"), "age", cut=20, at=[0, 1])
+    pd.testing.assert_frame_equal(loaded.estimates, expected.estimates)
+    flags = ["--by", "age", "--cut", "20", "--at", "0,1", "--format", "csv"]
+    assert main(["classify", str(tmp_path / "fit.json"), *flags]) == 0
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out)).query("model == 'fitted'")
+    np.testing.assert_allclose(printed["sensitivity"], expected.fitted["sensitivity"])
+    with pytest.raises(mnlfa.OptionError, match="is an input"):
+        loaded.to_csv(tmp_path / "fit.json")
 
 
 def test_doubtful_requests_warn(fit):
