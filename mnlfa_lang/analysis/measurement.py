@@ -30,21 +30,25 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def normal_points(size: int, count: int) -> np.ndarray:
-    """[axis, point]: equally likely points, stratified on each axis, with mean 0 and exactly unit covariance."""
+def normal_points(n_rows: int, size: int, count: int) -> np.ndarray:
+    """[row, axis, point]: equally likely points, with mean 0 and exactly unit covariance in each row.
+
+    Each axis is stratified within each row and over all rows, so that many rows reach far into the tails.
+    """
     from scipy.special import ndtri
 
     rng, half = np.random.default_rng(0), max(count // 2, 4 * size)
-    radii = ndtri(0.5 + (np.arange(half) + 0.5) / half / 2)
-    points = np.array([rng.permutation(radii) * rng.choice([-1, 1], half) for _ in range(size)])
-    points = np.linalg.solve(matrix_root(points @ points.T / half), points)
-    return np.hstack([points, -points])
+    radii = ndtri(0.5 + (np.arange(half * n_rows) + 0.5) / (2 * half * n_rows)).reshape(half, n_rows).T
+    points = rng.permuted(rng.permuted(np.repeat(radii[:, None], size, axis=1), axis=0), axis=2)
+    points *= rng.choice([-1, 1], points.shape)
+    points = np.linalg.solve(matrix_root(points @ points.swapaxes(1, 2) / half), points)
+    return np.concatenate([points, -points], axis=2)
 
 
 def factor_points(model: Model, values: SlotValues, count: int) -> dict[str, np.ndarray]:
     """Equally likely values [row, point] of each factor, from slot values [row, 1]."""
     mean, covariance = (each[:, 0] for each in factor_distribution(model, values))
-    points = mean[:, :, None] + matrix_root(covariance) @ normal_points(len(model.factors), count)
+    points = mean[:, :, None] + matrix_root(covariance) @ normal_points(*mean.shape, count)
     return dict(zip(model.factors, points.swapaxes(0, 1)))
 
 

@@ -9,7 +9,7 @@ from mnlfa_lang.compiler.implied import SlotValues, pair_matrix
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir.model import Model, Slot
 
-POINTS = 1024
+POINTS = 2048
 CERTAIN = 1e12  # the information of an item without a residual
 
 

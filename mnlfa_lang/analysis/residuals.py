@@ -64,19 +64,21 @@ def residual_table(solution: Solution, population: Population, name: str, bins: 
         if max(each.counts) < MIN_PERSONS or not (inside := (values >= each.low) & (values <= each.high)).any():
             continue
         sample = draw_sample(solution, population.where(inside).spread(SIMULATED), np.random.SeedSequence(at))
+        _, implied, noise = _moments(_scores(model, sample), sample.weights)
+        observed, se = np.array([each.moments, each.errors], float)
         columns = {
             "value": levels[int(each.low)] if levels else each.centre,
             "name": titles,
             "item": [*names, *names[first]],
             "other": [*[None] * len(names), *names[second]],
             "n": each.counts,
-            "observed": np.array(each.moments, float),
-            "implied": _moments(_scores(model, sample), sample.weights)[1],
-            "se": np.array(each.errors, float),
+            "observed": observed,
+            "implied": implied,
+            "se": se,
+            "z": (observed - implied) / np.where(se > 0, np.hypot(se, noise), np.nan),
         }
         frames.append(pd.DataFrame(columns))
-    table = pd.concat(frames, ignore_index=True).dropna(subset="observed") if frames else pd.DataFrame()
-    return table.assign(z=lambda t: (t["observed"] - t["implied"]) / t["se"].where(t["se"] > 0)) if frames else table
+    return pd.concat(frames, ignore_index=True).dropna(subset="observed") if frames else pd.DataFrame()
 
 
 def _pairs(n_items: int) -> tuple[np.ndarray, np.ndarray]:

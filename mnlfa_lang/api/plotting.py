@@ -117,7 +117,7 @@ class Plots:
             )
         else:
             mean = population.mean(by)
-            codes, names = 1 * (values > mean), [f"up to {_spelled(mean)}", f"above {_spelled(mean)}"]
+            codes, names = 1 * (values > mean), ["below its mean", "above its mean"]
         return pd.Series(pd.Categorical.from_codes(codes.clip(max=len(names) - 1), [f"{by} {name}" for name in names]))
 
     def _covariates(self) -> list[str]:

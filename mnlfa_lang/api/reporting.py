@@ -110,7 +110,7 @@ def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
         return
     at = plots._at_lines(None, {})
     table = fit.reliability(at)
-    table = table.filter(["name", "reliability"]).assign(people=plots._lines(table, at))
+    table = table.filter(["name"]).assign(people=plots._lines(table, at), reliability=table["reliability"])
     yield Block("Marginal reliability", table if table["people"].any() else table.drop(columns="people"))
     yield Block("Test information", figure=plots.information())
     if not (covariates := plots._with_dif()[:MAX_COVARIATES]):

@@ -71,7 +71,8 @@ def effect_sizes(
             )
             sizes = [share @ each.mean(axis=1) for each in (signed, np.abs(shift), shift**2)]
             records.append((name, kind, contrast.title, sizes[0], sizes[1], np.sqrt(sizes[2]) / sd[name]))
-    return pd.DataFrame(records, columns=COLUMNS)
+    order = {name: at for at, name in enumerate(scales)}
+    return pd.DataFrame(sorted(records, key=lambda record: order[record[0]]), columns=COLUMNS)
 
 
 def _contrasts(by: Sequence[str], population: Population) -> Iterator[_Contrast]:

@@ -29,8 +29,8 @@ def plot_factors(table: pd.DataFrame, x: str, discrete: bool, n_factors: int) ->
                 )
                 (legend[line],) = each.plot(curve["x"], curve["est"], **series(at))
         quantity, _, factors = name.removesuffix(")").partition("(")
-        label(each, factors.replace(",", " with "), y=QUANTITIES[quantity])
-    return finish(figure, legend, x)
+        label(each, factors.replace(",", " with "), x, QUANTITIES[quantity])
+    return finish(figure, legend)
 
 
 def plot_curves(table: pd.DataFrame, column: str, y: str) -> Figure:
