@@ -14,6 +14,7 @@ from mnlfa_lang.data.sample import Covariates, conditioned_on, read_covariates
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, ModelError, OptionError, listing, suggest
 from mnlfa_lang.ir.model import Item, Model, Slot
+from mnlfa_lang.syntax.characters import tidy
 
 ROWS_AT_ONCE = 10_000
 MAX_LOG_COUNT = 35
@@ -70,7 +71,10 @@ def draw(
             drawn[name][rows] = values
     columns = {name: _labelled(item, drawn[name]) for name, item in items.items()}
     columns |= {name: drawn[name] for name in model.factors if factors}
-    frame = table.frame.set_axis([" ".join(str(name).split()) for name in table.frame.columns], axis=1)
+    for name in (name for name, levels in given.levels.items() if levels and name in table.labels):
+        codes = np.nan_to_num(given.values[name], nan=-1).astype(int)  # without their labels they would be numbers
+        columns[name] = pd.Categorical.from_codes(codes, pd.Index(given.levels[name]))
+    frame = table.frame.set_axis([tidy(str(name)) for name in table.frame.columns], axis=1)
     order = list(dict.fromkeys([*frame.columns, *columns]))
     kept = frame.loc[:, ~frame.columns.isin(list(columns))]
     return pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)[order]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.data.formats import from_arrow, is_arrow
 from mnlfa_lang.data.sample import Covariates, check_terms, conditioned_on, read_covariates
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, listing, suggest
@@ -21,6 +22,7 @@ def covariate_rows(model: Model, at: At, values: Mapping[str, Any]) -> tuple[pd.
     A categorical covariate or group that is not given takes each of its levels.
     """
     needed = {each.name: each.levels for each in conditioned_on(model)}
+    at = from_arrow(at) if is_arrow(at) else at
     if isinstance(at, pd.DataFrame):
         frame, crossed = at[[name for name in at.columns if name in needed and name not in values]], dict(values)
     elif at is None or isinstance(at, Mapping):

@@ -106,7 +106,8 @@ def _is_grouping(term: str, table: Table, options: Options) -> bool:
     if options.group or term not in table.position:
         return term == options.group
     column = table.column(term)
-    return column.categorical or not column.numeric or term in options.categorical or len(column.levels or ()) == 2
+    categorical = column.categorical or column.names_categories or term in options.categorical
+    return categorical or not column.numeric or len(column.levels or ()) == 2
 
 
 def _record(step: Step, fits: Mapping[str, Fit]) -> dict[str, Any]:

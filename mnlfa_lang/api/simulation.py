@@ -74,4 +74,4 @@ def _rows(table: Table | None, n: Sizes, group: str | None, seed: np.random.Seed
     if n is None or n == len(table):
         return table
     chosen = np.random.default_rng(seed).integers(len(table), size=n)
-    return Table(table.frame.iloc[chosen].reset_index(drop=True), table.missing)
+    return Table(table.frame.iloc[chosen].reset_index(drop=True), table.missing, labels=table.labels)

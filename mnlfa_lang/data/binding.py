@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from mnlfa_lang.data.checks import check_columns
-from mnlfa_lang.data.files import read_file
+from mnlfa_lang.data.formats import from_arrow, is_arrow, read_table
 from mnlfa_lang.data.moments import Moments, moments_table
 from mnlfa_lang.data.sample import unusable_rows, usable
 from mnlfa_lang.data.table import Table
@@ -30,11 +30,14 @@ def load_table(data: Any, options: Options) -> Table:
     if isinstance(data, Moments):
         return moments_table(data, options.group)
     if isinstance(data, str | os.PathLike):
-        data = read_file(data, _expanded(options.names))
+        return read_table(data, _expanded(options.names), options)
+    if is_arrow(data):
+        data = from_arrow(data)
     if data is None:
         raise DataError("there are no data", 'Pass a DataFrame or a file, or add `@data "file.csv"` to the model.')
     if not isinstance(data, pd.DataFrame):
-        raise DataError(f"the data cannot be a {type(data).__name__}", "Pass a pandas DataFrame or a file's path.")
+        remedy = "Pass a pandas or polars DataFrame, an Arrow table or a file's path."
+        raise DataError(f"the data cannot be a {type(data).__name__}", remedy)
     return Table(data, options.missing)
 
 
@@ -55,13 +58,10 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
         if reasons := unusable_rows(model, table):
             used = table.subset(usable(reasons, table))
             model = lower_tree(tree, used.schema(), declared)
-        check_columns(model, used, _vouched(tree, table.schema(), declared))
+        scope = Scope(tree, table.schema(), declared)
+        listed = scope.listed(use.words[0] for use in declared.uses if use.name == "levels")
+        check_columns(model, used, scope.continuous, listed)
         return model, table
-
-
-def _vouched(tree: Tree, schema: Schema, declared: Declared) -> set[str]:
-    levels = [use.words[0] for use in declared.uses if use.name == "levels"]
-    return set(Scope(tree, schema, declared).listed([*declared.words("continuous"), *levels]))
 
 
 def is_description(data: Any) -> bool:

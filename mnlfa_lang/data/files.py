@@ -1,54 +1,81 @@
 """Delimited text files, as people save them."""
 
+import contextlib
 import csv
+import io
 import itertools
 import os
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import pandas as pd
 
-from mnlfa_lang.data.layout import BLANKS, Layout, find_layout, split_cells
+from mnlfa_lang.data.layout import BLANKS, Layout, find_layout, plain_spaces, split_cells
 from mnlfa_lang.errors import DataError
 
 LINES_TO_INSPECT = 100
+FOOTER_ROWS = 6
+ID_DIGITS = re.compile(r"0\d+|\d{16,}")
 SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "mean", "average", "sd")
 DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 THOUSANDS = r"[-+]?([1-9]\d{0,2},\d{3}|\d+)"
 
 
-def read_file(path: str | os.PathLike[str], names: Sequence[str] = ()) -> pd.DataFrame:
-    """The file's table, with rows numbered from 1. `names` are for a file without a header."""
+def read_file(path: str | os.PathLike[str], names: Sequence[str] = (), ids: Collection[str] = ()) -> pd.DataFrame:
+    """The file's table, with rows numbered from 1. `names` are for a file without a header; `ids` stay as written."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            layout = find_layout(list(itertools.islice(file, LINES_TO_INSPECT)), path, names)
-            frame = _read_cells(file, layout, path)
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path of the data file.") from None
+            lines = list(itertools.islice(file, LINES_TO_INSPECT))
+            layout = find_layout(lines, path, names)
+            verbatim = _id_positions(lines, layout, ids)
+            frame = _read_cells(file, layout, verbatim, path)
     except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text", "Save it as a CSV file in UTF-8.") from None
+        remedy = "Save it as a CSV file in UTF-8. A file in another format needs its extension, such as .sav or .xlsx."
+        raise DataError(f"{path} is not UTF-8 text", remedy) from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error):
         raise DataError(f"{path} has a quote that is never closed, or is not a table", "Save it as CSV.") from None
+    for at in verbatim:
+        frame[at] = frame[at].str.strip()
     if layout.separator != ",":
-        _convert_decimal_commas(frame, layout)
-    # Spreadsheets leave empty rows at the end. Those further up stay, to be counted among the rows left out.
-    filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
-    frame = frame.iloc[: filled.max(initial=-1) + 1]
-    _refuse_totals(frame, path)
-    return frame.set_axis(layout.header, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+        _convert_decimal_commas(frame, layout, ids)
+    frame = without_footer(frame, path)
+    frame.columns, frame.index = pd.Index(layout.header), pd.RangeIndex(1, len(frame) + 1)
+    return frame
 
 
-def _refuse_totals(frame: pd.DataFrame, path: object) -> None:
-    """A spreadsheet's summary row would pass for one more person."""
+def _id_positions(lines: Sequence[str], layout: Layout, ids: Collection[str]) -> set[int]:
+    """The columns named as ids, and those that begin with digits that no number would keep."""
+    rows = (split_cells(line, layout.separator)[: len(layout.header)] for line in lines[layout.start :])
+    found = {at for cells in rows for at, cell in enumerate(cells) if ID_DIGITS.fullmatch(cell)}
+    return found | {at for at, name in enumerate(layout.header) if name in ids}
+
+
+def without_footer(frame: pd.DataFrame, path: object) -> pd.DataFrame:
+    """Spreadsheets leave empty rows at the end. Those further up stay, to be counted among the rows left out."""
+    if len(frame) and frame.iloc[-1].isna().all():
+        filled = frame.notna().any(axis=1).to_numpy().nonzero()[0]
+        frame = frame.iloc[: filled.max(initial=-1) + 1]
+    # A summary would pass for one more person.
     labels = frame.iloc[:, 0]
-    if (
-        len(labels)
-        and str(labels.iloc[-1]).strip(": ").lower() in SUMMARY_ROWS
-        and labels.eq(labels.iloc[-1]).sum() == 1
-    ):
-        raise DataError(f"the last row of {path} is a summary ({labels.iloc[-1]})", "Keep only a row for each person.")
+    for back, label in enumerate(labels.iloc[::-1].iloc[:FOOTER_ROWS]):
+        # Above the last row, SD is as likely to be South Dakota or someone's initials.
+        if str(label).strip(": ").lower() in SUMMARY_ROWS[: -1 if back else None] and labels.eq(label).sum() == 1:
+            cause = f"row {len(frame) - back} of {path} is a summary ({label})"
+            raise DataError(cause, "Keep only a row for each person.")
+    return frame
+
+
+class _PlainSpaces(io.TextIOBase):
+    """A file in which every kind of space separates cells, as pandas takes only the plain one."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+
+    def read(self, size: int | None = -1) -> str:
+        return plain_spaces(self.file.read(-1 if size is None else size))
 
 
 def _rewound(file: TextIO, layout: Layout) -> TextIO:
@@ -58,18 +85,21 @@ def _rewound(file: TextIO, layout: Layout) -> TextIO:
     return file
 
 
-def _read_cells(file: TextIO, layout: Layout, path: object) -> pd.DataFrame:
+def _read_cells(file: TextIO, layout: Layout, verbatim: set[int], path: object) -> pd.DataFrame:
+    text: Any = _PlainSpaces(file) if layout.separator == " " else file
+    _rewound(file, layout)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop the extra cells
             frame = pd.read_csv(
-                _rewound(file, layout),
+                text,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 names=range(len(layout.header)),
                 index_col=False,
                 skipinitialspace=layout.separator != "\t",
                 keep_default_na=False,
-                na_values=BLANKS,
+                na_values={at: [""] if at in verbatim else BLANKS for at in range(len(layout.header))},
+                dtype=dict.fromkeys(verbatim, str),
                 low_memory=False,
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning):
@@ -102,17 +132,20 @@ def _refuse_lines(file: TextIO, layout: Layout, path: object, is_wrong: Callable
             raise DataError(f"line {number} of {path} has {values} for {len(layout.header)} columns", remedy)
 
 
-def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout) -> None:
+def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout, ids: Collection[str]) -> None:
     """A column whose commas could mark thousands stays text, and is refused only if the model uses it."""
     numeric = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "fiub"]
     converted = False
-    for position in set(range(len(layout.header))).difference(numeric):
+    for position in {at for at, name in enumerate(layout.header) if name not in ids}.difference(numeric):
         text = frame[position].dropna().astype(str).str.strip()
         text = text[~text.isin(BLANKS)]
         commas = text.str.fullmatch(DECIMAL_COMMA)
         ambiguous = layout.separator != ";" and text.str.fullmatch(THOUSANDS).all()
         if commas.any() and not ambiguous and not text.str.contains(r"\.\d").any():
-            frame.loc[text.index[commas], position] = text[commas].str.replace(",", ".")
+            text = text.where(~commas, text.str.replace(",", "."))
+            with contextlib.suppress(ValueError):  # text among the numbers is named if the model uses the column
+                text = text.astype(float)
+            frame[position] = text
             converted = True
     for position in numeric if converted else ():
         dotted = frame[position].dropna().astype(float).abs().loc[lambda values: values % 1 > 0]

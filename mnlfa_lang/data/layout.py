@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mnlfa_lang.errors import DataError
+from mnlfa_lang.syntax.characters import tidy
 
-BLANKS = ("", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "<NA>")
+BLANKS = ("", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "#NULL!", "<NA>")
 SEPARATORS = ("\t", ";", ",", "|", " ")
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+OTHER_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 Rows = dict[int, list[str]]  # the cells of each line that has any, by the line's position
 
@@ -25,26 +27,34 @@ def find_layout(lines: Sequence[str], path: object, names: Sequence[str]) -> Lay
     if not any(line.strip() for line in lines):
         raise DataError(f"{path} is empty", "Check the path of the data file.")
     separator = _separator(lines)
-    rows = _rows(lines, separator)
+    return Layout(separator, *find_header(_rows(lines, separator), path, names, row_names=separator in " \t"))
+
+
+def find_header(rows: Rows, path: object, names: Sequence[str], row_names: bool = False) -> tuple[int, list[str]]:
+    """The number of lines before the data, and the columns' names. R writes `row_names` without a heading."""
     width = _usual_width(rows)
     header_at = _header_position(rows, width)
     if names:
         if len(names) != width:
             raise DataError(f"{path} has {width} columns, and there are {len(names)} names", "Name every column.")
-        return Layout(separator, _start_under_names(rows, header_at, names, path), list(names))
+        return _start_under_names(rows, header_at, names, path), list(names)
     if header_at is None:
         raise DataError(f"{path} has no header", "Name its columns with `@names a b c`.")
-    header = rows[header_at]
+    header = [tidy(cell) for cell in rows[header_at]]
     if len(header) == width - 1 and any(cells[-1] for cells in rows.values() if len(cells) == width):
-        if separator not in (" ", "\t"):
+        if not row_names:
             raise DataError(f"the header of {path} has one name fewer than its rows have cells", "Name every column.")
-        header = ["", *header]  # R writes row names without a heading
-    return Layout(separator, header_at + 1, header + [""] * (width - len(header)))
+        header = ["", *header]
+    return header_at + 1, header + [""] * (width - len(header))
+
+
+def plain_spaces(text: str) -> str:
+    return text if text.isascii() else OTHER_SPACE.sub(" ", text)
 
 
 def split_cells(line: str, separator: str) -> list[str]:
     if separator == " ":
-        line = line.replace("\t", " ").strip()
+        line = plain_spaces(line).replace("\t", " ").strip()
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
@@ -78,9 +88,10 @@ def _header_position(rows: Rows, width: int) -> int | None:
     """The first line above the numbers that names most columns, so that titles are skipped."""
     above = {}
     for at, cells in rows.items():
-        if len(cells) >= width and _is_numeric(cells):
+        if len(cells) < width or not _is_numeric(cells):
+            above[at] = cells
+        elif width < 3 or sum(map(bool, cells)) > 1:  # a number alone can be part of a title
             break
-        above[at] = cells
 
     def fullness(at: int) -> tuple[bool, int]:
         cells = above[at]

@@ -84,8 +84,8 @@ def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
     """Each reason to leave rows out, with the rows that it applies to."""
     options = model.options
     needed = [*(covariate.name for covariate in conditioned_on(model)), options.cluster, options.weights]
-    reasons = {f"missing {name}": np.isnan(table.identities(name)) for name in needed if name}
-    reasons["no responses"] = np.all([np.isnan(table.identities(item.name)) for item in model.items], axis=0)
+    reasons = {f"missing {name}": table.absent(name) for name in needed if name}
+    reasons["no responses"] = np.all([table.absent(item.name) for item in model.items], axis=0)
     if options.weights:
         weights = table.numbers(options.weights)
         if (weights < 0).any():
@@ -120,7 +120,7 @@ def make_sample(model: Model, table: Table) -> Sample:
         covariates=covariates,
         groups=groups,
         weights=weights,
-        clusters=np.unique(table.identities(options.cluster), return_inverse=True)[1] if options.cluster else None,
+        clusters=table.identities(options.cluster).astype(int) if options.cluster else None,
         rows=np.flatnonzero(keep),
         dropped={reason: int(rows.sum()) for reason, rows in reasons.items()},
         n_given=n_given,

@@ -28,6 +28,7 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
         items = find_items(tree, scope, modifiers)
         if not items:
             raise ModelError("the model has no observed response", "Add a statement such as `f =~ y1 + y2 + y3`.")
+        scope.responses.update(items)
         statements = Statements(scope, items, modifiers)
         statements.read(relations)
         modifiers.check_clashes()

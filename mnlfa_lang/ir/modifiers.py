@@ -75,6 +75,8 @@ class Modifiers:
                     if "?" in joints[at:]:
                         raise ModelError("a starting value belongs before the term", "Move it to the front.", node.span)
                     return Split(modifiers, segments[at:], undecided=is_label is None)
+            if joint == "*" and isinstance(segment, syntax.Name) and not _plainly_modifier(segment):
+                self._refuse_variable(segment, segments[at + 1])
             modifiers.append(self._modifier(segment, "start" if joint == "?" else "any"))
         return Split(modifiers, segments[-1:])
 
@@ -83,6 +85,14 @@ class Modifiers:
             if name in self.labels:
                 remedy = f'Rename the label, or write "{name}"* where you mean the label.'
                 raise ModelError(f"{name} is both a variable and a label", remedy, span)
+
+    def _refuse_variable(self, label: syntax.Name, following: syntax.Node) -> None:
+        """`y2*y3` is one key away from `y2 + y3`."""
+        if self.scope.is_variable(label.text):
+            name, rest = spell(label), spell(following)
+            remedy = f'Write {name} + {rest} for both, or "{label.text}"*{rest} for a label. To moderate, use `~`.'
+            kind = "factor" if label.text in self.scope.factors else "column"
+            raise ModelError(f"{label.text} is a {kind}, and here it would be a label", remedy, label.span)
 
     def _is_label(self, node: syntax.Name, following: syntax.Node) -> bool | None:
         """The `male*age` rule. None where it needs the data's columns and there are none."""

@@ -40,6 +40,7 @@ def _option(default: Any, *spec: Any, **limits: Any) -> Any:
 @dataclass(frozen=True)
 class Options:
     data: str | None = _option(None, "word", "the data file")
+    sheet: str | None = _option(None, "word", "the sheet, in a workbook that has several")
     names: tuple[str, ...] = _option((), "words", "column names, for a file without a header")
     missing: tuple[str, ...] = _option((), "words", "codes for a missing value")
     levels: tuple[tuple[str, ...], ...] = _option((), "keyed", "a column, then its categories in order")

@@ -5,16 +5,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mnlfa_lang.syntax.characters import tidy
+
 MAX_LEVELS = 200
 
 
 def level_text(value: object) -> str:
     """One spelling for a level, whether it came as 1, 1.0 or True."""
+    if isinstance(value, str):
+        return tidy(value)
     if isinstance(value, bool | int | np.integer | np.bool_):
         return str(int(value))
     if isinstance(value, float | np.floating):
         return repr(float(value) + 0.0).removesuffix(".0")
-    return " ".join(str(value).split())
+    return tidy(str(value))
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Column:
 
     `unused` are the levels of an ordered categorical that no row has. `values` are NaN where missing.
     `doubt` is the cause and remedy for refusing a text column, unless the model lists its levels.
+    `labels` are the names that a file gives to some or all of the levels.
     """
 
     numeric: bool = True
@@ -32,10 +37,20 @@ class Column:
     unused: tuple[str, ...] = ()
     values: np.ndarray | None = field(default=None, compare=False, repr=False)
     doubt: tuple[str, str] | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def observed(self) -> tuple[str, ...] | None:
         return self.levels and tuple(level for level in self.levels if level not in self.unused)
+
+    @property
+    def all_labelled(self) -> bool:
+        return bool(self.levels) and all(level in self.labels for level in self.levels or ())
+
+    @property
+    def names_categories(self) -> bool:
+        """Whether its labels make it a categorical covariate. A column of 0 and 1 is a dummy code already."""
+        return self.all_labelled and self.levels != ("0", "1")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
 """Names: which are factors and which are columns, what a range covers, and a column's levels."""
 
+import itertools
 import re
 from collections.abc import Iterable
+
+import numpy as np
 
 from mnlfa_lang.errors import DataError, MnlfaError, ModelError, OptionError, Span, listing, suggest
 from mnlfa_lang.ir.model import Covariate
 from mnlfa_lang.ir.options import Declared, Use
 from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
 from mnlfa_lang.syntax import tree as syntax
-from mnlfa_lang.syntax.formatter import spell
+from mnlfa_lang.syntax.formatter import quote, spell
 
 MAX_RANGE = 2000
 MAX_EXPANSION = 100_000
+FEWEST_IDS = 6
 
 
 def split_number(name: str) -> tuple[str, str]:
@@ -46,6 +50,7 @@ class Scope:
         self.position = {name: at for at, name in enumerate(schema.names)}
         self.factors: dict[str, Span] = {}
         self.covariates: dict[str, Covariate] = {}
+        self.responses: set[str] = set()  # their values keep their codes, whatever labels they have
         self._columns: dict[str, Column] = {}
         self._ranges: dict[tuple[str, str], list[str]] = {}
         self._spent = 0
@@ -58,6 +63,7 @@ class Scope:
                     raise ModelError(f"the factor {node.text} has the name of a column", remedy, node.span)
                 self.factors.setdefault(node.text, node.span)
         self.categorical = self.listed(declared.words("categorical"))
+        self.continuous = self.listed(word for word in declared.words("continuous") if "=" not in word.text)
         self._keyed: dict[tuple[str, str], list[Use]] = {}
         for use in declared.uses:
             for name in self.listed(use.words[:1]) if use.name in ("levels", "reference") else ():
@@ -75,7 +81,9 @@ class Scope:
 
     def require(self, name: str, span: Span | None) -> str:
         if not self.schema.open and not self.is_variable(name):
-            remedy = suggest(name, [*self.schema.names, *self.factors], "columns and factors")
+            spaced = [column for column in self.schema.names if column.startswith(f"{name} ")]
+            remedy = suggest(name, map(quote, [*self.schema.names, *self.factors]), "columns and factors")
+            remedy = f"A name with a space goes in backticks, as in {quote(spaced[0])}." if spaced else remedy
             raise ModelError(f"{name} is not a column of the data or a factor", remedy, span)
         return name
 
@@ -150,8 +158,16 @@ class Scope:
         uses = self._keyed.get((option, name), [])
         if len(uses) > 1:
             raise OptionError(f"{option} of {name} is set twice", "Keep one of them.", uses[1].span)
-        numeric = self.column(name, None).numeric
-        return [syntax.Word(spelled_level(word.text, numeric), word.span) for use in uses for word in use.words[1:]]
+        return [syntax.Word(self.code(name, word.text), word.span) for use in uses for word in use.words[1:]]
+
+    def code(self, name: str, text: str) -> str:
+        """The value that a level's label or code stands for."""
+        column = self.column(name, None)
+        spelled = spelled_level(text, column.numeric)
+        return next((code for code, label in column.labels.items() if label == spelled), spelled)
+
+    def level_name(self, name: str, code: str) -> str:
+        return code if name in self.responses else self.column(name, None).labels.get(code, code)
 
     def declared_levels(self, name: str, span: Span | None) -> tuple[str, ...]:
         """The levels in `@levels`, which must cover the data, or () where there is none."""
@@ -174,12 +190,15 @@ class Scope:
                 return ()
             remedy = "If it names rows, leave it out or use `@id`; if it is a number, correct the cells that are not."
             raise DataError(f"{name} has over {MAX_LEVELS} levels, or they are unknown", remedy, span)
+        if ("levels", name) not in self._keyed and not self.schema.open:
+            _refuse_ids(name, column, span)
+        names = {code: self.level_name(name, code) for code in levels}
         for extra, word in enumerate(self.keyed("reference", name)):
             if extra or word.text not in levels:
-                remedy = "Give one level." if extra else suggest(word.text, levels, "levels")
+                remedy = "Give one level." if extra else suggest(word.text, names.values(), "levels")
                 raise OptionError(f"{word.text} cannot be the reference level of {name}", remedy, word.span)
             levels = (word.text, *(level for level in levels if level != word.text))
-        return levels
+        return tuple(names[code] for code in levels)
 
     def covariate(self, name: str, span: Span | None) -> Covariate:
         if name not in self.covariates:
@@ -192,8 +211,28 @@ class Scope:
                 raise ModelError(f"the covariate {name} is not a column of the data", remedy, span)
             declared = name in self.categorical or self.keyed("levels", name) or self.keyed("reference", name)
             categorical = declared or column.categorical or not column.numeric
+            if not categorical and column.labels and name not in self.responses and name not in self.continuous:
+                _refuse_gaps_in_labels(name, column, span)
+                categorical = column.names_categories
             self.covariates[name] = Covariate(name, self.levels(name, span) if categorical else ())
         return self.covariates[name]
+
+
+def _refuse_ids(name: str, column: Column, span: Span | None) -> None:
+    if column.values is not None and FEWEST_IDS <= len(column.observed or ()) > (~np.isnan(column.values)).sum() / 2:
+        counts = np.unique(column.values[~np.isnan(column.values)], return_counts=True)[1]
+        if 2 * (counts == 1).sum() > counts.sum():
+            cause = f"{name} has {len(counts)} levels in {counts.sum()} rows, so it names rows and not groups"
+            raise DataError(cause, f"Leave it out, or write `@id {quote(name)}`.", span)
+
+
+def _refuse_gaps_in_labels(name: str, column: Column, span: Span | None) -> None:
+    """A scale has labels at its ends or on every other point. A run of labels suggests categories, with some lost."""
+    labelled = [level in column.labels for level in column.levels or ()]
+    if len(labelled) > sum(labelled) > len(labelled) / 2 and any(map(all, itertools.pairwise(labelled))):
+        bare = listing(level for level in column.levels or () if level not in column.labels)
+        remedy = f"Add `@categorical {quote(name)}` for dummy codes or `@continuous {quote(name)}` for one slope."
+        raise DataError(f"{name} has labels for most of its values, but not for {bare}", remedy, span)
 
 
 def spelled_level(text: str, numeric: bool) -> str:

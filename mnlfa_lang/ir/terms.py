@@ -11,7 +11,7 @@ from mnlfa_lang.errors import DataError, ModelError, Span, suggest
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr, number
 from mnlfa_lang.ir.model import Term
-from mnlfa_lang.ir.scope import Scope, spelled_level, summands
+from mnlfa_lang.ir.scope import Scope, summands
 from mnlfa_lang.ir.transforms import NUMBERED_COLUMNS, TRANSFORMS, Argument
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import quote, quote_level, spell
@@ -108,6 +108,8 @@ class Terms:
                 written = ":".join(atom.spelled(atom.written) for atom in atoms)
                 return Atom(f"({product_name(atoms)})", expression, f"({written})")
         remedy = "Use a numeric column, or one dummy code such as site[B]."
+        if isinstance(node, syntax.Name) and self.scope.column(node.text, node.span).names_categories:
+            remedy = f"Its values have labels. Add `@continuous {spell(node)}` to use their codes as numbers."
         raise ModelError(f"`{spell(node)}` stands for several columns, and one is needed", remedy, node.span)
 
     def arithmetic(self, node: syntax.Node) -> tuple[Expr, str]:
@@ -119,6 +121,8 @@ class Terms:
                 return None
             if isinstance(part, syntax.Name) and self.scope.covariate(part.text, part.span).levels:
                 remedy = f"Use a numeric column, or one dummy code such as {spell(part)}[level]."
+                if self.scope.column(part.text, part.span).names_categories:
+                    remedy = f"Its values have labels. Add `@continuous {spell(part)}` to use their codes as numbers."
                 raise ModelError(f"{part.text} is categorical, so it has no arithmetic", remedy, part.span)
             atom = self.single(part)
             learned[atom.name] = atom.written
@@ -144,7 +148,7 @@ class Terms:
         elif isinstance(node.operand, syntax.Name):
             name = node.operand.text
             levels = self.scope.covariate(name, node.span).levels
-            level = spelled_level(node.level, self.scope.column(name, node.span).numeric)
+            level = self.scope.level_name(name, self.scope.code(name, node.level))
             if not levels and self.scope.schema.known:
                 raise ModelError(f"{name} is a number and has no levels", f"Add `@categorical {name}`.", node.span)
             choices = {known: _dummy(name, known) for known in levels or [level]}

@@ -14,8 +14,10 @@ from lark.lark import PostLex
 
 from mnlfa_lang.errors import ModelError, ParseError, Source, Span, located
 from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.characters import retyped, tidy
 
 MAX_CHARACTERS = 200_000
+MAX_TOKENS = 60_000
 MAX_NESTING = 60
 
 OPERATORS = {"RELATION", "SIGN", "TIMES", "COLON", "CARET", "DOTS", "_COMMA"}
@@ -30,8 +32,10 @@ UNSUPPORTED_BLOCKS = {
     "block": "Use `@group`, with `c()` for what differs between groups.",
     "class": "Mixture models are outside this language; `@group` handles known groups.",
 }
-LOOKALIKES = {"\u201c": '"', "\u201d": '"', "\u2018": '"', "\u2019": '"', "\u02dc": "~", "\u223c": "~", "\uff5e": "~",
-              "\u2212": "-", "\u2013": "-", "\u2014": "-", "\u00d7": "*", "\u2217": "*", "\u2026": ".."}  # fmt: skip
+AMBIGUOUS_CHARACTERS = dict.fromkeys("\u201c\u201d\u2018\u2019", 'It has no partner. Type " at both ends.') | {
+    "\u00d7": "Type * for a modifier or a crossing, or : for the interaction alone.",
+    "\u2014": "Type - for a minus, or .. for a range.",
+}
 WORD = re.compile(r""""([^"]*)"|`([^`]*)`|'([^']*)'(?![^\s,])|((?:`[^`]*`|[^\s,"`])+)""")
 
 _comments: ContextVar[list[Token]] = ContextVar("comments")
@@ -67,7 +71,7 @@ def _read(model: str | os.PathLike[str]) -> Source:
     if isinstance(model, str):
         if re.fullmatch(r"[^\n~@#!]+\.mnl", model):
             raise ModelError(f"{model!r} is a file's name, not a model", f"Pass pathlib.Path({model!r}).")
-        source = Source(re.sub(r"\r\n?", "\n", model.removeprefix("\ufeff")))
+        source = Source(model)
     elif isinstance(model, os.PathLike):
         try:
             with Path(model).open(encoding="utf-8-sig") as file:
@@ -80,7 +84,7 @@ def _read(model: str | os.PathLike[str]) -> Source:
         raise ModelError(f"a model is text or a Path, not {type(model).__name__}", "Pass the model first, then data.")
     if len(source.text) > MAX_CHARACTERS:
         raise ParseError(f"the model has over {MAX_CHARACTERS:,} characters", "Shorten it with ranges, as in x1..x9.")
-    return source
+    return Source(retyped(source.text), source.path)
 
 
 @functools.cache
@@ -108,7 +112,11 @@ def _bound_nesting(statements: list[syntax.Node]) -> None:
     for _ in range(MAX_NESTING):
         nodes = [child for node in nodes for child in syntax.children(node)]
     if nodes:
-        raise ParseError(f"this is nested more than {MAX_NESTING} deep", "Simplify it.", nodes[0].span)
+        raise _too_deep(nodes[0].span)
+
+
+def _too_deep(span: Span) -> ParseError:
+    return ParseError(f"this is nested more than {MAX_NESTING} deep", "Simplify it.", span)
 
 
 def _span(token: Token) -> Span:
@@ -122,10 +130,14 @@ class _Continuation(PostLex):
     def process(self, stream: Iterable[Token]) -> Iterator[Token]:
         opened: list[Token] = []
         previous = line_break = None
+        count = 0
         for token in stream:
             if token.type == "_NEWLINE":
                 line_break = line_break or token
                 continue
+            if (count := count + 1) > MAX_TOKENS:
+                cause = f"the model has over {MAX_TOKENS:,} names, numbers and operators"
+                raise ParseError(cause, "Shorten it with ranges, as in x1..x9.", _span(token))
             if opened and token.type in ("RELATION", "DIRECTIVE", "_SEMICOLON"):
                 break
             if line_break and previous and not opened:
@@ -137,6 +149,8 @@ class _Continuation(PostLex):
                 raise ParseError(f"`{previous}=` is not an operator", remedy, _span(token))
             if token.type == "OPEN":
                 opened.append(token)
+                if len(opened) > MAX_NESTING:
+                    raise _too_deep(_span(token))
             elif token.type == "CLOSE" and opened:
                 opened.pop()
             previous, line_break = token, None
@@ -181,7 +195,7 @@ class _Builder(Transformer):
         return syntax.Signed(_span(parts[0]).to(parts[1].span), str(parts[0]), parts[1])
 
     def name(self, parts: list[Token]) -> syntax.Name:
-        return syntax.Name(_span(parts[0]), parts[0].strip("`"))
+        return syntax.Name(_span(parts[0]), tidy(parts[0].strip("`")) or " ")
 
     def number(self, parts: list[Token]) -> syntax.Number:
         return syntax.Number(_span(parts[0]), str(parts[0]))
@@ -212,9 +226,8 @@ def _stray_character(error: UnexpectedCharacters) -> ParseError:
     if error.char in "\"'`[":
         return ParseError(f"this {error.char} is empty or never closed", "Close it on the same line.", span)
     cause = f"unexpected character {error.char!r} ({unicodedata.name(error.char, 'unnamed').lower()})"
-    if error.char in LOOKALIKES:
-        return ParseError(cause, f"Type {LOOKALIKES[error.char]} instead.", span)
-    return ParseError(cause, "Remove it, or put a column name that holds it in backticks.", span)
+    otherwise = "Remove it, or put a column name that holds it in backticks."
+    return ParseError(cause, AMBIGUOUS_CHARACTERS.get(error.char, otherwise), span)
 
 
 def _stray_token(error: UnexpectedToken) -> ParseError:

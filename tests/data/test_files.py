@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 
 from mnlfa_lang import DataError
-from mnlfa_lang.data.files import read_file
-from mnlfa_lang.data.table import Table
+from mnlfa_lang.data.binding import load_table
+from mnlfa_lang.ir.options import Options
 
 PLAIN = "a,b,site\n1.5,2,New York\n-3,,Rome\n4,5,Rome\n"
 
 
 @pytest.fixture
 def read(tmp_path):
-    def table(text, names=()):
+    def table(text, names=(), **options):
         path = tmp_path / "data.txt"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Table(read_file(path, names))
+        return load_table(path, Options(names=tuple(names), **options))
 
     return table
 
@@ -36,6 +36,11 @@ def read(tmp_path):
         PLAIN.replace(",,", ",NA,"),
         "\ufeff" + PLAIN,
         "Wave 1\n\n" + PLAIN,
+        "sep=;\n" + PLAIN.replace(",", ";"),
+        "Wave 1,,\n2020,,\n" + PLAIN,
+        PLAIN.replace(",,", ",#NULL!,"),
+        PLAIN.replace("-", "\u2212").replace("New ", "New\u00a0").replace("b,", "b\u200b,"),
+        'a\u00a0b\u00a0 site\n1.5\u00a02 "New York"\n-3 .\u2009Rome\n4 5 Rome\n',
         "Wave 1,,\n" + PLAIN + ",,\n,,\n",
         '"","a","b","site"\n"1",1.5,2,"New York"\n"2",-3,NA,"Rome"\n"3",4,5,"Rome"\n',
         '"a" "b" "site"\n"1" 1.5 2 "New York"\n"2" -3 NA "Rome"\n"3" 4 5 "Rome"\n',
@@ -66,6 +71,28 @@ def test_a_file_of_words_keeps_its_first_row(read, text, names):
     assert read(text, names).frame["a"].tolist() == ["yes", "no"]
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize(
+    "ids", [["007", "07", "7"], ["1.10", "1.1", "1e3"], ["12345678901234567891", "12345678901234567892", "NA"]]
+)
+def test_ids_stay_as_written(read, separator, ids):
+    text = "".join(f"{each}{separator}1\n" for each in ["7"] * 200 + ids)
+    assert read(f"who{separator}a\n{text}", id="who").frame["who"].tolist()[200:] == ids
+
+
+def test_ids_that_the_model_does_not_name_keep_their_digits(read):
+    table = read("zip,card,a\n01234,12345678901234567,01\n99999,,02\n")
+    assert table.frame.iloc[0].tolist()[:2] == ["01234", "12345678901234567"]
+    assert table.numbers("a").tolist() == [1, 2]
+
+
+def test_clusters_are_compared_exactly(read):
+    table = read("a,school\n1,100000000000000002\n2,\n3,100000000000000001\n4,9\n", cluster="school")
+    np.testing.assert_array_equal(table.identities("school"), [2, np.nan, 1, 0])
+    with pytest.raises(DataError, match=r"both '1.1' and '1.10' \(row 2\)"):
+        read("a,school\n1,1.1\n2,1.10\n", cluster="school").identities("school")
+
+
 def test_a_row_of_missing_values_is_still_a_row(read):
     assert len(read("a,b\n1,2\nNA,NA\n3,4\n")) == 3
 
@@ -93,6 +120,10 @@ def test_an_unused_column_cannot_stop_a_model(read):
         ("a;b\n1.200;1,5\n950;2,5\n", "", "could mark thousands"),
         ("id,a\n1,2\n2,3\nTotal,5\n", "", "is a summary"),
         ("a,b\n1,2\n3,4,\n6,7\n", "", "line 3 .* 3 values for 2"),
+        ("id,a\n1,2\n2,3\nMean,2.5\nN,2\n", "", "row 3 .* is a summary"),
+        ("a,b\n", "", "no rows"),
+        ("a;b\n1,5;1\n2,5;2\nnone;3\n", "", "row 3 has the text 'none'"),
+        ("a,b\n1.5-,1\n2.5-,2\n3,3\n", "", "'1.5-' in row 1"),
         ("a,a\n1,2\n", "", "more than one column"),
     ],
 )

@@ -77,7 +77,19 @@ def test_listed_levels_may_mix_numbers_and_text():
         (["1", "2", "3?", "4"], "y ~ x", "row 2 has the text '3\\?'"),
         (["10%", "20%", "35%", "10%"], "y ~ x", "not a plain number"),
         (["Rome", "rome", "Oslo", "Oslo"], "y ~ x", "both 'Rome' and 'rome'"),
+        (["m", "M", "f", "f"], "y ~ x", "both 'm' and 'M'"),
+        (["New York", "NewYork", "Oslo", "Oslo"], "y ~ 1; @group x", "both 'New York' and 'NewYork'"),
+        (pd.Categorical(["Rome", "rome", "Oslo", "Oslo"]), "y ~ x", "both 'Rome' and 'rome'"),
+        (["Rome", "rome", "Oslo", "Oslo"], "y ~ 1; @cluster x", "both 'Rome' and 'rome'"),
         ([1, 2, 3, -999], "y ~ x", "@missing -999"),
+        ([1, 2, 3, -999], "y ~ x; @categorical x", "@missing -999"),
+        ([1, 2, 3, -999], "y ~ 1; @cluster x", "@missing -999"),
+        ([0, 1, 9, 1], "f =~ y + x", "@missing 9`"),
+        ([0, 1, 5, 999], "f =~ y + x; @poisson x", "@missing 999"),
+        (pd.Categorical([1, 2, 5, 99], ordered=True), "f =~ y + x", "@missing 99"),
+        ([1, 2, 5, 99], "f =~ y + x; @ordinal x", "@missing 99"),
+        (["1", "2", "Inf", "3"], "f =~ y + x", "infinite in row 2"),
+        ([1, 2, np.inf, 1], "y ~ 1; @weights x", "infinite in row 2"),
         ([1, 2, 3, 99], "f =~ y + x", "@missing 99"),
         ([1, 2, 3, np.inf], "y ~ x", "infinite in row 3"),
         ([1, 2, 0, 3], "y ~ log(x)", "no finite value in row 2"),
@@ -90,6 +102,52 @@ def test_listed_levels_may_mix_numbers_and_text():
 def test_refusals(column, model, cause):
     with pytest.raises(mnlfa.DataError, match=cause):
         prepared(model, pd.DataFrame({"y": Y, "x": column}))
+
+
+@pytest.mark.parametrize(
+    ("column", "model", "cause"),
+    [
+        ([f"P{k}" for k in range(40)], "y ~ x", "40 levels in 40 rows, so it names rows"),
+        ([f"P{k % 37}" for k in range(40)], "y ~ x", "37 levels in 40 rows"),
+        (range(40), "y ~ 1; @group x", "names rows"),
+        (range(40), "y ~ x; @categorical x", "names rows"),
+        ([-999, *range(0, 39_000, 1000)], "y ~ x", "@missing -999"),
+        (["refused"] * 25 + [str(k) for k in range(15)], "y ~ x", "row 0 has the text 'refused'"),
+    ],
+)
+def test_refusals_that_take_more_rows(column, model, cause):
+    with pytest.raises(mnlfa.DataError, match=cause):
+        prepared(model, pd.DataFrame({"y": np.linspace(0, 1, 40), "x": column}))
+
+
+@pytest.mark.parametrize(
+    ("column", "model", "levels"),
+    [
+        (["A+", "A-", "A", "A"], "y ~ x", ("A", "A+", "A-")),
+        (["Bogot\u00e1", "Bogota\u0301", "New  York ", "New York"], "y ~ x", ("Bogot\u00e1", "New York")),
+        (["a", "A", "a", "A"], "y ~ x; @levels x a A", ("a", "A")),
+        ([1, 2, 3, 99], "y ~ x; @categorical x", ("1", "2", "3", "99")),
+        ([1, 2, 3, 99], "y ~ x; @continuous x", ()),
+    ],
+)
+def test_what_only_looks_like_a_slip(column, model, levels):
+    assert prepared(model, pd.DataFrame({"y": Y, "x": column}))[0].covariates[0].levels == levels
+
+
+def test_a_missing_code_in_single_precision():
+    frame = pd.DataFrame({"y": np.float32([1, 2, 3, -99.9])})
+    assert prepared("y ~ 1; @missing -99.9", frame)[1].n_obs == 3
+
+
+def test_rows_dropped_are_counted_by_column():
+    frame = pd.DataFrame({"y": [*Y, 1, 2], "a": [None, None, 1, 2, 3, 5], "b": [None, 1, None, 4, 2, 1]})
+    assert prepared("y ~ a + b", frame)[1].dropped == {"missing a": 2, "missing b": 2}
+
+
+def test_a_late_text_cell_in_a_long_column_is_named():
+    x = [*np.linspace(0, 1, 6000).astype(str), "n.a."]
+    with pytest.raises(mnlfa.DataError, match="row 6000 has the text"):
+        prepared("y ~ x", pd.DataFrame({"y": np.linspace(0, 1, 6001), "x": x}))
 
 
 def test_summary_statistics_become_rows_with_those_moments():

@@ -1,19 +1,12 @@
-import numpy as np
-import pandas as pd
 import pytest
+from studies import fuzz
 
 import mnlfa_lang as mnlfa
 
 
 @pytest.fixture(scope="session")
 def survey():
-    random, n = np.random.default_rng(1), 60
-    columns = {f"x{k}": random.normal(size=n) for k in range(1, 10)}
-    columns |= {f"u{k}": np.roll(np.arange(n) % 2, k) for k in range(1, 4)}
-    columns |= {f"o{k}": np.roll(np.arange(n) % 4, k) + 1 for k in range(1, 4)}
-    columns |= {"male": np.arange(n) // 30, "age": random.uniform(12, 18, n), "grade": 7 + np.arange(n) % 3}
-    columns |= {"site": ["C", "A", "B"] * 20, "often": ["never", "often", "always"] * 20}
-    return pd.DataFrame(columns | {"my score": random.normal(size=n)})
+    return fuzz.survey()
 
 
 @pytest.fixture

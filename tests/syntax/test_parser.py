@@ -76,6 +76,39 @@ def test_directive_words(text, words):
     assert [word.text for word in mnlfa.parse(text).directives[0].words] == words
 
 
+@pytest.mark.parametrize(
+    ("pasted", "typed"),
+    [
+        ("f =\u02dc a + b; a \u223c\u223c b", "f =~ a + b; a ~~ b"),
+        ("f\u00a0=\u00a0~\u202fa\u200b + co\u00adping", "f = ~ a + coping"),
+        ("y ~ \u22120.5\u2217a + \u20131e\u22123*b + age\u02c62", "y ~ -0.5*a + -1e-3*b + age^2"),
+        ("y ~ \u201cb\u201d*a + \u2018c\u2019*b + \u201ed\u201c*c + \"e\u201d*d", 'y ~ "b"*a + "c"*b + "d"*c + "e"*d'),
+        ("f =~ x1\u2026x9 + con\ufb01dence + a\u0302ge", "f =~ x1..x9 + confidence + \u00e2ge"),
+        ("y ~ a # one\vz ~ b\u2028w ~ c", "y ~ a # one\nz ~ b\nw ~ c"),
+        ("y ~ site[\u201cA B\u201d]", 'y ~ site["A B"]'),
+        ("@data \u201cwave #1; b.csv\u201d; y \u02dc a", '@data "wave #1; b.csv"; y ~ a'),
+        ("@missing \u2212999 \u201399", "@missing -999 -99"),
+        ("@censored y lower=\u22121", "@censored y lower=-1"),
+        ("@levels y \u2018don\u2019t know\u2019 won\u2019t", '@levels y "don\u2019t know" won\u2019t'),
+        ("@partial y1\u02dc1", "@partial y1~1"),
+    ],
+)  # fmt: skip
+def test_pasted_text_is_read_as_typed(pasted, typed):
+    assert mnlfa.parse(pasted) == mnlfa.parse(typed)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@levels age 18\u201324 25\uff5e34",
+        "y ~ age[18\u201324] + `a\u2013b` # \u201cwhy\u201d \u2013 so",
+        '@levels y "the \u201cusual\u201d" other',
+    ],
+)
+def test_levels_names_and_comments_keep_their_characters(text):
+    assert mnlfa.parse(text).source.text == text
+
+
 def test_spans():
     tree = mnlfa.parse("@group  sex  # note\nf =~ y1 +\n  0.5*y2")
     directive, relation = tree.statements
