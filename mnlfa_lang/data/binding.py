@@ -54,6 +54,8 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
         except MnlfaError as error:
             error.span = error.span or (declared.span("data") if data is None else None)
             raise
+        if not len(table):
+            raise DataError("the data have no rows", "Check how they were selected.")
         model, used = lower_tree(tree, table.schema(), declared), table
         if reasons := unusable_rows(model, table):
             used = table.subset(usable(reasons, table))

@@ -15,6 +15,7 @@ from mnlfa_lang.ir.schema import level_text
 from mnlfa_lang.syntax.formatter import quote
 
 FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£)-]?")
+PLAIN_DIGITS = re.compile(r"[-+]?[\d.]+")
 SPACING = re.compile(r"[\s_\x00-\x1f]|(?<=[^\W\d])-(?=[^\W\d])|\.$")
 # With more distinct numbers than this, a column is numeric however often its few words occur.
 MANY_NUMBERS = 12
@@ -35,12 +36,12 @@ def as_number(text: str) -> float:
 
 
 def read_cells(series: pd.Series, missing: Sequence[str]) -> Cells:
-    codes = [number for number in map(as_number, missing) if not np.isnan(number)]
+    codes = [number for code in missing if not np.isnan(number := as_number(code.replace(",", ".")))]
     series = series.infer_objects() if series.dtype == object else series
     if series.dtype.kind in "fiub":
         values = series.to_numpy(dtype=float, na_value=np.nan)
         if str(series.dtype).lower() == "float32":  # where -99.9 is not quite -99.9
-            codes = np.float32(codes).tolist()
+            codes = np.array(codes, np.float32).tolist()
         return Cells(np.where(np.isin(values, codes), np.nan, values) if codes else values)
     found, texts = _distinct_texts(series)
     blanks = {*BLANKS, *map(level_text, missing)}
@@ -68,7 +69,7 @@ def read_identities(name: str, series: pd.Series, cells: Cells, row: RowName) ->
 
     def key(text: str) -> Decimal | str:
         if cells.texts is None:
-            return Decimal(text.replace("\u2212", "-") if text[-1].isdigit() else as_number(text))
+            return Decimal(text if PLAIN_DIGITS.fullmatch(text) else as_number(text))
         return text if any(map(str.isdigit, text)) else _folded(text)  # generated codes can differ only in case
 
     spellings: dict = {}

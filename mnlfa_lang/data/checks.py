@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from mnlfa_lang.ir.schema import Column, level_text
 from mnlfa_lang.syntax.formatter import quote
 
 SIGNED_CODES = (77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 7777, 8888, 9997, 9998, 9999, 99999, 999999)
-MISSING_CODES = np.array([-7, -8, -9, 9, *SIGNED_CODES, *(-code for code in SIGNED_CODES)])
-# A code stands out when its gap from the other values is this many times their range. Counts have long tails.
-STANDS_OUT, STANDS_OUT_OF_COUNTS = 1.5, 7
+MISSING_CODES = np.array([-7, -8, -9, *SIGNED_CODES, *(-code for code in SIGNED_CODES)])
+# A code stands out when its gap from the other values is this many times their range. Counts and weights are skewed.
+STANDS_OUT, STANDS_OUT_OF_SKEWED = 1.5, 7
 # It also does when it is negative and this many other values never are.
 ENOUGH_TO_TELL_THE_SIGN = 30
 NO_ANSWER = re.compile(
@@ -22,6 +23,8 @@ NO_ANSWER = re.compile(
     r"|n/?a\b.*|inapplicable|skipped|prefer not to (say|answer)",
     re.IGNORECASE,
 )
+
+Role = Literal["number", "skewed", "categories", "levels"]
 
 
 def check_columns(model: Model, table: Table, continuous: Collection[str], listed: Collection[str]) -> None:
@@ -36,6 +39,8 @@ def check_columns(model: Model, table: Table, continuous: Collection[str], liste
         if item.name in estimated and observed is not None and len(observed) < 2:
             cause = f"every response to {item.name} is {observed[0] if observed else 'missing'}"
             raise DataError(cause, "Remove it from the model: it says nothing about anyone.", spans.get(item.name))
+    if model.options.id:
+        table.series(model.options.id)  # refuses a repeated name
     for name, role in _roles(model).items():
         if name in listed or not (column := table.column(name)).numeric or column.values is None:
             continue
@@ -43,14 +48,17 @@ def check_columns(model: Model, table: Table, continuous: Collection[str], liste
         if role != "levels" and (name not in continuous or column.all_labelled):
             _check_labels(name, column, role, table, spans.get(name))
         if name not in continuous and not (role == "levels" and column.all_labelled):
-            _check_missing_codes(name, column.values, role, table, spans.get(name))
+            _check_missing_codes(name, column, role, table, spans.get(name))
 
 
-def _roles(model: Model) -> dict[str, str]:
-    roles = {each.name: "levels" if each.levels else "number" for each in model.covariates}
+def _roles(model: Model) -> dict[str, Role]:
+    roles: dict[str, Role] = {each.name: "levels" if each.levels else "number" for each in model.covariates}
+    roles |= {model.options.weights: "skewed"} if model.options.weights else {}
     roles |= {name: "levels" for name in (model.options.group, model.options.cluster) if name}
     for item in model.items:
-        roles[item.name] = "count" if item.traits.counts else "categories" if item.traits.categorical else "number"
+        roles[item.name] = "categories" if item.traits.categorical else "number" if item.normal else "skewed"
+        if {item.lower, item.upper} & set(MISSING_CODES):  # the model names that value as real
+            del roles[item.name]
     return roles
 
 
@@ -58,33 +66,55 @@ def _ends(values: np.ndarray) -> tuple[float, float]:
     return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
 
 
-def _remedy(name: str, code: str, role: str) -> str:
+def _remedy(name: str, code: str, role: Role) -> str:
     vouch = f"add `@continuous {quote(name)}`" if role == "number" else f"list it in `@levels {quote(name)} ...`"
-    return f"If that means missing, add `@missing {code}`" + ("." if role == "count" else f"; if it is real, {vouch}.")
+    return f"If that means missing, add `@missing {code}`" + ("." if role == "skewed" else f"; if it is real, {vouch}.")
 
 
-def _check_labels(name: str, column: Column, role: str, table: Table, span: Span | None) -> None:
+def _check_labels(name: str, column: Column, role: Role, table: Table, span: Span | None) -> None:
     """A file can label 99 as "refused" without declaring it missing."""
-    for code in _ends(column.values) if column.labels and column.values is not None else ():
+    if not column.labels or (values := column.values) is None:
+        return
+    for code in _ends(values):
         label = column.labels.get(level_text(code), "")
-        if NO_ANSWER.fullmatch(label) or (label and code in MISSING_CODES and code != 9 and not column.all_labelled):
-            cause = f"{name} is {code:g}, labelled {label!r}, in {table.row(column.values == code)}"
+        if NO_ANSWER.fullmatch(label) or (label and code in MISSING_CODES and not column.all_labelled):
+            cause = f"{name} is {code:g}, labelled {label!r}, in {table.row(values == code)}"
             word = f"{code:g}" if label.endswith(f"({code:g})") else f'"{label}"'
             raise DataError(cause, _remedy(name, word, "categories" if column.all_labelled else role), span)
 
 
-def _check_missing_codes(name: str, values: np.ndarray, role: str, table: Table, span: Span | None) -> None:
-    low, high = _ends(values)
-    if low not in MISSING_CODES and high not in MISSING_CODES:
+def _check_missing_codes(name: str, column: Column, role: Role, table: Table, span: Span | None) -> None:
+    if (values := column.values) is None or not (found := _far_code(values, role) or _near_code(column, role)):
         return
+    code, low, high = found
+    cause = f"{name} runs from {low:g} to {high:g}, but is {code:g} in {table.row(values == code)}"
+    raise DataError(cause, _remedy(name, f"{code:g}", role), span)
+
+
+def _far_code(values: np.ndarray, role: Role) -> tuple[float, float, float] | None:
+    """A code that stands out, and the ends of the other values."""
+    least, most = _ends(values)
+    if least not in MISSING_CODES and most not in MISSING_CODES:
+        return None
     others = values[~np.isin(values, MISSING_CODES) & ~np.isnan(values)]
-    if not others.size or others.min() == others.max():
-        return
-    reach = (STANDS_OUT_OF_COUNTS if role == "count" else STANDS_OUT) * np.ptp(others)
-    alone_below_zero = low < 0 <= others.min() and len(others) >= ENOUGH_TO_TELL_THE_SIGN
-    # Among levels, 99 is as often "other".
-    suspects = {high: high - others.max() > reach and role != "levels"}
-    suspects[low] = alone_below_zero or (others.min() - low > reach and (role != "levels" or low < 0))
-    for code in (code for code in (low, high) if suspects[code]):
-        cause = f"{name} runs from {others.min():g} to {others.max():g}, but is {code:g} in {table.row(values == code)}"
-        raise DataError(cause, _remedy(name, f"{code:g}", role), span)
+    low, high = _ends(others)
+    if low >= high:
+        return None
+    reach = (STANDS_OUT_OF_SKEWED if role == "skewed" else STANDS_OUT) * (high - low)
+    alone_below_zero = least < 0 <= low and len(others) >= ENOUGH_TO_TELL_THE_SIGN
+    if alone_below_zero or (low - least > reach and (role != "levels" or least < 0)):
+        return least, low, high
+    return (most, low, high) if most - high > reach and role != "levels" else None  # a level 99 is as often "other"
+
+
+def _near_code(column: Column, role: Role) -> tuple[float, float, float] | None:
+    """The same for 9, or -1, beside a short rating scale."""
+    if role not in ("number", "categories") or column.all_labelled:
+        return None
+    observed = set(map(float, column.observed or ()))
+    ratings = observed - {-1, 8, 9}
+    from_one = len(ratings) > 1 and ratings <= {1, 2, 3, 4, 5}
+    from_zero = len(ratings) > 1 and ratings <= ({0, 1, 2, 3, 4} if role == "categories" else {0, 1})
+    if 9 in observed and (from_one or from_zero):
+        return 9, min(ratings), max(ratings)
+    return (-1, min(ratings), max(ratings)) if -1 in observed and from_one and len(ratings) > 2 else None

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from mnlfa_lang.data.layout import BLANKS, Layout, find_layout, plain_spaces, split_cells
+from mnlfa_lang.data.layout import BLANKS, NUMBER, Layout, find_layout, plain_spaces, split_cells
 from mnlfa_lang.errors import DataError
 
 LINES_TO_INSPECT = 100
@@ -37,6 +37,7 @@ def read_file(path: str | os.PathLike[str], names: Sequence[str] = (), ids: Coll
         raise DataError(f"{path} is not UTF-8 text", remedy) from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error):
         raise DataError(f"{path} has a quote that is never closed, or is not a table", "Save it as CSV.") from None
+    _refuse_swallowed_rows(frame, layout, path)
     for at in verbatim:
         frame[at] = frame[at].str.strip()
     if layout.separator != ",":
@@ -87,6 +88,7 @@ def _rewound(file: TextIO, layout: Layout) -> TextIO:
 
 def _read_cells(file: TextIO, layout: Layout, verbatim: set[int], path: object) -> pd.DataFrame:
     text: Any = _PlainSpaces(file) if layout.separator == " " else file
+    blanks: Any = {at: [""] if at in verbatim else BLANKS for at in range(len(layout.header))}
     _rewound(file, layout)
     try:
         with warnings.catch_warnings():
@@ -98,7 +100,7 @@ def _read_cells(file: TextIO, layout: Layout, verbatim: set[int], path: object) 
                 index_col=False,
                 skipinitialspace=layout.separator != "\t",
                 keep_default_na=False,
-                na_values={at: [""] if at in verbatim else BLANKS for at in range(len(layout.header))},
+                na_values=blanks,
                 dtype=dict.fromkeys(verbatim, str),
                 low_memory=False,
             )
@@ -132,6 +134,19 @@ def _refuse_lines(file: TextIO, layout: Layout, path: object, is_wrong: Callable
             raise DataError(f"line {number} of {path} has {values} for {len(layout.header)} columns", remedy)
 
 
+def _refuse_swallowed_rows(frame: pd.DataFrame, layout: Layout, path: object) -> None:
+    """Two stray quotes make one cell of all the rows between them."""
+    for at in (at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiub"):
+        texts = frame[at].dropna().astype(str)
+        broken = texts[texts.str.contains("\n", regex=False)]
+        for row, text in zip(broken.index + 1, broken):
+            lines = [split_cells(line.replace('"', ""), layout.separator) for line in text.split("\n")]
+            as_rows = sum(len(cells) - 1 for cells in lines) == (len(lines) - 1) * (len(layout.header) - 1)
+            if as_rows and any(NUMBER.fullmatch(cell) for cells in lines for cell in cells):
+                cause = f"a quote in row {row} of {path} is closed only in a later row"
+                raise DataError(cause, "Close it in its own cell, or remove it.")
+
+
 def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout, ids: Collection[str]) -> None:
     """A column whose commas could mark thousands stays text, and is refused only if the model uses it."""
     numeric = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "fiub"]
@@ -142,10 +157,9 @@ def _convert_decimal_commas(frame: pd.DataFrame, layout: Layout, ids: Collection
         commas = text.str.fullmatch(DECIMAL_COMMA)
         ambiguous = layout.separator != ";" and text.str.fullmatch(THOUSANDS).all()
         if commas.any() and not ambiguous and not text.str.contains(r"\.\d").any():
-            text = text.where(~commas, text.str.replace(",", "."))
+            frame[position] = text.where(~commas, text.str.replace(",", "."))
             with contextlib.suppress(ValueError):  # text among the numbers is named if the model uses the column
-                text = text.astype(float)
-            frame[position] = text
+                frame[position] = frame[position].astype(float)
             converted = True
     for position in numeric if converted else ():
         dotted = frame[position].dropna().astype(float).abs().loc[lambda values: values % 1 > 0]

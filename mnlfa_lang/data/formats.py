@@ -25,6 +25,8 @@ def read_table(path: str | os.PathLike[str], names: Sequence[str], options: Opti
     """The file's rows, numbered from 1."""
     kind = Path(path).suffix.lower()
     labels: dict[str, Labels] = {}
+    if "\0" in os.fspath(path):
+        raise DataError(f"{path!r} is not a file's name", "Check the path of the data file.")
     try:
         if kind in STATISTICAL:
             frame, labels = _read_statistical(path, STATISTICAL[kind])

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import string
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +10,13 @@ from typing import NamedTuple
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.syntax.characters import tidy
 
-BLANKS = ("", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "#NULL!", "<NA>")
+BLANKS = ("", ".", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "#NULL!", "<NA>",
+          *(f".{letter}" for letter in string.ascii_lowercase))  # fmt: skip
 SEPARATORS = ("\t", ";", ",", "|", " ")
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 OTHER_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
-Rows = dict[int, list[str]]  # the cells of each line that has any, by the line's position
+Rows = dict[int, list[str]]  # the cells of each row that has any, by the position of its last line
 
 
 class Layout(NamedTuple):
@@ -59,7 +61,11 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 
 def _rows(lines: Sequence[str], separator: str) -> Rows:
-    return {at: cells for at, line in enumerate(lines) if any(cells := split_cells(line, separator))}
+    if separator == " ":
+        return {at: cells for at, line in enumerate(lines) if any(cells := split_cells(line, separator))}
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)  # a quoted cell can run over lines
+    ended = ((reader.line_num - 1, [cell.strip() for cell in row]) for row in reader)
+    return {at: cells for at, cells in ended if any(cells)}
 
 
 def _usual_width(rows: Rows) -> int:
@@ -84,6 +90,10 @@ def _is_numeric(cells: list[str]) -> bool:
     return not filled or 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in filled) > len(filled)
 
 
+def _in_words(cells: list[str]) -> bool:
+    return not any(cell in BLANKS or NUMBER.fullmatch(cell) for cell in cells)
+
+
 def _header_position(rows: Rows, width: int) -> int | None:
     """The first line above the numbers that names most columns, so that titles are skipped."""
     above = {}
@@ -93,10 +103,17 @@ def _header_position(rows: Rows, width: int) -> int | None:
         elif width < 3 or sum(map(bool, cells)) > 1:  # a number alone can be part of a title
             break
 
-    def fullness(at: int) -> tuple[bool, int]:
+    has_numbers = len(above) < len(rows)
+
+    def fullness(at: int) -> tuple[bool, int, bool]:
         cells = above[at]
         named = sum(map(bool, cells[1:])) + 1  # a column of row names has no heading
-        return len(cells) >= width - 1 and not any(cells[width:]), min(named, width // 2 + 1)
+        fits = len(cells) >= width - 1 and not any(cells[width:])
+        # A title can be as wide as the table. It is then a comment, or a line stands between it and a line of words.
+        following = next((later for later in above if later > at), None)
+        in_words = following is not None and _in_words(above[following])
+        set_apart = cells[0].startswith("# ") or (at + 1 not in rows and (following or 0) + 1 in rows)
+        return fits, min(named, width // 2 + 1), not (in_words and set_apart and has_numbers)
 
     return max(above, key=fullness, default=None)
 
@@ -108,7 +125,7 @@ def _start_under_names(rows: Rows, header_at: int | None, names: Sequence[str], 
     if rows[header_at] == list(names):
         return header_at + 1
     below = [cells for at, cells in rows.items() if at > header_at]
-    in_words = not any(cell in BLANKS or NUMBER.fullmatch(cell) for cell in rows[header_at])
+    in_words = _in_words(rows[header_at])
     if in_words and len(rows[header_at]) == len(names) and any(NUMBER.fullmatch(c) for cells in below for c in cells):
         raise DataError(f"{path} has a header as well as `@names`", "Remove one of the two.")
     return 0

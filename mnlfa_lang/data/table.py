@@ -82,7 +82,7 @@ class Table:
 
     def identities(self, name: str) -> np.ndarray:
         """A number for each distinct value, NaN where it is missing."""
-        return read_identities(name, self._series(name), self._cells(name), self.row)
+        return read_identities(name, self.series(name), self._cells(name), self.row)
 
     def codes(self, name: str, levels: Sequence[str]) -> np.ndarray:
         """Each row's position among the levels, by its label or else its value; NaN where it is missing."""
@@ -100,17 +100,18 @@ class Table:
             positions.append(position[level])
         return np.array([*positions, np.nan])[found]
 
-    def _series(self, name: str) -> pd.Series:
+    def series(self, name: str) -> pd.Series:
+        """The column as it was given."""
         if name not in self.position:
             raise DataError(f"the data have no column {name}", suggest(name, self.position, "columns"))
         if name in self._repeated:
             raise DataError(f"the data have more than one column named {name}", "Rename or remove the others.")
         series = self._whole.iloc[:, self.position[name]]
-        return series if self._rows is None else pd.Series(series.array.take(self._rows), copy=False)
+        return series if self._rows is None else series.iloc[self._rows]
 
     def _cells(self, name: str) -> Cells:
         if name not in self._cleaned:
-            series = self._series(name)
+            series = self.series(name)
             if series.dtype.kind in "mMc":
                 raise DataError(f"{name} holds {series.dtype} values", "Turn it into plain numbers, such as years.")
             try:
@@ -136,7 +137,8 @@ class Table:
             return Column(values=values)
         doubt = None if texts is None or categorical else doubt_as_text(name, values, texts, self.row)
         labels = level_names(self.labels.get(name, {}), texts is None)
-        column = Column(texts is None, values=values, doubt=doubt, labels=labels)
+        ordered = isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
+        column = Column(texts is None, None, ordered, categorical, values=values, doubt=doubt, labels=labels)
         distinct = pd.unique(values)
         distinct = distinct[~np.isnan(distinct)]
         if len(distinct) > MAX_LEVELS:
@@ -149,7 +151,7 @@ class Table:
         absent = {*BLANKS, *(spelled_level(code, True) for code in self.missing)}
         spelled = (spelled_level(level_text(level), texts is None) for level in dtype.categories)
         declared = tuple(
-            level for level in dict.fromkeys(spelled) if level in levels or (dtype.ordered and level not in absent)
+            level for level in dict.fromkeys(spelled) if level in levels or (ordered and level not in absent)
         )
         unused = tuple(level for level in declared if level not in levels)
-        return replace(column, levels=declared, ordered=bool(dtype.ordered), categorical=True, unused=unused)
+        return replace(column, levels=declared, unused=unused)

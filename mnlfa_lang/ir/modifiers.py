@@ -1,6 +1,7 @@
 """What stands before `*`: values, labels, starts and bounds, and the rule that tells a label from a crossing."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mnlfa_lang.errors import ModelError, Span, nearest, suggest
@@ -62,6 +63,7 @@ class Modifiers:
         self.constrained = {name.text for relation in constraints for name in names_outside_data(relation)}
         self.labels = set(self.constrained)
         self.crossed: dict[str, Span] = {}
+        self._near = _near_misses(scope.schema.names)
 
     def split(self, node: syntax.Node, may_cross: bool) -> Split:
         if not (isinstance(node, syntax.Chain) and node.operators[0] in "*/?"):
@@ -104,7 +106,8 @@ class Modifiers:
             return True
         if not self.scope.schema.known:
             return None
-        misses = [column for column in columns if _near_miss(name, column)]
+        keys = (("case", name.casefold()), ("stem", split_number(name)[0]), ("short", name))
+        misses = list(dict.fromkeys(column for key in keys for column in self._near.get(key, ())))
         if LABEL_SHAPE.fullmatch(name) and not misses:
             return True
         close = misses[:3] or nearest(name, [*columns, *self.scope.factors])
@@ -172,7 +175,13 @@ def _plainly_modifier(node: syntax.Node) -> bool:
     return is_constant(node)
 
 
-def _near_miss(name: str, column: str) -> bool:
-    stem, (column_stem, column_digits) = split_number(name)[0], split_number(column)
-    shortened = len(name) == 2 and name.isalpha() and any(column[:at] + column[at + 1 :] == name for at in range(3))
-    return name.casefold() == column.casefold() or bool(column_digits and stem == column_stem) or shortened
+def _near_misses(columns: Iterable[str]) -> dict[tuple[str, str], list[str]]:
+    """The columns by each way to nearly write them."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for column in columns:
+        stem, digits = split_number(column)
+        keys = [("case", column.casefold()), *[("stem", stem)] * bool(digits)]
+        shortened = (column[:at] + column[at + 1 :] for at in range(3) if len(column) == 3)
+        for key in (*keys, *(("short", name) for name in shortened if name.isalpha())):
+            found.setdefault(key, []).append(column)
+    return found

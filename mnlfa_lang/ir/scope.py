@@ -39,7 +39,7 @@ def summands(node: syntax.Node) -> list[syntax.Node]:
         return [node]
     for operator, operand in zip(node.operators, node.operands[1:]):
         if operator == "-":
-            remedy = "Leave the term out, or fix a negative value as in `+ -1*x`."
+            remedy = "Leave the term out, or fix a negative value as in `+ -1*x`. A hyphenated name needs backticks."
             raise ModelError("a term cannot be subtracted", remedy, operand.span)
     return list(node.operands)
 
@@ -210,7 +210,7 @@ class Scope:
                 remedy = suggest(name, self.schema.names, "columns")
                 raise ModelError(f"the covariate {name} is not a column of the data", remedy, span)
             declared = name in self.categorical or self.keyed("levels", name) or self.keyed("reference", name)
-            categorical = declared or column.categorical or not column.numeric
+            categorical = declared or (column.categorical and name not in self.continuous) or not column.numeric
             if not categorical and column.labels and name not in self.responses and name not in self.continuous:
                 _refuse_gaps_in_labels(name, column, span)
                 categorical = column.names_categories

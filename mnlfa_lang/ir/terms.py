@@ -64,7 +64,8 @@ class Terms:
     def expand(self, node: syntax.Node) -> Expansion:
         match node:
             case syntax.Name() | syntax.Range():
-                return [[(atom,) for atom in self._variable(name)] for name in self.scope.names(node)]
+                _bound(len(names := self.scope.names(node)), node.span)
+                return [[(atom,) for atom in self._variable(name)] for name in names]
             case syntax.Group():
                 return self.expand(node.operand)
             case syntax.Level():

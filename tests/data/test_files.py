@@ -36,6 +36,10 @@ def read(tmp_path):
         PLAIN.replace(",,", ",NA,"),
         "\ufeff" + PLAIN,
         "Wave 1\n\n" + PLAIN,
+        "Wave 1, Rome, cleaned\n\n" + PLAIN,
+        "# Wave 1\n# Rome, Oslo, Lima\n" + PLAIN,
+        PLAIN.replace(",,", ",.a,"),
+        PLAIN.replace("\n", ',"first line\nsecond, and last"\n'),
         "sep=;\n" + PLAIN.replace(",", ";"),
         "Wave 1,,\n2020,,\n" + PLAIN,
         PLAIN.replace(",,", ",#NULL!,"),
@@ -93,6 +97,10 @@ def test_clusters_are_compared_exactly(read):
         read("a,school\n1,1.1\n2,1.10\n", cluster="school").identities("school")
 
 
+def test_a_missing_code_with_a_decimal_comma(read):
+    np.testing.assert_array_equal(read("a;b\n1,5;1\n-99,9;2\n", missing=("-99,9",)).numbers("a"), [1.5, np.nan])
+
+
 def test_a_row_of_missing_values_is_still_a_row(read):
     assert len(read("a,b\n1,2\nNA,NA\n3,4\n")) == 3
 
@@ -121,6 +129,7 @@ def test_an_unused_column_cannot_stop_a_model(read):
         ("id,a\n1,2\n2,3\nTotal,5\n", "", "is a summary"),
         ("a,b\n1,2\n3,4,\n6,7\n", "", "line 3 .* 3 values for 2"),
         ("id,a\n1,2\n2,3\nMean,2.5\nN,2\n", "", "row 3 .* is a summary"),
+        ('a,c,b\n1,"p,2\n2,q,3\n3,r",5\n4,s,1\n', "", "quote in row 1 .* later row"),
         ("a,b\n", "", "no rows"),
         ("a;b\n1,5;1\n2,5;2\nnone;3\n", "", "row 3 has the text 'none'"),
         ("a,b\n1.5-,1\n2.5-,2\n3,3\n", "", "'1.5-' in row 1"),

@@ -85,6 +85,9 @@ def test_listed_levels_may_mix_numbers_and_text():
         ([1, 2, 3, -999], "y ~ x; @categorical x", "@missing -999"),
         ([1, 2, 3, -999], "y ~ 1; @cluster x", "@missing -999"),
         ([0, 1, 9, 1], "f =~ y + x", "@missing 9`"),
+        ([1, 3, 5, 9], "f =~ y + x", "@missing 9`"),
+        ([1, 3, 5, -1], "f =~ y + x; @ordinal x", "@missing -1`"),
+        ([1, 2, 1, 9999], "y ~ 1; @weights x", "@missing 9999"),
         ([0, 1, 5, 999], "f =~ y + x; @poisson x", "@missing 999"),
         (pd.Categorical([1, 2, 5, 99], ordered=True), "f =~ y + x", "@missing 99"),
         ([1, 2, 5, 99], "f =~ y + x; @ordinal x", "@missing 99"),
@@ -128,10 +131,29 @@ def test_refusals_that_take_more_rows(column, model, cause):
         (["a", "A", "a", "A"], "y ~ x; @levels x a A", ("a", "A")),
         ([1, 2, 3, 99], "y ~ x; @categorical x", ("1", "2", "3", "99")),
         ([1, 2, 3, 99], "y ~ x; @continuous x", ()),
+        ([0, 2, 3, 9], "y ~ x", ()),
+        ([-1, 0, 1, 2], "y ~ x", ()),
+        (pd.Categorical([1, 2, 3, 1]), "y ~ x; @continuous x", ()),
     ],
 )
 def test_what_only_looks_like_a_slip(column, model, levels):
     assert prepared(model, pd.DataFrame({"y": Y, "x": column}))[0].covariates[0].levels == levels
+
+
+def test_a_censoring_limit_is_no_missing_code():
+    assert prepared("y ~ 1; @censored y upper=999", pd.DataFrame({"y": [1, 2, 3, 999]}))[1].n_obs == 4
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (pd.DataFrame(columns=["y", "id"]), "no rows"),
+        (pd.DataFrame([[1, 1, 1], [2, 2, 2], [3, 3, 3]], columns=["y", "id", "id "]), "more than one column named id"),
+    ],
+)
+def test_frames_that_cannot_be_used(frame, cause):
+    with pytest.raises(mnlfa.DataError, match=cause):
+        prepared("y ~ 1; @id id", frame)
 
 
 def test_a_missing_code_in_single_precision():

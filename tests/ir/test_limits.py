@@ -80,6 +80,18 @@ def test_a_million_levels(million, text, cause):
     refuse(text, cause, million)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("y0 ~ y1..y9999", "1,000 columns"),
+        ("".join(f"y{k} ~ b{k}*y0\n" for k in range(1, 300)), "20,000 parameters"),
+    ],
+    ids=["columns", "labels"],
+)
+def test_ten_thousand_columns(text, cause):
+    refuse(text, cause, pd.DataFrame(np.random.default_rng(0).random((5, 10_000))).add_prefix("y"))
+
+
 def test_the_limits_themselves_pass():
     frame = pd.DataFrame({"u": np.arange(1000) % 50, "g": np.arange(1000) % 200})
     model = mnlfa.lower("f =~ u; f ~ g + spline(u2, 20) + u2^10; @ordinal u; @categorical g", frame.assign(u2=frame.g))
@@ -87,4 +99,5 @@ def test_the_limits_themselves_pass():
     assert len(mnlfa.lower("f =~ x1..x999; f ~ z1..z1000").terms) == 1000
     assert mnlfa.lower("y ~ " + "(" * 50 + "x" + ")" * 50 + " " * 199_000).n_free == 3
     refuse("y ~ g; @categorical g", "200 levels", frame.assign(y=frame.u, g=np.arange(1000) % 201))
+    refuse("y ~ g", "200 levels", frame.assign(y=frame.u, g=pd.Categorical(np.arange(1000) % 201)))
     refuse("f =~ u; @ordinal u", "50 categories", frame.assign(u=np.arange(1000) % 51))
