@@ -20,7 +20,7 @@ STANDS_OUT, STANDS_OUT_OF_SKEWED = 1.5, 7
 ENOUGH_TO_TELL_THE_SIGN = 30
 NO_ANSWER = re.compile(
     r"refus\w*|(do not|don.?t) know|dk|missing|no (answer|response)|not (answered|applicable|asked|stated)"
-    r"|n/?a\b.*|inapplicable|skipped|prefer not to (say|answer)",
+    r"|n/?a|inapplicable|skipped|prefer not to (say|answer)",
     re.IGNORECASE,
 )
 
@@ -77,7 +77,9 @@ def _check_labels(name: str, column: Column, role: Role, table: Table, span: Spa
         return
     for code in _ends(values):
         label = column.labels.get(level_text(code), "")
-        if NO_ANSWER.fullmatch(label) or (label and code in MISSING_CODES and not column.all_labelled):
+        if NO_ANSWER.fullmatch(label.removesuffix(f" ({code:g})")) or (
+            label and code in MISSING_CODES and not column.all_labelled
+        ):
             cause = f"{name} is {code:g}, labelled {label!r}, in {table.row(values == code)}"
             word = f"{code:g}" if label.endswith(f"({code:g})") else f'"{label}"'
             raise DataError(cause, _remedy(name, word, "categories" if column.all_labelled else role), span)
