@@ -48,7 +48,8 @@ def read_spreadsheet(path: str | os.PathLike[str], names: Sequence[str], sheet: 
     frame = pd.DataFrame([row[left:] for row in rows[start:]], columns=range(len(header)))
     for at in (at for at, dtype in enumerate(frame.dtypes) if pd.api.types.is_object_dtype(dtype)):
         frame[at] = frame[at].map(plain)
-    return without_footer(frame, path).set_axis(header, axis=1)
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return without_footer(frame, path).dropna(how="all").set_axis(header, axis=1)
 
 
 def _sheet(workbook: Any, name: str | None, merges: bool, path: object) -> Any:

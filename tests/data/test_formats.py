@@ -125,9 +125,9 @@ def test_a_sheet_without_a_header(workbook):
     assert_people(load(workbook(data=[[], *([None, *row] for row in ROWS[1:])]), id="id", names=tuple(PEOPLE)))
 
 
-def test_empty_rows_inside_a_sheet_are_left_out(workbook):
-    table = load(workbook(data=[*ROWS[:2], [], *ROWS[2:]]), id="id")
-    assert_people(table.subset(~table.absent("a")))
+def test_empty_rows_inside_a_sheet_keep_their_numbers(workbook):
+    assert_people(table := load(workbook(data=[*ROWS[:2], [], *ROWS[2:]]), id="id"))
+    assert table.row(table.absent("b")) == "row 3"
 
 
 def test_a_cell_merged_down_a_column_holds_for_each_row(workbook):
