@@ -1,5 +1,6 @@
 """Each limit in docs/data.md lets its own value pass, and refuses more within a second."""
 
+import gc
 import time
 
 import numpy as np
@@ -9,12 +10,20 @@ import pytest
 import mnlfa_lang as mnlfa
 
 
+@pytest.fixture(autouse=True)
+def frozen_heap():
+    """One collection of what earlier tests have compiled can take a second by itself."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def refuse(text, cause, data=None):
     mnlfa.lower("y ~ x")  # builds the parser
-    start = time.process_time()
+    start = time.thread_time()
     with pytest.raises(mnlfa.MnlfaError, match=cause) as caught:
         mnlfa.lower(text, data)
-    assert time.process_time() - start < 1
+    assert time.thread_time() - start < 1
     assert caught.value.remedy
 
 
