@@ -11,48 +11,48 @@ import numpy as np
 from msgspec.structs import replace
 
 from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.estimation.markers import Marker, with_fixed_variances
 from mnlfa_lang.ir.expression import number
 from mnlfa_lang.ir.graph import adjacency
-from mnlfa_lang.ir.model import Model, Slot, Term
+from mnlfa_lang.ir.model import Item, Model, Slot, Term
 
 FAR = 2.0  # SDs between 0 and a term's mean
 
 
-class Recentring:
-    """`model` has the same parameter vector as the original, and `restore` takes the one's values to the other's."""
+def far_means(likelihood: Likelihood) -> dict[str, float]:
+    """The mean of each term that is far from 0."""
+    terms = likelihood.model.terms
+    columns = ((term.name, likelihood.sample.covariates.design([term.expression])[0]) for term in terms)
+    return {name: float(column.mean()) for name, column in columns if 0 < FAR * column.std() < abs(column.mean())}
 
-    def __init__(self, likelihood: Likelihood) -> None:
-        self.parameters, original = likelihood.parameters, likelihood.model
-        rows = self.rows = original.parameters
-        self.offsets: dict[int, float] = {}  # by row
-        impact = [
-            (at, row.term)
+
+class Recentring:
+    """`model` is the one to fit, with `markers` freed, and `restore` takes its vector to the original's."""
+
+    def __init__(self, parameters: Parameters, means: dict[str, float], markers: dict[str, Marker]) -> None:
+        self.parameters, self.markers, original = parameters, markers, parameters.model
+        rows = self.rows = with_fixed_variances(list(original.parameters), markers)
+        self.offsets: dict[int, float] = {  # by row
+            at: means[row.term]
             for at, row in enumerate(rows)
-            if row.term
-            and row.slot
-            and row.slot.kind in ("intercept", "variance")
-            and row.slot.target in original.factors
-            if rows[self.parameters.baselines[row.slot, row.group]].value is not None
+            if row.term in means and row.slot and row.slot.kind in ("intercept", "variance")
+            if row.slot.target in original.factors and rows[parameters.baselines[row.slot, row.group]].value is not None
+        }
+        self.names = list(dict.fromkeys(rows[at].term for at in self.offsets))
+        centred = [
+            Term(f"centred {term.name}", term.expression - number(means[term.name]), term.name)
+            for term in original.terms
+            if term.name in self.names
         ]
-        terms = {term.name: term for term in original.terms}
-        means = {}
-        for name in dict.fromkeys(name for _, name in impact):
-            column = likelihood.sample.covariates.design([terms[name].expression])[0]
-            if 0 < FAR * column.std() < abs(column.mean()):
-                means[name] = float(column.mean())
-        self.offsets = {at: means[name] for at, name in impact if name in means}
-        self.names = list(means)
-        centred = [Term(f"centred {name}", terms[name].expression - number(mean), name) for name, mean in means.items()]
         moved = (replace(row, term=f"centred {row.term}") if at in self.offsets else row for at, row in enumerate(rows))
         self.model: Model = replace(original, terms=(*original.terms, *centred), parameters=tuple(moved))
+        self.index = Parameters(self.model).index if markers else parameters.index
         self.position = {(row.slot, row.term, row.group): at for at, row in enumerate(rows)}
 
     def restore(self, vectors: np.ndarray) -> np.ndarray:
         """[entry, point]. It is exact if the model does not care about the factors' origin and scale."""
-        index = self.parameters.index
-        values = np.where((index >= 0)[:, None], vectors[index], [[row.value or 0.0] for row in self.rows])
-        for factor in self._factors():
-            self._stretch(values, factor, np.exp(self._offset(values, Slot("variance", factor)) / 2))
+        values, _ = self._stretched(vectors)
         taken = {factor: self._offset(values, Slot("intercept", factor)) for factor in self.model.factors}
         for factor in self._factors():
             if (at := self._fixed_baseline(Slot("intercept", factor))) is not None:
@@ -61,8 +61,21 @@ class Recentring:
         return values[self.parameters.first_rows]
 
     def stretches(self, vector: np.ndarray) -> dict[str, float]:
-        values = vector[self.parameters.index][:, None]
-        return {f: float(np.exp(self._offset(values, Slot("variance", f))[0] / 2)) for f in self.model.factors}
+        return {factor: float(np.abs(by[0])) for factor, by in self._stretched(vector[:, None])[1].items()}
+
+    def _stretched(self, vectors: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Each row's entry with the factors on the model's scales, and what each factor was multiplied by."""
+        values = np.where((self.index >= 0)[:, None], vectors[self.index], [[row.value or 0.0] for row in self.rows])
+        stretches = {}
+        for factor in reversed(self._factors()):  # a marker can be a factor, whose own scale comes first
+            taken = self._offset(values, Slot("variance", factor))
+            if marker := self.markers.get(factor):
+                values[marker.variance] = -taken
+                stretches[factor] = values[marker.loadings[0]] / self.parameters.rows[marker.loadings[0]].value
+            else:
+                stretches[factor] = np.exp(taken / 2)
+            self._stretch(values, factor, stretches[factor])
+        return values, stretches
 
     def _factors(self) -> list[str]:
         """Predictors first, as shifting one moves the mean of what it predicts."""
@@ -95,12 +108,14 @@ class Recentring:
 
     def _stretch(self, values: np.ndarray, factor: str, by: np.ndarray) -> None:
         for at, row in enumerate(self.rows):
-            if not row.slot or row.slot.kind in ("covariance", "extra"):
+            if not row.slot or row.slot.kind == "extra":
                 continue
-            if row.slot.kind != "variance":
+            if row.slot.kind == "covariance":
+                values[at] *= np.sign(by) ** row.slot.variables.count(factor)
+            elif row.slot.kind != "variance":
                 values[at] *= by ** ((row.slot.target == factor) - row.slot.sources.count(factor))
             elif row.slot.target == factor and not row.term:
-                values[at] += 2 * np.log(by)
+                values[at] += 2 * np.log(np.abs(by))
 
     def _shift(self, values: np.ndarray, factor: str, by: np.ndarray) -> None:
         items = {item.name: item for item in self.model.items}
@@ -109,8 +124,13 @@ class Recentring:
                 values[at] += by
             elif row.slot and row.slot.kind in ("loading", "path") and row.slot.sources == (factor,):
                 item = items.get(row.slot.target)
-                if (target := self.position.get((Slot("intercept", row.slot.target), row.term, row.group))) is not None:
+                if item and item.traits.categorical and not row.term:
+                    self._shift_thresholds(values, item, row.group, values[at] * by)
+                elif (target := self.position.get((Slot("intercept", row.slot.target), row.term, row.group))) is not None:
                     values[target] -= values[at] * by
-                elif item and item.traits.shift and not row.term:
-                    for slot, sign in zip(item.extra_slots, item.traits.shift(len(item.categories))):
-                        values[self.position[slot, "", row.group]] -= sign * values[at] * by
+
+    def _shift_thresholds(self, values: np.ndarray, item: Item, group: str | None, by: np.ndarray) -> None:
+        """Make up for a linear predictor that has risen."""
+        rows, top = [self.position[slot, "", group] for slot in item.extra_slots], len(item.categories) - 1
+        scores = values[rows[top:]] if len(rows) > top else np.arange(1.0, top)[:, None]  # only a nominal item's are free
+        values[rows[:top]] += np.diff(scores, axis=0, prepend=0, append=top) * by

@@ -13,7 +13,8 @@ from mnlfa_lang.errors import Diagnosis, ModelError, listing
 from mnlfa_lang.estimation.constrained import Binding, slopes
 from mnlfa_lang.estimation.diagnosis import Extremes, diagnose, split_flat
 from mnlfa_lang.estimation.information import invert, sandwich, score_covariance
-from mnlfa_lang.estimation.origin import Recentring
+from mnlfa_lang.estimation.markers import doubtful, find_markers, weak_markers
+from mnlfa_lang.estimation.origin import Recentring, far_means
 from mnlfa_lang.estimation.search import Search
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.identification import check_identification
@@ -38,10 +39,34 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
     """`optimizer` is an optax one; otherwise the model's options choose."""
     optimizer = optimizer or problem.likelihood.model.options.optimizer
     with progress("Fitting") as advance:
-        recentring = Recentring(problem.likelihood)
-        if recentring.offsets and problem.likelihood.parameters.size:
-            return _solve_from_centre(problem, recentring, optimizer, advance)
-        return _solve(problem, optimizer, advance)
+        likelihood = problem.likelihood
+        means, markers = far_means(likelihood), find_markers(likelihood.model)
+        freed = doubtful(problem, markers, means)
+        fitted = _solve_as(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
+        if freed == markers or optimizer != "newton" or not _worth_another_start(fitted):
+            return fitted
+        return _better(fitted, _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance))
+
+
+def _worth_another_start(fitted: Fitted) -> bool:
+    model = fitted.solution.model
+    ended_badly = any(each.kind in ("not converged", "not identified", "at a boundary") for each in fitted.solution.diagnoses)
+    return ended_badly and model.options.max_iterations is None and not check_identification(model)
+
+
+def _better(first: Fitted, second: Fitted) -> Fitted:
+    """The higher, or if the integration cannot tell them apart, the first unless only the second can be trusted."""
+    one, other = first.solution, second.solution
+    slack = 1e-4 + one.integration_error + other.integration_error
+    if abs(other.loglik - one.loglik) > slack:
+        return second if other.loglik > one.loglik else first
+    return second if other.trustworthy and not one.trustworthy else first
+
+
+def _solve_as(problem: Problem, recentring: Recentring, optimizer: Any, advance: Advance) -> Fitted:
+    if (recentring.offsets or recentring.markers) and problem.likelihood.parameters.size:
+        return _solve_from_centre(problem, recentring, optimizer, advance)
+    return _solve(problem, optimizer, advance)
 
 
 def _solve(problem: Problem, optimizer: Any, advance: Advance) -> Fitted:
@@ -80,12 +105,12 @@ def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any,
         solution = replace(
             found, model=model, vector=vector, root=root, flat=restored(found.flat), edges=restored(found.edges)
         )
-        diagnoses = (*structural, *found.diagnoses)
+        diagnoses = (*structural, *found.diagnoses, *weak_markers(found, recentring.markers))
         return Fitted(replace(solution, diagnoses=diagnoses), likelihood, units, restored(centred.basis), plain_root)
 
     nearer = loglik > likelihood.loglik(problem.start)
     fitted = _solve(Problem(likelihood, vector, units) if nearer else problem, optimizer, advance)
-    if fitted.solution.trustworthy:
+    if fitted.solution.trustworthy or not recentring.offsets:
         return fitted
     far = Diagnosis("far baseline", "the baseline, where every term is 0, is far from the data", remedy)
     return fitted._replace(solution=replace(fitted.solution, diagnoses=(*fitted.solution.diagnoses, far)))

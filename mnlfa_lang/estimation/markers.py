@@ -1,0 +1,96 @@
+"""Marker items that set a factor's scale badly.
+
+Where a marker's loading is near 0, or would be at a far baseline, every other loading is near infinity, and no
+optimiser gets from one of its signs to the other. Such a model is fitted with the factor's variance fixed instead.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from mnlfa_lang.compiler.build import Problem
+from mnlfa_lang.errors import Diagnosis
+from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.ir.model import Model, Parameter, Slot
+
+WEAK = 0.35  # of the factor's largest loading at the start, each in its item's units
+DETERMINED = 2.0  # standard errors from 0
+
+
+class Marker(NamedTuple):
+    """Positions among the model's parameters."""
+
+    loadings: list[int]  # one for each group
+    variance: int  # in the first group
+
+
+def find_markers(model: Model) -> dict[str, Marker]:
+    """For each factor whose scale one fixed loading sets, and nothing else touches."""
+    if model.constraints or model.formulas:
+        return {}
+    uses, found = Counter(row.free for row in model.parameters), {}
+    for factor in model.factors:
+        scaled = {at: row for at, row in enumerate(model.parameters) if _has_scale_of(row, factor)}
+        fixed = [at for at, row in scaled.items() if row.value]
+        own_uses = Counter((row.free, row.slot) for row in scaled.values())
+        untouched = all(
+            (row.start, row.lower, row.upper) == (None, None, None)
+            and (row.free is None or own_uses[row.free, row.slot] == uses[row.free])
+            for row in scaled.values()
+        )
+        variance = next((at for at, row in scaled.items() if row.slot == Slot("variance", factor)), None)
+        if not untouched or variance is None or uses[scaled[variance].free] > 1 or scaled[variance].free is None:
+            continue
+        (slot, term, _), *others = {(scaled[at].slot, scaled[at].term, scaled[at].value) for at in fixed} or [(None,) * 3]
+        if slot and not others and not term and slot.kind == "loading" and slot.sources == (factor,):
+            found[factor] = Marker(fixed, variance)
+    return found
+
+
+def _has_scale_of(row: Parameter, factor: str) -> bool:
+    if not row.slot or factor not in row.slot.variables:
+        return False
+    return not (row.term and row.slot.kind in ("variance", "covariance"))
+
+
+def doubtful(problem: Problem, markers: dict[str, Marker], far_terms: Collection[str]) -> dict[str, Marker]:
+    """Those that look weak at the start, or whose loading is moderated by a term far from 0."""
+    parameters, found = problem.likelihood.parameters, {}
+    for factor, marker in markers.items():
+        sizes = {
+            row.slot: abs(problem.start[index] if index >= 0 else row.value or 0) / problem.units[row.slot.target]
+            for row, index in zip(parameters.rows, parameters.index)
+            if row.slot and row.slot.kind == "loading" and row.slot.sources == (factor,) and not row.term
+        }
+        slot = parameters.rows[marker.loadings[0]].slot
+        far = any(row.slot == slot and row.term in far_terms for row in parameters.rows)
+        if slot and (far or sizes[slot] < WEAK * max(sizes.values())):
+            found[factor] = marker
+    return found
+
+
+def with_fixed_variances(rows: list[Parameter], markers: dict[str, Marker]) -> list[Parameter]:
+    rows = list(rows)
+    for marker in markers.values():
+        variance = rows[marker.variance]
+        rows[marker.variance] = replace(variance, free=None, value=1.0)
+        for at in marker.loadings:
+            rows[at] = replace(rows[at], free=variance.free, value=None)
+    return rows
+
+
+def weak_markers(solution: Solution, markers: dict[str, Marker]) -> Iterator[Diagnosis]:
+    """`solution` is the one with fixed variances."""
+    if not markers:
+        return
+    found = solution.estimate(solution.parameters.values)
+    for factor, marker in markers.items():
+        at = marker.loadings[0]
+        if np.abs(found.est[at]) < DETERMINED * found.se[at]:
+            row = solution.model.parameters[at]
+            cause = f"{row.name} sets the scale of {factor}, but cannot be told from 0 where every term is 0"
+            remedy = "Tests of the other loadings and the variance do not hold. Add `@std_lv`, or choose another marker."
+            yield Diagnosis("weak marker", cause, remedy, (row.name,), row.span, untrustworthy=False)

@@ -1,0 +1,132 @@
+"""The stress study: `python tests/studies/stress.py [FIRST STOP]` judges the cases with those seeds.
+
+Each case is fitted as a user would, from the default start and in raw units. The judge fits the same model in standard
+units from the true values. docs/robustness.md defines the verdicts.
+"""
+
+import signal
+import sys
+import time
+import traceback
+import warnings
+from collections import Counter
+
+import jax
+import numpy as np
+from cases import CASES_A_STRUCTURE, draw_case
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.compiler.accuracy import allowed_error
+from mnlfa_lang.compiler.runtime import computing
+
+GOOD = ("optimum", "diagnosed", "refused")
+SECONDS_A_CASE = 60
+LARGEST_LOG_VARIANCE = 400  # a double ends at exp(709), and a standard error needs the square
+
+
+def attempt(text, data):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("ignore", mnlfa.FitWarning)
+        try:
+            fit = mnlfa.fit(text, data)
+        except mnlfa.MnlfaError as error:
+            return error
+        assert len(fit.parameters)
+        return fit
+
+
+def is_maximum(fit):
+    """Along random lines measured in standard errors, the log-likelihood's slope must be 0 and its curvature -1."""
+    root, loglik = fit._solution.root, fit._fitted.likelihood.loglik
+    lines = np.random.default_rng(0).normal(size=(2, root.shape[1]))
+    with computing():
+        centre = loglik(fit.vector)
+
+        def holds(line, step):
+            up, down = (loglik(fit.vector + sign * step * root @ line / np.linalg.norm(line)) for sign in (1, -1))
+            return abs(up - down) / (2 * step) < 0.02 and abs((up - 2 * centre + down) / step**2 + 1) < 0.05
+
+        return all(any(holds(line, step) for step in (0.03, 0.001)) for line in lines)
+
+
+def errors_agree(case, fit, reference):
+    """Standardised loadings and correlations at the covariates' centre depend on neither the units nor the marker."""
+    used = [covariate.name for covariate in fit.model.covariates]
+    found, expected = (
+        each.standardized(data[used].iloc[[np.hypot(case.plain["x"], case.plain["z"]).argmin()]]).set_index("name")["se"]
+        if used
+        else each.standardized()["se"]
+        for each, data in ((fit, case.raw), (reference, case.plain))
+    )
+    names = [name for name in found.index if "=~" in name or "~~" in name]
+    known = np.isfinite(found[names] + expected[names])
+    return np.allclose(found[names][known], expected[names][known], rtol=0.05, atol=1e-4)
+
+
+def baseline_overflows(case, reference):
+    """Whether a variance, carried from the data to where the raw covariates are 0, is beyond floating point."""
+    zero = {name: -mean / sd for name, (mean, sd) in case.units.items() if name in ("x", "z")}
+    zero["x^2"], logs = zero["x"] ** 2, Counter()
+    for name, est in reference.parameters["est"].items():
+        left, _, term = name.partition("~")
+        logs[left] += est * zero[term] if left.startswith("var(") and term in zero else 0
+    return max(map(abs, logs.values())) > LARGEST_LOG_VARIANCE
+
+
+def judge(seed):
+    """The verdict, and what the fit said."""
+    case = draw_case(seed)
+    fit, reference = attempt(case.text, case.raw), attempt(case.truth, case.plain)
+    if isinstance(fit, mnlfa.MnlfaError):
+        if isinstance(reference, mnlfa.MnlfaError):
+            return "refused" if reference.cause == fit.cause else "missed", fit.cause
+        return "refused" if "range of numbers" in fit.cause and baseline_overflows(case, reference) else "missed", fit.cause
+    if isinstance(reference, mnlfa.MnlfaError):
+        return "unjudged", reference.cause
+    jacobian = sum(case.raw[name].count() * np.log(sd) for name, (_, sd) in case.units.items() if name not in "xz")
+    lead = fit.loglik + jacobian - reference.loglik
+    likelihood = fit._fitted.likelihood
+    slack = 0.001 if likelihood.structure.closed_form else 2 * allowed_error(likelihood)
+    slack = max(slack, *(3 * each._solution.integration_error for each in (fit, reference) if each.trustworthy), 0)
+    said = f"{lead:+.3f} {sorted({each.kind for each in fit.diagnoses})}"
+    said += f", from the truth {sorted({each.kind for each in reference.diagnoses})}"
+    if not fit.trustworthy:
+        return "diagnosed" if not reference.trustworthy or lead > slack else "missed", said
+    if lead < -slack:
+        return "false convergence", said
+    same = reference.trustworthy and lead < slack
+    if same and not errors_agree(case, fit, reference):
+        return "false convergence", f"{said}: the standard errors differ"
+    # Far from the data the parameters are too curved for finite differences, so the equivalent fit stands in.
+    if not (is_maximum(fit) or (same and is_maximum(reference))):
+        return "false convergence", f"{said}: finite differences disagree"
+    return "optimum", said
+
+
+def _give_up(*_):
+    raise TimeoutError
+
+
+def main(seeds):
+    signal.signal(signal.SIGALRM, _give_up)
+    verdicts = Counter()
+    for seed in seeds:
+        if seed % CASES_A_STRUCTURE == 0:
+            jax.clear_caches()
+        started = time.process_time()
+        signal.alarm(SECONDS_A_CASE)
+        try:
+            verdict, said = judge(seed)
+        except TimeoutError:
+            verdict, said = "too slow", ""
+        except Exception:
+            verdict, said = "traceback", traceback.format_exc()
+        signal.alarm(0)
+        verdicts[verdict] += 1
+        print(f"{seed}\t{time.process_time() - started:.1f} s\t{verdict}\t{said}", flush=True)
+    print(dict(verdicts), f"in {time.process_time() / 60:.1f} minutes of processor time")
+
+
+if __name__ == "__main__":
+    main(range(*map(int, sys.argv[1:3] or (0, 1000))))
