@@ -9,10 +9,11 @@ from pathlib import Path
 
 from mnlfa_lang import __version__
 from mnlfa_lang.cli import commands
+from mnlfa_lang.cli.interrupt import INTERRUPTED
 from mnlfa_lang.errors import FitWarning, MnlfaError
 from mnlfa_lang.ir.options import option_table
 
-MISTAKE, INTERRUPTED = 2, 130
+MISTAKE = 2
 
 
 def _parser() -> argparse.ArgumentParser:

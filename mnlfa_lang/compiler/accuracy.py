@@ -6,6 +6,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import Nodes
+from mnlfa_lang.compiler.steepness import steepness
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.errors import OptionError
 
@@ -20,7 +21,9 @@ LADDERS = {
 # Cheaper first steps where each item is on one axis of a deep aligned grid: these nodes carry only the correlations.
 # With strong correlations the interpolation does not converge, so the ladder goes on without it.
 INTERPOLATED = {4: (5, 6), 5: (5, 6)}
-FINE_NODES = 15
+FINE_NODES = (15, 25, 45, 75, 121)  # the items' own nodes there; raised only for a steep item
+STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
+RUNAWAY = 8.0  # past this, no other kind of grid does better
 ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
 WORTH_ROUGHING = 3e6  # points times rows
 QMC_POINTS = (1024, 4096)
@@ -62,7 +65,8 @@ def _ladders(likelihood: Likelihood) -> dict[str, list[dict[str, int]]]:
     items = [{"items": count, "fine": 0} for count in (QMC_POINTS if is_qmc(likelihood) else LADDERS.get(nested, (1,)))]
     one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)
     if one_axis_each and nested in INTERPOLATED:
-        items = [{"items": count, "fine": FINE_NODES} for count in INTERPOLATED[nested]] + items[1:]
+        fine = max(likelihood.nodes.fine, FINE_NODES[0])
+        items = [{"items": count, "fine": fine} for count in INTERPOLATED[nested]] + items[1:]
     products = PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
     return {"products": [{"products": count} for count in products], "items": items}
 
@@ -100,6 +104,12 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
     if likelihood.structure.closed_form:
         return Accuracy(likelihood, 0.0, True)
     allowed, total = allowed_error(likelihood), 0.0
+    steepest = max(steepness(likelihood, vector).values(), default=0.0)
+    if likelihood.nodes.fine and steepest > STEEP:
+        # These nodes are cheap, and a steep item's likelihood is so flat that a small error makes a false maximum.
+        likelihood, total = _climb(likelihood, vector, "fine", [{"fine": count} for count in FINE_NODES], allowed / 10)
+        if total > allowed / 10:
+            return Accuracy(likelihood, total, False)
     for field, ladder in _ladders(likelihood).items():
         if len(ladder) > 1:
             share = allowed * SAFETY / margin / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
@@ -108,7 +118,7 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
     if total <= allowed or is_qmc(likelihood) or likelihood.model.options.nodes:
         return Accuracy(likelihood, total, total <= allowed or is_qmc(likelihood))
     quadrature = likelihood.structure.quadrature
-    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1:
+    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1 and steepest < RUNAWAY:
         # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
         rotate = quadrature.method == "aligned" and quadrature.n_axes < DEEP
         if rotate or depth(likelihood) >= DEEP:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnlfa_lang.compiler import memory
 from mnlfa_lang.compiler.accuracy import with_first_nodes
 from mnlfa_lang.compiler.guessing import guess_values
 from mnlfa_lang.compiler.likelihood import Likelihood
@@ -25,7 +26,9 @@ def build(model: Model, sample: Sample) -> Problem:
         raise ModelError(
             f"{undecided.name} could be a label or a crossing", "Lower the model with data.", undecided.span
         )
+    memory.require(memory.for_rows(model, sample))
     likelihood = with_first_nodes(Likelihood(model, sample))
+    memory.require(memory.for_information(likelihood))
     if sample.from_moments:
         _check_moments_suffice(likelihood)
     _check_inner_categories(model, sample)

@@ -21,6 +21,8 @@ from mnlfa_lang.progress import Advance
 
 WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error
 ROUGHLY = 0.5
+STINT = 35  # Newton steps between checks of the nodes
+MAX_STINTS = 6
 FALLBACK_STEPS = 50
 MAX_CONSTRAINED_STEPS = 500
 
@@ -31,11 +33,12 @@ _warmed: set[object] = set()
 @contextmanager
 def _compiling_ahead(likelihood: Likelihood, vector: np.ndarray) -> Iterator[None]:
     """The first time, another thread compiles the information's kernel while the first steps are taken."""
-    with ThreadPoolExecutor(max_workers=1) as pool:
-        if (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
-            _warmed.add(key)
-            pool.submit(likelihood.warm_up, vector, HESSIAN)
-        yield
+    pool = ThreadPoolExecutor(max_workers=1)
+    if (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
+        _warmed.add(key)
+        pool.submit(likelihood.warm_up, vector, HESSIAN)
+    yield
+    pool.shutdown()  # not on Ctrl-C, which must not wait for the compiler
 
 
 class Search:
@@ -91,11 +94,11 @@ class Search:
     def _steps_left(self, default: int) -> int:
         return default if self.limit is None else max(self.limit - self.iterations, 0)
 
-    def _newton(self, vector: np.ndarray, likelihood: Likelihood | None = None, **options: Any) -> Run:
+    def _newton(
+        self, vector: np.ndarray, likelihood: Likelihood | None = None, stint: bool = False, **options: Any
+    ) -> Run:
         def attempt(start: np.ndarray) -> Run:
-            steps = self._steps_left(
-                newton.MAX_ITERATIONS // (4 if options.get("roughly") or not self.accuracy.reached else 1)
-            )
+            steps = self._steps_left(STINT if stint or not self.accuracy.reached else newton.MAX_ITERATIONS)
             return newton.maximise(
                 likelihood or self.likelihood, start, self.geometry.basis, self.advance, steps, **options
             )
@@ -123,18 +126,14 @@ class Search:
             self.run = self._newton(vector)
         else:
             with _compiling_ahead(self.likelihood, vector):
-                rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), roughly=ROUGHLY)
+                rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), stint=True, roughly=ROUGHLY)
             shape = self.geometry
             start = self._better(rough.vector, vector) if self._refine(rough.vector) else rough.vector
             if self.geometry is shape and start is rough.vector and np.isfinite(rough.point.loglik):
-                self.run = self._newton(start, information=rough.point.information, ridge=rough.ridge)
+                self.run = self._newton(start, stint=True, information=rough.point.information, ridge=rough.ridge)
             else:
-                self.run = self._newton(start)
-            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
-            if (moved > (0.3 if self.likelihood.nodes.fine else 1) or not self.run.converged) and self._refine(
-                self.run.vector
-            ):
-                self.run = self._newton(self._better(self.run.vector, start))
+                self.run = self._newton(start, stint=True)
+            self._go_on(start)
             if self.run.ridge.size or not self.run.converged:
                 # What was flat at the start need not be now, and the other way round.
                 flat = self._flat() if np.isfinite(self.run.point.loglik) else self.run.ridge
@@ -143,6 +142,22 @@ class Search:
         if self.likelihood.coefficients.formulas and self.geometry.aliased.size:
             self._reshape(self.run.vector)  # a formula's entry can have no effect at the start and gain one on the way
             self.run = self._newton(self.run.vector)
+
+    def _go_on(self, start: np.ndarray) -> None:
+        """Check the nodes between stints: on too few, the optimiser chases their error."""
+        for _ in range(MAX_STINTS):
+            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
+            if self.run.converged and self.accuracy.reached and moved <= (0.3 if self.likelihood.nodes.fine else 1):
+                return
+            if self._refine(self.run.vector):
+                start = self._better(self.run.vector, start)
+            elif self.run.converged or self.run.iterations < STINT or not self.accuracy.reached:
+                return
+            else:
+                start = self.run.vector
+            self.run = self._newton(start, stint=True)
+        if self._refine(self.run.vector):
+            self.run = self._inspect(self.run.vector)
 
     def _with_optax(self, vector: np.ndarray, optimizer: Any, then_newton: bool = False) -> None:
         budget = self._steps_left(FALLBACK_STEPS if then_newton else first_order.MAX_STEPS)

@@ -9,6 +9,7 @@ import numpy as np
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, build
 from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.steepness import steepness
 from mnlfa_lang.errors import Diagnosis, ModelError, listing
 from mnlfa_lang.estimation.constrained import Binding, slopes
 from mnlfa_lang.estimation.diagnosis import Extremes, diagnose, split_flat
@@ -21,7 +22,6 @@ from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.progress import Advance, progress
 
 MIN_CLUSTERS = 10
-STEEP = 8.0  # logits for each SD of a factor
 LARGEST_STRETCH = 1e100
 
 
@@ -153,13 +153,10 @@ def _describe(search: Search) -> Fitted:
     return Fitted(solution, likelihood, units, basis, plain_root)
 
 
-def _steep_loadings(solution: Solution, units: dict[str, float]) -> list[str]:
-    return [
-        row.name
-        for row, value in zip(solution.model.parameters, solution.parameters.values(solution.vector))
-        if row.slot and row.slot.kind == "loading" and not row.term
-        if abs(value) * units[row.slot.sources[0]] > STEEP * units[row.slot.target]
-    ]
+def _runaway_remedy(likelihood: Likelihood, vector: np.ndarray) -> str:
+    steep = [slot.parameter_name() for slot, size in steepness(likelihood, vector).items() if size > accuracy.RUNAWAY]
+    remedy = "Bound it with upper() or lower(), or drop its DIF or the item."
+    return f"{listing(steep)} is very large and may have no finite maximum. {remedy}" if steep else ""
 
 
 def _cautions(search: Search, solution: Solution, held: Binding) -> Iterator[Diagnosis]:
@@ -169,12 +166,11 @@ def _cautions(search: Search, solution: Solution, held: Binding) -> Iterator[Dia
         remedy = "Raise `@max_iterations`." if search.limit else "Simplify the model, or give starting values."
         if likelihood.structure.quadrature and not search.limit:
             remedy += " Thresholds may be crossing, or three or more correlations may need `@correlations positive`."
+            remedy = _runaway_remedy(likelihood, solution.vector) or remedy
         yield Diagnosis("not converged", cause, remedy)
     if not search.accuracy.reached:
         cause = f"the log-likelihood may be off by {search.accuracy.error:.2g} with this integration"
-        remedy = "Raise `@nodes`."
-        if steep := _steep_loadings(solution, search.problem.units):
-            remedy = f"{listing(steep)} is very large and may have no finite maximum. Bound it with upper() or lower()."
+        remedy = _runaway_remedy(likelihood, solution.vector) or "Raise `@nodes`."
         yield Diagnosis("inaccurate", cause, remedy, untrustworthy=not likelihood.model.options.nodes)
     if bounds := [each for at in held.which if not (each := likelihood.parameters.constraints[at]).equality]:
         cause = f"the estimates rest against {listing(bound.text for bound in bounds)}"

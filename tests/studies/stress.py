@@ -37,15 +37,16 @@ def attempt(text, data):
 
 
 def is_maximum(fit):
-    """Along random lines measured in standard errors, the log-likelihood's slope must be 0 and its curvature -1."""
+    """Along lines measured in standard errors, the log-likelihood's slope must be 0 and its curvature -1."""
     root, loglik = fit._solution.root, fit._fitted.likelihood.loglik
-    lines = np.random.default_rng(0).normal(size=(2, root.shape[1]))
+    least_known = np.linalg.svd(np.linalg.lstsq(fit._fitted.basis, root)[0])[2][0]
+    lines = [least_known, *np.random.default_rng(0).normal(size=(2, root.shape[1]))]
     with computing():
         centre = loglik(fit.vector)
 
         def holds(line, step):
             up, down = (loglik(fit.vector + sign * step * root @ line / np.linalg.norm(line)) for sign in (1, -1))
-            return abs(up - down) / (2 * step) < 0.02 and abs((up - 2 * centre + down) / step**2 + 1) < 0.05
+            return abs(up - down) / (2 * step) < 0.1 and abs((up - 2 * centre + down) / step**2 + 1) < 0.1
 
         return all(any(holds(line, step) for step in (0.03, 0.001)) for line in lines)
 

@@ -1,0 +1,52 @@
+"""Refuses a fit that would not fit in memory, before it takes any."""
+
+import numpy as np
+
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.runtime import block_size, grids_for
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.errors import ModelError
+from mnlfa_lang.ir.model import Model
+
+SMALL = 200e6  # bytes that are not worth asking the system about
+ROWS_TO_SCAN = 5000
+# How many copies of each array are alive at the peak, as measured.
+ROW_COPIES = 5
+BLOCK_COPIES = 6
+SUM_COPIES = 2
+MATRIX_COPIES = 14
+
+Needs = dict[str, float]  # bytes, by the remedy that would save them
+
+
+def for_rows(model: Model, sample: Sample) -> Needs:
+    columns = len(model.items) + len({(row.term, row.group) for row in model.parameters})
+    return {"Use fewer rows, or fewer terms and levels.": 8.0 * ROW_COPIES * columns * len(sample.weights)}
+
+
+def for_information(likelihood: Likelihood) -> Needs:
+    structure, design, size = likelihood.structure, likelihood.rows.design, likelihood.parameters.size
+    present = (design[:, :: 1 + design.shape[1] // ROWS_TO_SCAN] != 0).astype(np.float32)
+    column_pairs = np.count_nonzero(np.triu(present @ present.T))
+    hessian = 8.0 * structure.n_slots**2
+    block = block_size(structure, grids_for(structure, likelihood.nodes))
+    return {
+        "Use fewer items or categories, or fit the scales one at a time.": BLOCK_COPIES * block * hessian,
+        "Use fewer terms, levels or items.": SUM_COPIES * column_pairs * hessian,
+        "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
+    }
+
+
+def available() -> float:
+    """In bytes: what the machine has free, or less in a container or a cluster's job."""
+    import proclimits
+    import psutil
+
+    budget = proclimits.get_memory_budget()
+    return min(psutil.virtual_memory().available, budget.available if budget else np.inf)
+
+
+def require(needs: Needs) -> None:
+    if (total := sum(needs.values())) > SMALL and total > (free := available()):
+        cause = f"this fit needs about {total / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is available"
+        raise ModelError(cause, max(needs, key=needs.__getitem__))
