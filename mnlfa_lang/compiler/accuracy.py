@@ -21,8 +21,10 @@ LADDERS = {
 # Cheaper first steps where each item is on one axis of a deep aligned grid: these nodes carry only the correlations.
 # With strong correlations the interpolation does not converge, so the ladder goes on without it.
 INTERPOLATED = {4: (5, 6), 5: (5, 6)}
-FINE_NODES = (15, 25, 45, 75, 121)  # the items' own nodes there; raised only for a steep item
+FINE_NODES = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
+_FINE_LADDER = [{"fine": count} for count in FINE_NODES]
 STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
+SHARP = 2e-4  # the error that leaves a nearly flat likelihood its curvature
 RUNAWAY = 8.0  # past this, no other kind of grid does better
 ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
 WORTH_ROUGHING = 3e6  # points times rows
@@ -99,6 +101,17 @@ def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
     return likelihood.with_nodes(nodes._replace(items=min(rough, nodes.items), fine=min(9, nodes.fine)))
 
 
+def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
+    """More nodes than accuracy asks for, if an item is steep and they are affordable."""
+    if likelihood.model.options.nodes or max(steepness(likelihood, vector).values(), default=0.0) < STEEP:
+        return likelihood
+    if likelihood.nodes.fine:
+        return _climb(likelihood, vector, "fine", _FINE_LADDER, SHARP)[0]
+    if 0 < depth(likelihood) < DEEP and not is_qmc(likelihood):
+        return _climb(likelihood, vector, "items", _ladders(likelihood)["items"], SHARP)[0]
+    return likelihood
+
+
 def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Accuracy:
     """The coarsest grid from the present one up that is accurate enough here, by a `margin` for other values."""
     if likelihood.structure.closed_form:
@@ -107,7 +120,7 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
     steepest = max(steepness(likelihood, vector).values(), default=0.0)
     if likelihood.nodes.fine and steepest > STEEP:
         # These nodes are cheap, and a steep item's likelihood is so flat that a small error makes a false maximum.
-        likelihood, total = _climb(likelihood, vector, "fine", [{"fine": count} for count in FINE_NODES], allowed / 10)
+        likelihood, total = _climb(likelihood, vector, "fine", _FINE_LADDER, allowed / 10)
         if total > allowed / 10:
             return Accuracy(likelihood, total, False)
     for field, ladder in _ladders(likelihood).items():

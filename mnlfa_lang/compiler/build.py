@@ -26,6 +26,9 @@ def build(model: Model, sample: Sample) -> Problem:
         raise ModelError(
             f"{undecided.name} could be a label or a crossing", "Lower the model with data.", undecided.span
         )
+    if sample.clusters is not None and not sample.clusters.any():
+        cause = f"every row has the same {model.options.cluster}, and one cluster gives no standard errors"
+        raise DataError(cause, "Remove `@cluster`, or name another column.")
     memory.require(memory.for_rows(model, sample))
     likelihood = with_first_nodes(Likelihood(model, sample))
     memory.require(memory.for_information(likelihood))

@@ -1,27 +1,66 @@
-"""How close each integrated item is to a step function of its factors, which is what quadrature finds hard."""
+"""What quadrature finds hard: items that are nearly step functions, and factors that are nearly collinear."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.positive import pairwise_correlations
 from mnlfa_lang.families.categorical import LOGIT_SCALE
 from mnlfa_lang.ir.model import Slot
 
 MAX_ROWS = 2000
+SINGULAR = 1e-3  # an eigenvalue of a correlation matrix
+NEARLY_SINGULAR = 0.03
+
+
+def _some_slots(likelihood: Likelihood, vector: np.ndarray, most: int) -> np.ndarray:
+    design = likelihood.rows.design
+    return likelihood.coefficients.at(vector)(design[:, :: 1 + design.shape[1] // most])
+
+
+def least_spread(likelihood: Likelihood, vector: np.ndarray) -> float:
+    """About the smallest eigenvalue of the integrated factors' correlation matrix in any row."""
+    axes = [likelihood.layout.core.index(name) for name in likelihood.layout.integrated]
+    correlations = pairwise_correlations(likelihood.structure, _some_slots(likelihood, vector, MAX_ROWS // 2))
+    return float(np.linalg.eigvalsh(np.nan_to_num(correlations[np.ix_(axes, axes)].T))[:, 0].min())
+
+
+def safe_moves(likelihood: Likelihood, checked: bool) -> Callable[[np.ndarray, np.ndarray], bool] | None:
+    """On an aligned grid the likelihood seems to grow without limit as three or more factors become collinear.
+
+    So they get there by halves, and not at all until the grid has been `checked` nearby. Pairwise correlations stop
+    short of a singular matrix on any grid, as there is no likelihood beyond it.
+    """
+    structure = likelihood.structure
+    aligned = bool(structure.quadrature and structure.quadrature.method == "aligned")
+    if len(likelihood.layout.integrated) < 3 or len(structure.gaussian.correlations) < 2:
+        return None
+    floor = NEARLY_SINGULAR if aligned and not checked else 0.0 if structure.positive else SINGULAR
+
+    def allowed(here: np.ndarray, there: np.ndarray) -> bool:
+        before = least_spread(likelihood, here)
+        return least_spread(likelihood, there) >= (before / 2 if before > floor else before)
+
+    return allowed if floor else None
 
 
 def steepness(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, float]:
     """By loading: roughly its largest size in any row, in logits for each SD of the factor."""
+    if not likelihood.structure.quadrature:
+        return {}
     model, places, part = likelihood.model, likelihood.layout.places, likelihood.structure.gaussian
-    design = likelihood.rows.design
-    slots = likelihood.coefficients.at(vector)(design[:, :: 1 + design.shape[1] // MAX_ROWS])
+    slots = _some_slots(likelihood, vector, MAX_ROWS)
     variances = np.exp(slots[part.first_variance : part.first_variance + part.n_core])
     for at, (target, source) in enumerate(part.slopes, start=part.n_variables):
         if target < part.n_core:
             variances[target] += slots[at] ** 2 * variances[source]
     items, found = {item.name: item for item in model.items if not item.normal}, {}
-    for slot, ((place, _), *_) in places.items():
+    for slot in places:
         if slot.kind in ("loading", "path") and (item := items.get(slot.target)):
-            sizes = np.abs(slots[place]) * np.sqrt(variances[likelihood.layout.core.index(slot.sources[0])])
+            sizes = np.abs(slots[places[slot][0][0]]) * np.sqrt(
+                variances[likelihood.layout.core.index(slot.sources[0])]
+            )
             if item.traits.in_response_units:
                 sizes *= LOGIT_SCALE / np.exp(slots[places[Slot("variance", item.name)][0][0]] / 2)
             elif item.traits.cumulative and model.options.link == "probit":

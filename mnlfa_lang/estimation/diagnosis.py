@@ -7,8 +7,9 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import pairwise_correlations
-from mnlfa_lang.compiler.start import slot_units
+from mnlfa_lang.compiler.steepness import SINGULAR, steepness
 from mnlfa_lang.errors import Diagnosis, listing
+from mnlfa_lang.estimation import degeneracy
 from mnlfa_lang.estimation.geometry import Geometry
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.identification import KIND
@@ -18,7 +19,9 @@ VANISHED = np.log(1e-5)  # a variance, relative to its variable's
 PERFECT = 4.5  # Fisher's z of 0.9998
 VANISHED_EXTRA = np.log(1e-3)  # a dispersion, say
 CERTAIN = {"logit": 11.0, "probit": 4.4}
+FAR_LOG = 300  # a variance past exp(300) or exp(-300) has no square in floating point
 ROWS_AT_ONCE = 4096
+UNBOUNDED = "no maximum"
 
 
 class Extremes:
@@ -31,10 +34,11 @@ class Extremes:
             slots = predictor(design[:, start : start + ROWS_AT_ONCE])
             lowest, highest = np.minimum(lowest, slots.min(axis=1)), np.maximum(highest, slots.max(axis=1))
         certain = CERTAIN[likelihood.model.options.link]
-        largest, scale = np.maximum(-lowest, highest), slot_units(likelihood, units)
+        largest = np.maximum(-lowest, highest)
         links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
         self.edges: dict[Slot, int] = {}
-        self.infinite: set[str] = set()
+        steep = (slot for slot, size in steepness(likelihood, vector).items() if size > CERTAIN["logit"])
+        self.infinite = {slot.target for slot in steep} & links
         for slot, places in likelihood.layout.places.items():
             place = places[0][0]
             if slot in likelihood.parameters.logged:
@@ -43,7 +47,7 @@ class Extremes:
                     self.edges[slot] = place
             elif slot.kind == "covariance" and largest[place] > PERFECT:
                 self.edges[slot] = place
-            elif slot.target in links and largest[place] > certain * scale[place]:
+            elif slot.target in links and slot.kind in ("intercept", "extra") and largest[place] > certain:
                 self.infinite.add(slot.target)
 
 
@@ -58,11 +62,15 @@ def diagnose(
     solution: Solution, likelihood: Likelihood, extremes: Extremes, structural: list[Diagnosis], aliased: np.ndarray
 ) -> Iterator[Diagnosis]:
     yield from structural
+    if unbounded := _unbounded(solution, likelihood, extremes):
+        yield from unbounded
+        return
+    yield from _beyond_range(solution, extremes)
     if solution.flat.size:
         yield from _undetermined(solution, likelihood, extremes, aliased)
     if extremes.edges:
         yield from _at_edges(solution, extremes)
-    yield from _improper(likelihood, solution.vector)
+    yield from _improper(likelihood, solution)
 
 
 def _about(rows: list[Parameter], kind: str, cause: str, remedy: str, untrustworthy: bool = True) -> list[Diagnosis]:
@@ -82,16 +90,38 @@ def _undetermined(
 ) -> Iterator[Diagnosis]:
     collinear = [row for row in _lacking(replace(solution, flat=aliased), "est") if row.slot]
     lost = [row for row in _lacking(solution, "est") if row not in collinear]
-    infinite = [row for row in lost if row.slot and row.slot.target in extremes.infinite]
-    others = [row for row in lost if row not in infinite]
+    dependent = degeneracy.with_dependent_terms(likelihood, lost)
+    infinite = [row for row in lost if row.slot and row.slot.target in extremes.infinite and row not in dependent]
+    others = [row for row in lost if row not in infinite and row not in dependent]
     cause = "the terms of {} are constant or collinear in these data"
-    yield from _about(collinear, KIND, cause, "Remove a term that the others determine.")
+    yield from _about([*dependent, *collinear], KIND, cause, "Remove a term that the others determine.")
     cause = "no finite value of {} is best: the responses are predicted perfectly in some rows (separation)"
-    yield from _about(infinite, KIND, cause, "Remove that effect or item, or merge rare categories or levels.")
+    remedy = "Remove that effect or item, or merge rare categories or levels."
+    yield from _about(infinite, KIND, cause, remedy + _first(degeneracy.invariable(likelihood, _targets(infinite))))
     remedy = "Fix or tie one of them, keep an anchor item for each covariate, or add indicators."
+    remedy += _first(degeneracy.unanswered(likelihood, _targets(others)))
     yield from _about(
-        others, KIND, "the data cannot determine {}", remedy + _unobserved(likelihood, [row.slot for row in others])
+        others, KIND, "the data cannot determine {}", "They depend on those terms." if dependent else remedy
     )
+
+
+def _targets(rows: list[Parameter]) -> set[str]:
+    return {row.slot.target for row in rows if row.slot}
+
+
+def _first(findings: Iterator[str]) -> str:
+    return next((f" {finding}." for finding in findings), "")
+
+
+def _unbounded(solution: Solution, likelihood: Likelihood, extremes: Extremes) -> list[Diagnosis]:
+    """A continuous item that can be predicted exactly has a density without limit."""
+    vanished = [row for row in solution.model.parameters if row.slot in extremes.edges and row.free is not None]
+    vanished = [row for row in vanished if row.slot and row.slot.kind == "variance" and not row.term]
+    if solution.converged or not (finding := next(degeneracy.invariable(likelihood, _targets(vanished)), "")):
+        return []
+    cause = f"{finding}, so the likelihood grows without limit as a variance goes to 0"
+    names = tuple(row.name for row in vanished)
+    return [Diagnosis(UNBOUNDED, cause, "Remove the item, or make it missing where it is constant.", names)]
 
 
 def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
@@ -106,29 +136,27 @@ def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
         yield from _about(vanished, "at a boundary", cause, "Check the model and the data, or fix it at 0.", False)
 
 
-def _unobserved(likelihood: Likelihood, slots: list[Slot | None]) -> str:
-    """Names an item that a whole group or level never answered, the usual cause in pooled studies."""
-    sample = likelihood.sample
-    targets = {slot.target for slot in slots if slot}
-    for item, responses in zip(likelihood.model.items, sample.responses):
-        for name, values in sample.covariates.values.items() if item.name in targets else ():
-            levels, answered = np.unique(values), np.unique(values[~np.isnan(responses)])
-            if len(answered) < len(levels) <= max(len(sample.covariates.levels[name]), 2):
-                absent = np.setdiff1d(levels, answered)[0]
-                level = sample.covariates.levels[name][int(absent)] if sample.covariates.levels[name] else f"{absent:g}"
-                return f" {item.name} has no responses where {name} is {level}."
-    return ""
+def _beyond_range(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
+    parameters = solution.parameters
+    rows = [
+        parameters.rows[at] for at in parameters.first_rows[parameters.is_log & (np.abs(solution.vector) > FAR_LOG)]
+    ]
+    cause = "the value of {} at the baseline, where every term is 0, is too extreme to report"
+    remedy = "The effects are right. Centre the covariates, as in center(age)."
+    yield from _about([row for row in rows if row.slot not in extremes.edges], "far baseline", cause, remedy, False)
 
 
-def _improper(likelihood: Likelihood, vector: np.ndarray) -> Iterator[Diagnosis]:
+def _improper(likelihood: Likelihood, solution: Solution) -> Iterator[Diagnosis]:
     """Three or more correlations can each lie within 1 and still be impossible together."""
     if len(likelihood.structure.gaussian.correlations) < 2:
         return
-    predictor, rows, count = likelihood.coefficients.at(vector), likelihood.rows, 0.0
+    # An integral has no value beyond a singular matrix, so its search ends just short of one.
+    stopped = not solution.converged and len(likelihood.layout.integrated) > 2 and not likelihood.structure.positive
+    predictor, rows, count = likelihood.coefficients.at(solution.vector), likelihood.rows, 0.0
     for start in range(0, len(rows.weights), ROWS_AT_ONCE):
         block = rows.take(slice(start, start + ROWS_AT_ONCE))
         correlations = np.nan_to_num(pairwise_correlations(likelihood.structure, predictor(block.design)))
-        count += block.weights @ (np.linalg.eigvalsh(correlations.T)[:, 0] < -1e-7)
+        count += block.weights @ (np.linalg.eigvalsh(correlations.T)[:, 0] < (SINGULAR if stopped else -1e-7))
     if count:
         cause = (
             f"the implied correlation matrix is not positive definite in {count:.0f} of {likelihood.sample.n_obs} rows"

@@ -44,7 +44,9 @@ def find_markers(model: Model) -> dict[str, Marker]:
         variance = next((at for at, row in scaled.items() if row.slot == Slot("variance", factor)), None)
         if not untouched or variance is None or uses[scaled[variance].free] > 1 or scaled[variance].free is None:
             continue
-        (slot, term, _), *others = {(scaled[at].slot, scaled[at].term, scaled[at].value) for at in fixed} or [(None,) * 3]
+        (slot, term, _), *others = {(scaled[at].slot, scaled[at].term, scaled[at].value) for at in fixed} or [
+            (None,) * 3
+        ]
         if slot and not others and not term and slot.kind == "loading" and slot.sources == (factor,):
             found[factor] = Marker(fixed, variance)
     return found
@@ -92,5 +94,7 @@ def weak_markers(solution: Solution, markers: dict[str, Marker]) -> Iterator[Dia
         if np.abs(found.est[at]) < DETERMINED * found.se[at]:
             row = solution.model.parameters[at]
             cause = f"{row.name} sets the scale of {factor}, but cannot be told from 0 where every term is 0"
-            remedy = "Tests of the other loadings and the variance do not hold. Add `@std_lv`, or choose another marker."
+            remedy = (
+                "Tests of the other loadings and the variance do not hold. Add `@std_lv`, or choose another marker."
+            )
             yield Diagnosis("weak marker", cause, remedy, (row.name,), row.span, untrustworthy=False)

@@ -1,5 +1,6 @@
 """The default optimiser: a trust region, on cheap curvature at first and on the exact information at the end."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -91,11 +92,12 @@ def maximise(
     roughly: float | None = None,
     information: np.ndarray | None = None,
     ridge: np.ndarray | None = None,
+    allowed: Callable[[np.ndarray, np.ndarray], bool] | None = None,
 ) -> Run:
     """With `roughly`, stop at that decrement and skip the exact information. `information` is one from nearby.
 
     Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
-    quadrature's own error would otherwise lead the optimiser on without end.
+    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move between vectors.
     """
     size, n_obs, goal = basis.shape[1], max(likelihood.sample.n_obs, 100), roughly or tolerance(likelihood)
     schedule = _Schedule(likelihood.structure.closed_form, goal, rough=bool(roughly))
@@ -114,6 +116,9 @@ def maximise(
         if (arrived and (exact or roughly)) or schedule.steps >= max_iterations or radius < 1e-9:
             return Run(vector, point, schedule.steps, arrived and exact, model.decrement, step, ridge)
 
+        if allowed and not allowed(vector, vector + basis @ step):
+            radius = float(np.linalg.norm(step)) / 2
+            continue
         wanted = schedule.next(kind, model)
         trial = likelihood.evaluate(vector + basis @ step, basis, wanted)
         gain, length = _gain(point, trial, step), float(np.linalg.norm(step))

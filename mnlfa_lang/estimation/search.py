@@ -11,6 +11,7 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
 from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.steepness import SINGULAR, least_spread, safe_moves
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.geometry import geometry
@@ -23,6 +24,7 @@ WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from wit
 ROUGHLY = 0.5
 STINT = 35  # Newton steps between checks of the nodes
 MAX_STINTS = 6
+NEARLY_FLAT = 0.1  # information, in the internal units
 FALLBACK_STEPS = 50
 MAX_CONSTRAINED_STEPS = 500
 
@@ -47,7 +49,7 @@ class Search:
     def __init__(self, problem: Problem, advance: Advance) -> None:
         self.problem, self.advance, self.likelihood = problem, advance, problem.likelihood
         self.limit = problem.likelihood.model.options.max_iterations
-        self.iterations = 0
+        self.iterations = self.stints = 0
         self.methods: list[str] = []
         self.accuracy = accuracy.Accuracy(problem.likelihood, 0.0, True)
         self.geometry = geometry(self.likelihood, problem.start, problem.units)
@@ -68,14 +70,17 @@ class Search:
                 not self.run.converged
                 and may_fall_back
                 and np.isfinite(self.run.point.loglik)
+                and not self._singular()
                 and not self._flat().size
             ):
                 self._with_optax(self.run.vector, "lbfgs", then_newton=True)
         self._leave_false_boundary()
         self._keep_constraints()
-        flipped = with_conventional_signs(self.likelihood, self.run.vector, self.run.point.loglik)
+        noise = 6 * self.accuracy.error * accuracy.is_qmc(self.likelihood)  # only those points are not symmetric
+        flipped = with_conventional_signs(self.likelihood, self.run.vector, self.run.point.loglik, noise)
         if flipped is not None and not len(self.binding(flipped).broken):
-            self.run = self._inspect(flipped)
+            free = not self.likelihood.parameters.constraints
+            self.run = self._newton(flipped) if noise and self.run.converged and free else self._inspect(flipped)
 
     def binding(self, vector: np.ndarray) -> constrained.Binding:
         return constrained.binding(self.likelihood.parameters, vector, self.geometry.basis)
@@ -99,9 +104,9 @@ class Search:
     ) -> Run:
         def attempt(start: np.ndarray) -> Run:
             steps = self._steps_left(STINT if stint or not self.accuracy.reached else newton.MAX_ITERATIONS)
-            return newton.maximise(
-                likelihood or self.likelihood, start, self.geometry.basis, self.advance, steps, **options
-            )
+            target = likelihood or self.likelihood
+            allowed = safe_moves(target, self.stints > 0)
+            return newton.maximise(target, start, self.geometry.basis, self.advance, steps, allowed=allowed, **options)
 
         run = attempt(vector)
         if not np.isfinite(run.point.loglik) and not self.methods:
@@ -126,7 +131,8 @@ class Search:
             self.run = self._newton(vector)
         else:
             with _compiling_ahead(self.likelihood, vector):
-                rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), stint=True, roughly=ROUGHLY)
+                coarse = accuracy.with_rough_nodes(self.likelihood)
+                rough = self._newton(vector, coarse, stint=True, roughly=ROUGHLY)
             shape = self.geometry
             start = self._better(rough.vector, vector) if self._refine(rough.vector) else rough.vector
             if self.geometry is shape and start is rough.vector and np.isfinite(rough.point.loglik):
@@ -134,7 +140,8 @@ class Search:
             else:
                 self.run = self._newton(start, stint=True)
             self._go_on(start)
-            if self.run.ridge.size or not self.run.converged:
+            self._sharpen()
+            if self.run.ridge.size or not (self.run.converged or self._singular()):
                 # What was flat at the start need not be now, and the other way round.
                 flat = self._flat() if np.isfinite(self.run.point.loglik) else self.run.ridge
                 if flat.shape != self.run.ridge.shape:
@@ -151,13 +158,22 @@ class Search:
                 return
             if self._refine(self.run.vector):
                 start = self._better(self.run.vector, start)
-            elif self.run.converged or self.run.iterations < STINT or not self.accuracy.reached:
+            elif self.run.converged or (self.stints and self.run.iterations < STINT) or not self.accuracy.reached:
                 return
             else:
                 start = self.run.vector
+            self.stints += 1
             self.run = self._newton(start, stint=True)
         if self._refine(self.run.vector):
             self.run = self._inspect(self.run.vector)
+
+    def _sharpen(self) -> None:
+        """Where a steep item leaves the likelihood nearly flat, an error that is allowed still bends it."""
+        if self.run.converged and np.linalg.eigvalsh(self.run.point.information)[0] < NEARLY_FLAT:
+            before, self.likelihood = self.likelihood, accuracy.sharpened(self.likelihood, self.run.vector)
+            if self.likelihood.nodes != before.nodes:
+                start, self.run = self.run.vector, self._newton(self.run.vector, stint=True, ridge=self.run.ridge)
+                self._go_on(start)
 
     def _with_optax(self, vector: np.ndarray, optimizer: Any, then_newton: bool = False) -> None:
         budget = self._steps_left(FALLBACK_STEPS if then_newton else first_order.MAX_STEPS)
@@ -169,6 +185,9 @@ class Search:
         self.run = self._inspect(found)
         if not self.run.converged and (then_newton or self.run.decrement < WITHIN_REACH):
             self.run = self._newton(found)
+
+    def _singular(self) -> bool:
+        return len(self.likelihood.layout.integrated) > 2 and least_spread(self.likelihood, self.run.vector) < SINGULAR
 
     def _flat(self) -> np.ndarray:
         basis = self.geometry.basis

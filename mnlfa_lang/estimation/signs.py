@@ -9,7 +9,9 @@ from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.ir.graph import adjacency
 
 
-def with_conventional_signs(likelihood: Likelihood, vector: np.ndarray, loglik: float) -> np.ndarray | None:
+def with_conventional_signs(
+    likelihood: Likelihood, vector: np.ndarray, loglik: float, noise: float = 0.0
+) -> np.ndarray | None:
     """Make each first loading positive where nothing fixed sets the sign. None if nothing changes."""
     parameters, model = likelihood.parameters, likelihood.model
     loadings = adjacency(
@@ -24,7 +26,7 @@ def with_conventional_signs(likelihood: Likelihood, vector: np.ndarray, loglik: 
         candidates = [negative, model.groups] if model.groups[0] in negative else [negative]
         for groups in candidates if negative else ():
             flipped = _flipped(parameters, vector, factor, groups)
-            if abs(likelihood.loglik(flipped) - loglik) < 1e-3 + 1e-9 * abs(loglik):
+            if abs(likelihood.loglik(flipped) - loglik) < 1e-3 + noise + 1e-9 * abs(loglik):
                 vector = changed = flipped
                 break
     return changed

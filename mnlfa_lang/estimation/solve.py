@@ -1,6 +1,5 @@
 """The driver: find the maximum, then describe it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,19 +8,20 @@ import numpy as np
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, build
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.steepness import steepness
+from mnlfa_lang.compiler.parameters import Z_OF_ONE
 from mnlfa_lang.errors import Diagnosis, ModelError, listing
-from mnlfa_lang.estimation.constrained import Binding, slopes
+from mnlfa_lang.estimation.cautions import cautions
+from mnlfa_lang.estimation.constrained import slopes
 from mnlfa_lang.estimation.diagnosis import Extremes, diagnose, split_flat
 from mnlfa_lang.estimation.information import invert, sandwich, score_covariance
 from mnlfa_lang.estimation.markers import doubtful, find_markers, weak_markers
 from mnlfa_lang.estimation.origin import Recentring, far_means
 from mnlfa_lang.estimation.search import Search
 from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.ir.identification import KIND as NOT_IDENTIFIED
 from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.progress import Advance, progress
 
-MIN_CLUSTERS = 10
 LARGEST_STRETCH = 1e100
 
 
@@ -45,13 +45,16 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
         fitted = _solve_as(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
         if freed == markers or optimizer != "newton" or not _worth_another_start(fitted):
             return fitted
-        return _better(fitted, _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance))
+        return _better(
+            fitted, _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance)
+        )
 
 
 def _worth_another_start(fitted: Fitted) -> bool:
-    model = fitted.solution.model
-    ended_badly = any(each.kind in ("not converged", "not identified", "at a boundary") for each in fitted.solution.diagnoses)
-    return ended_badly and model.options.max_iterations is None and not check_identification(model)
+    """Whether it ended as it would if a marker's sign were wrong."""
+    model, kinds = fitted.solution.model, {each.kind for each in fitted.solution.diagnoses}
+    ended_badly = kinds & {"not converged", NOT_IDENTIFIED, "at a boundary"} and not kinds & {"improper", "inaccurate"}
+    return bool(ended_badly) and model.options.max_iterations is None and not check_identification(model)
 
 
 def _better(first: Fitted, second: Fitted) -> Fitted:
@@ -85,6 +88,8 @@ def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any,
     stretches = recentring.stretches(found.vector)
     remedy = f"Centre the covariates in {listing(recentring.names)}, as in center(age)."
     if not all(1 / LARGEST_STRETCH < stretch < LARGEST_STRETCH for stretch in stretches.values()):
+        if flaw := next((each for each in found.diagnoses if each.kind == NOT_IDENTIFIED), None):
+            raise ModelError(flaw.cause, flaw.remedy, flaw.span)
         raise ModelError("the loadings at the baseline, where every term is 0, are beyond the range of numbers", remedy)
     units = {name: unit * stretches.get(name, 1.0) for name, unit in centred.units.items()}
 
@@ -95,11 +100,9 @@ def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any,
     loglik = likelihood.loglik(vector)
     # Exact if the likelihood is the same here and at a point nearby; a constraint could still tell the two apart.
     nearby = found.vector + centred.basis @ np.cos(np.arange(centred.basis.shape[1])) / 50
-    gaps = [
-        loglik - found.loglik,
-        likelihood.loglik(recentring.restore(nearby[:, None])[:, 0]) - centred.likelihood.loglik(nearby),
-    ]
-    if np.abs(gaps).max() < 1e-4 + 1e-9 * abs(found.loglik) and not likelihood.parameters.constraints:
+    here = [loglik, likelihood.loglik(recentring.restore(nearby[:, None])[:, 0])]
+    there = [found.loglik, centred.likelihood.loglik(nearby)]
+    if np.allclose(here, there, rtol=1e-9, atol=1e-4) and not likelihood.parameters.constraints:
         root, plain_root = (None if each is None else restored(each) for each in (found.root, centred.plain_root))
         structural = [each for each in check_identification(model) if each not in found.diagnoses]
         solution = replace(
@@ -123,6 +126,7 @@ def _describe(search: Search) -> Fitted:
         raise ModelError("the likelihood's derivatives are not finite", "Check the fixed and starting values.")
     last_step = run.converged and np.linalg.norm(run.step) < 0.01
     vector = run.vector + basis @ run.step if last_step else run.vector
+    vector = _short_of_one(likelihood, vector)
     held = search.binding(vector)
     inverse = invert(likelihood, vector, basis, run.point, held.tangent)
     extremes = Extremes(likelihood, vector, units)
@@ -149,39 +153,13 @@ def _describe(search: Search) -> Fitted:
         integration_error=search.accuracy.error,
     )
     found = diagnose(solution, likelihood, extremes, check_identification(model), shape.aliased)
-    solution = replace(solution, diagnoses=(*found, *_cautions(search, solution, held)))
+    solution = replace(solution, diagnoses=(*found, *cautions(search, solution, held)))
     return Fitted(solution, likelihood, units, basis, plain_root)
 
 
-def _runaway_remedy(likelihood: Likelihood, vector: np.ndarray) -> str:
-    steep = [slot.parameter_name() for slot, size in steepness(likelihood, vector).items() if size > accuracy.RUNAWAY]
-    remedy = "Bound it with upper() or lower(), or drop its DIF or the item."
-    return f"{listing(steep)} is very large and may have no finite maximum. {remedy}" if steep else ""
-
-
-def _cautions(search: Search, solution: Solution, held: Binding) -> Iterator[Diagnosis]:
-    likelihood, sample = search.likelihood, search.likelihood.sample
-    if not solution.converged:
-        cause = f"the optimiser stopped short of a maximum (steps taken: {search.iterations})"
-        remedy = "Raise `@max_iterations`." if search.limit else "Simplify the model, or give starting values."
-        if likelihood.structure.quadrature and not search.limit:
-            remedy += " Thresholds may be crossing, or three or more correlations may need `@correlations positive`."
-            remedy = _runaway_remedy(likelihood, solution.vector) or remedy
-        yield Diagnosis("not converged", cause, remedy)
-    if not search.accuracy.reached:
-        cause = f"the log-likelihood may be off by {search.accuracy.error:.2g} with this integration"
-        remedy = _runaway_remedy(likelihood, solution.vector) or "Raise `@nodes`."
-        yield Diagnosis("inaccurate", cause, remedy, untrustworthy=not likelihood.model.options.nodes)
-    if bounds := [each for at in held.which if not (each := likelihood.parameters.constraints[at]).equality]:
-        cause = f"the estimates rest against {listing(bound.text for bound in bounds)}"
-        remedy = "Standard errors treat it as an equality; tests do not allow for it."
-        yield Diagnosis("at a boundary", cause, remedy, span=bounds[0].span, untrustworthy=False)
-    if solution.n_parameters > sample.n_obs:
-        cause = f"there are more parameters ({solution.n_parameters}) than rows ({sample.n_obs})"
-        yield Diagnosis("too few rows", cause, "Simplify the model: its errors and tests do not hold.")
-    if sample.clusters is not None and (count := int(sample.clusters.max()) + 1) <= max(
-        solution.n_parameters, MIN_CLUSTERS - 1
-    ):
-        cause = f"there are {count} clusters for {solution.n_parameters} parameters"
-        remedy = "Standard errors are too small with few clusters, and joint tests may not exist."
-        yield Diagnosis("few clusters", cause, remedy, untrustworthy=count < MIN_CLUSTERS)
+def _short_of_one(likelihood: Likelihood, vector: np.ndarray) -> np.ndarray:
+    """A correlation that rounds to 1 would seem to be known exactly."""
+    parameters = likelihood.parameters
+    moderated = {row.slot for row in parameters.rows if row.term}
+    plain = parameters.is_z & [parameters.rows[at].slot not in moderated for at in parameters.first_rows]
+    return np.where(plain, np.clip(vector, -Z_OF_ONE, Z_OF_ONE), vector)

@@ -39,12 +39,16 @@ class Case(NamedTuple):
 
 def draw_structure(number):
     rng = np.random.default_rng([0, number])
-    n_factors = rng.choice([1, 2, 3, 4], p=[0.35, 0.3, 0.2, 0.15])
+    n_factors = rng.choice([1, 2, 3, 4], p=[0.4, 0.35, 0.15, 0.1])
     pool = rng.choice(list(FAMILIES), rng.choice([1, 2, 3], p=[0.5, 0.4, 0.1]), p=list(FAMILIES.values()))
-    items = {f: [f"{f}{at}" for at in range(1, 1 + rng.integers(4, 9 if n_factors < 3 else 6))] for f in "fghk"[:n_factors]}
+    items = {
+        f: [f"{f}{at}" for at in range(1, 1 + rng.integers(4, 9 if n_factors < 3 else 6))] for f in "fghk"[:n_factors]
+    }
     families = {item: str(rng.choice(pool)) for each in items.values() for item in each}
     feature = rng.choice(["none", "cross-loading", "path", "residual covariance"], p=[0.55, 0.1, 0.2, 0.15])
-    return Structure(items, families, int(rng.integers(3, 6)), str(rng.choice(["logit"] * 4 + ["probit"])), str(feature))
+    return Structure(
+        items, families, int(rng.integers(3, 6)), str(rng.choice(["logit"] * 4 + ["probit"])), str(feature)
+    )
 
 
 class _Writer:
@@ -147,7 +151,9 @@ def draw_case(seed):
     items = list(structure.families)
     plain[items] = plain[items].astype(float).mask(rng.random((n, len(items))) < rng.uniform(-0.1, 0.4))
     units = {name: COVARIATE_UNITS[rng.integers(len(COVARIATE_UNITS))] for name in "xz"}
-    units |= {item: ITEM_UNITS[rng.integers(len(ITEM_UNITS))] for item in items if structure.families[item] == "continuous"}
+    units |= {
+        item: ITEM_UNITS[rng.integers(len(ITEM_UNITS))] for item in items if structure.families[item] == "continuous"
+    }
     raw = plain.assign(**{name: mean + sd * plain[name] for name, (mean, sd) in units.items()})
     text = "@std_lv\n" * (rng.random() < 0.6) + re.sub(r"-?[\d.]+\?", "", statements)
     return Case(f"@std_lv\n{statements}", plain, text, raw, units)

@@ -55,7 +55,9 @@ def errors_agree(case, fit, reference):
     """Standardised loadings and correlations at the covariates' centre depend on neither the units nor the marker."""
     used = [covariate.name for covariate in fit.model.covariates]
     found, expected = (
-        each.standardized(data[used].iloc[[np.hypot(case.plain["x"], case.plain["z"]).argmin()]]).set_index("name")["se"]
+        each.standardized(data[used].iloc[[np.hypot(case.plain["x"], case.plain["z"]).argmin()]]).set_index("name")[
+            "se"
+        ]
         if used
         else each.standardized()["se"]
         for each, data in ((fit, case.raw), (reference, case.plain))
@@ -82,7 +84,9 @@ def judge(seed):
     if isinstance(fit, mnlfa.MnlfaError):
         if isinstance(reference, mnlfa.MnlfaError):
             return "refused" if reference.cause == fit.cause else "missed", fit.cause
-        return "refused" if "range of numbers" in fit.cause and baseline_overflows(case, reference) else "missed", fit.cause
+        return "refused" if "range of numbers" in fit.cause and baseline_overflows(
+            case, reference
+        ) else "missed", fit.cause
     if isinstance(reference, mnlfa.MnlfaError):
         return "unjudged", reference.cause
     jacobian = sum(case.raw[name].count() * np.log(sd) for name, (_, sd) in case.units.items() if name not in "xz")
