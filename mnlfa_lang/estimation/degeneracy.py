@@ -48,7 +48,8 @@ def invariable(likelihood: Likelihood, names: set[str]) -> Iterator[str]:
 
 def with_dependent_terms(likelihood: Likelihood, rows: list[Parameter]) -> list[Parameter]:
     """The effects whose term is constant, or follows from the slot's other terms."""
-    model, found = likelihood.model, []
+    model = likelihood.model
+    found: list[Parameter] = []
     for slot, group in dict.fromkeys((row.slot, row.group) for row in rows if row.term):
         effects = [row for row in rows if row.term and (row.slot, row.group) == (slot, group)]
         columns = [model.design_column("", group), *(model.design_column(row.term, group) for row in effects)]

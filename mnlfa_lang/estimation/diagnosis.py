@@ -19,7 +19,7 @@ VANISHED = np.log(1e-5)  # a variance, relative to its variable's
 PERFECT = 4.5  # Fisher's z of 0.9998
 VANISHED_EXTRA = np.log(1e-3)  # a dispersion, say
 CERTAIN = {"logit": 11.0, "probit": 4.4}
-FAR_LOG = 300  # a variance past exp(300) or exp(-300) has no square in floating point
+FAR_LOG = np.log(1e150)  # a variance beyond this, or its inverse, has no square in floating point
 ROWS_AT_ONCE = 4096
 UNBOUNDED = "no maximum"
 

@@ -97,7 +97,7 @@ def maximise(
     """With `roughly`, stop at that decrement and skip the exact information. `information` is one from nearby.
 
     Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
-    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move between vectors.
+    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move.
     """
     size, n_obs, goal = basis.shape[1], max(likelihood.sample.n_obs, 100), roughly or tolerance(likelihood)
     schedule = _Schedule(likelihood.structure.closed_form, goal, rough=bool(roughly))

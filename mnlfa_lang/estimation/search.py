@@ -11,7 +11,7 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
 from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.steepness import SINGULAR, least_spread, safe_moves
+from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.geometry import geometry
@@ -70,7 +70,7 @@ class Search:
                 not self.run.converged
                 and may_fall_back
                 and np.isfinite(self.run.point.loglik)
-                and not self._singular()
+                and not self._collinear(self.run)
                 and not self._flat().size
             ):
                 self._with_optax(self.run.vector, "lbfgs", then_newton=True)
@@ -133,15 +133,17 @@ class Search:
             with _compiling_ahead(self.likelihood, vector):
                 coarse = accuracy.with_rough_nodes(self.likelihood)
                 rough = self._newton(vector, coarse, stint=True, roughly=ROUGHLY)
-            shape = self.geometry
-            start = self._better(rough.vector, vector) if self._refine(rough.vector) else rough.vector
+            # A run that ends at nearly collinear factors may have followed its grid's error there.
+            shape, start = self.geometry, vector if self._collinear(rough, 3 * NEARLY_SINGULAR) else rough.vector
+            if self._refine(start):
+                start = self._better(start, vector)
             if self.geometry is shape and start is rough.vector and np.isfinite(rough.point.loglik):
                 self.run = self._newton(start, stint=True, information=rough.point.information, ridge=rough.ridge)
             else:
                 self.run = self._newton(start, stint=True)
             self._go_on(start)
             self._sharpen()
-            if self.run.ridge.size or not (self.run.converged or self._singular()):
+            if self.run.ridge.size or not (self.run.converged or self._collinear(self.run)):
                 # What was flat at the start need not be now, and the other way round.
                 flat = self._flat() if np.isfinite(self.run.point.loglik) else self.run.ridge
                 if flat.shape != self.run.ridge.shape:
@@ -156,8 +158,10 @@ class Search:
             moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
             if self.run.converged and self.accuracy.reached and moved <= (0.3 if self.likelihood.nodes.fine else 1):
                 return
-            if self._refine(self.run.vector):
-                start = self._better(self.run.vector, start)
+            strayed = not (self.stints or self.run.converged) and self._collinear(self.run, NEARLY_SINGULAR)
+            reached = (self.run.vector + start) / 2 if strayed else self.run.vector
+            if self._refine(reached):
+                start = self._better(reached, start)
             elif self.run.converged or (self.stints and self.run.iterations < STINT) or not self.accuracy.reached:
                 return
             else:
@@ -186,8 +190,8 @@ class Search:
         if not self.run.converged and (then_newton or self.run.decrement < WITHIN_REACH):
             self.run = self._newton(found)
 
-    def _singular(self) -> bool:
-        return len(self.likelihood.layout.integrated) > 2 and least_spread(self.likelihood, self.run.vector) < SINGULAR
+    def _collinear(self, run: Run, limit: float = SINGULAR) -> bool:
+        return len(self.likelihood.layout.integrated) > 2 and least_spread(self.likelihood, run.vector) < limit
 
     def _flat(self) -> np.ndarray:
         basis = self.geometry.basis

@@ -62,7 +62,7 @@ def parameter_table(solution: Solution, level: float = 0.95) -> pd.DataFrame:
     for at, row in enumerate(rows):
         if row.value is not None:
             found.est[at], found.se[at] = row.value, np.nan
-        elif row.slot in parameters.logged and not row.term and not 1e-130 < found.est[at] < 1e130:
+        elif row.slot in parameters.logged and not row.term and not 1e-150 < found.est[at] < 1e150:
             found.se[at] = np.nan  # its square is beyond floating point
     scales = ["log" if row.slot in parameters.logged and not row.term else "" for row in rows] + [""] * n_derived
     columns = {

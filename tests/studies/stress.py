@@ -20,7 +20,7 @@ from mnlfa_lang.compiler.accuracy import allowed_error
 from mnlfa_lang.compiler.runtime import computing
 
 GOOD = ("optimum", "diagnosed", "refused")
-SECONDS_A_CASE = 60
+SECONDS_A_CASE = 60  # of processor time
 LARGEST_LOG_VARIANCE = 400  # a double ends at exp(709), and a standard error needs the square
 
 
@@ -114,20 +114,20 @@ def _give_up(*_):
 
 
 def main(seeds):
-    signal.signal(signal.SIGALRM, _give_up)
+    signal.signal(signal.SIGPROF, _give_up)
     verdicts = Counter()
     for seed in seeds:
         if seed % CASES_A_STRUCTURE == 0:
             jax.clear_caches()
         started = time.process_time()
-        signal.alarm(SECONDS_A_CASE)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE, 1)  # repeats, as JAX can swallow an exception
         try:
             verdict, said = judge(seed)
         except TimeoutError:
             verdict, said = "too slow", ""
         except Exception:
             verdict, said = "traceback", traceback.format_exc()
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         verdicts[verdict] += 1
         print(f"{seed}\t{time.process_time() - started:.1f} s\t{verdict}\t{said}", flush=True)
     print(dict(verdicts), f"in {time.process_time() / 60:.1f} minutes of processor time")
