@@ -25,6 +25,7 @@ FINE_NODES = (15, 45, 121, 201)  # the items' own nodes there; raised only for a
 _FINE_LADDER = [{"fine": count} for count in FINE_NODES]
 STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
 SHARP = 2e-4  # the error that leaves a nearly flat likelihood its curvature
+FRAGILE = 0.002  # in one row's log-likelihood
 RUNAWAY = 8.0  # past this, no other kind of grid does better
 ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
 WORTH_ROUGHING = 3e6  # points times rows
@@ -126,7 +127,7 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
     for field, ladder in _ladders(likelihood).items():
         if len(ladder) > 1:
             share = allowed * SAFETY / margin / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
-            likelihood, error = _climb(likelihood, vector, field, ladder, share)
+            likelihood, error = _climb(likelihood, vector, field, ladder, share, steep=steepest > STEEP)
             total += error
     if total <= allowed or is_qmc(likelihood) or likelihood.model.options.nodes:
         return Accuracy(likelihood, total, total <= allowed or is_qmc(likelihood))
@@ -144,10 +145,15 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
 
 
 def _climb(
-    likelihood: Likelihood, vector: np.ndarray, field: str, ladder: list[dict[str, int]], allowed: float
+    likelihood: Likelihood,
+    vector: np.ndarray,
+    field: str,
+    ladder: list[dict[str, int]],
+    allowed: float,
+    steep: bool = True,
 ) -> tuple[Likelihood, float]:
     """Up one ladder until the next step changes the log-likelihood by no more than is allowed."""
-    known = None
+    known, fragile = None, False
     while True:
         count = getattr(likelihood.nodes, field)
         above = [step for step in ladder if step[field] > count]
@@ -163,9 +169,11 @@ def _climb(
             known = finer.by_row(vector, rows)
             gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
+            # An interpolation that is about to fail spoils the derivatives first. A steep item's gaps are no sign of it.
+            fragile = bool(likelihood.nodes.fine and not steep and np.abs(known - coarse).max() > FRAGILE)
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
             last |= may_switch and field == "items" and error > HOPELESS * allowed
-        if error <= allowed or last or likelihood.model.options.nodes:
+        if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:
             return likelihood, error
         likelihood = finer
 

@@ -215,3 +215,156 @@ def test_a_factor_that_is_its_sole_indicator_predicts_a_binary_outcome(pupils):
 def test_a_product_is_the_same_whichever_factor_is_integrated(pupils):
     first, second = (mnlfa.fit(f"f =~ x1..x3; g =~ x4; x9 ~ f + g + {term}", pupils) for term in ("f:g", "g:f"))
     np.testing.assert_allclose(first.parameters[["est", "se"]], second.parameters[["est", "se"]], atol=2e-4)
+
+
+def kinds(fit):
+    return {each.kind for each in fit.diagnoses}
+
+
+@pytest.fixture(params=["continuous", "binary"])
+def either(request, pupils, adolescents):
+    """A model whose marker is `first` and which has the item `y`, with its data."""
+    if request.param == "continuous":
+        text, data = "f =~ first + x2 + y + x9\n", pupils.rename(columns={"x1": "first", "x3": "y"})
+    else:
+        text = "f =~ first + DS2 + y + DS8 + DS13 + DS15\n"
+        data = adolescents[:1500].rename(columns={"DS1": "first", "DS3": "y"})
+    return text, data.assign(study=np.resize(list("ABC"), len(data)))
+
+
+def test_a_constant_item_is_refused(either):
+    text, data = either
+    with pytest.raises(mnlfa.DataError, match="every response to y is 1"):
+        mnlfa.fit(text, data.assign(y=1))
+
+
+@pytest.mark.parametrize(("terms", "named"), [("wave", "f~wave"), ("male + female", "f~male, f~female")])
+def test_terms_that_add_up_to_a_constant_are_named(either, terms, named):
+    text, data = either
+    fit = diagnosed(f"{text}f ~ age + {terms}", data.assign(wave=2.5, female=1 - data["male"]))
+    without = mnlfa.fit(text + "f ~ age" + " + male" * ("male" in terms), data)
+    assert fit.diagnoses[0].cause == f"the terms of {named} are constant or collinear in these data"
+    np.testing.assert_allclose(
+        *(each.parameters.loc["f~age", ["est", "se"]].astype(float) for each in (fit, without)), rtol=2e-3
+    )
+
+
+@pytest.mark.parametrize("by", ["f + y + loading(y) ~ study", "@group study"])
+def test_an_item_that_one_study_never_gave(either, by):
+    text, data = either
+    fit = diagnosed(text + by, data.assign(y=data["y"].where(data["study"] != "B")))
+    assert all("y" in name and "[B]" in name for name in undetermined(fit))
+    assert "y has no responses where study is B" in fit.diagnoses[0].remedy
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_marker_that_measures_nothing(either, seed):
+    """Its loading has either sign by chance, and the others must have the right size on that side."""
+    text, data = either
+    data = data.assign(first=np.random.default_rng(seed).permutation(data["first"]))
+    fit, standard = diagnosed(text + "f ~ age", data), mnlfa.fit(text + "f ~ age", data, std_lv=True)
+    assert (fit.trustworthy, kinds(fit)) == (True, {"weak marker"})
+    assert fit.loglik == pytest.approx(standard.loglik, abs=1e-4)
+    loadings = standard.parameters["est"]
+    assert fit.parameters.loc["f=~y", "est"] == pytest.approx(loadings["f=~y"] / loadings["f=~first"], rel=0.02)
+
+
+def test_a_reverse_worded_marker_turns_the_other_loadings(either):
+    text, data = either
+    plain, turned = (
+        mnlfa.fit(text, each).parameters.loc["f=~y"] for each in (data, data.assign(first=1 - data["first"]))
+    )
+    assert [-turned["est"], turned["se"]] == pytest.approx([plain["est"], plain["se"]], rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*sets the scale")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_marker_whose_loading_depends_on_a_year(either, sign):
+    text, data = either
+    text += "f + var(f) + first + loading(first) ~ age"
+    fit, centred = mnlfa.fit(text, data.assign(age=1980 + sign * data["age"])), mnlfa.fit(text, data)
+    assert fit.loglik == pytest.approx(centred.loglik, abs=1e-4)
+    assert fit.program.loglik(fit.vector) == pytest.approx(fit.loglik, abs=1e-4)
+    assert fit.parameters.loc["var(f)~age", "se"] == pytest.approx(centred.parameters.loc["var(f)~age", "se"], rel=1e-3)
+
+
+def test_a_weak_marker_in_groups_with_equal_loadings(pupils):
+    data = pupils.assign(x1=np.random.default_rng(0).permutation(pupils["x1"]))
+    options = {"group": "school", "equal": "loadings"}
+    assert diagnosed(NORMAL, data, **options).loglik == pytest.approx(
+        mnlfa.fit(NORMAL, data, std_lv=True, **options).loglik, abs=1e-6
+    )
+
+
+def test_a_year_with_a_nominal_item(pupils):
+    text, data = "@nominal y\n" + NORMAL + "f =~ y; f + y + loading(y) ~ age", pupils.assign(y=pupils["x4"] // 2.2)
+    fit = mnlfa.fit(text, data.assign(age=1980 - data["age"]))
+    assert fit.loglik == pytest.approx(mnlfa.fit(text, data).loglik, abs=1e-4)
+
+
+def test_a_baseline_variance_beyond_floating_point_has_no_standard_error(pupils):
+    text = NORMAL + "var(x2) ~ age + age^2"
+    fit, centred = diagnosed(text, pupils.assign(age=1980 - pupils["age"])), mnlfa.fit(text, pupils)
+    assert (fit.trustworthy, fit.diagnoses[0].parameters) == (True, ("x2~~x2",))
+    assert np.isnan(fit.parameters.loc["x2~~x2", "se"])
+    assert fit.parameters.loc["var(x2)~age^2", "z"] == pytest.approx(
+        centred.parameters.loc["var(x2)~age^2", "z"], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("more", "x3", "finding"),
+    [
+        ("@group male", "x3 * male", "x3 is constant where male is 0"),
+        ("x3 + loading(x3) + var(x3) ~ male", "x3 * male", "x3 is constant where male is 0"),
+        ("", "2 * x1", "x1 and x3 are perfectly correlated"),
+    ],
+)
+def test_a_likelihood_without_limit_is_named(pupils, more, x3, finding):
+    fit = diagnosed(NORMAL + more, pupils.assign(x3=pupils.eval(x3)))
+    assert not fit.converged
+    assert fit.diagnoses[0].cause.startswith(finding)
+
+
+def test_separation_in_a_group_names_the_group(adolescents):
+    fit = diagnosed(BINARY, adolescents.assign(DS3=adolescents["DS3"] * adolescents["male"]), group="male")
+    assert undetermined(fit) == {"f=~DS3[0]", "DS3|t1[0]"}
+    assert "DS3 is constant where male is 0" in fit.diagnoses[0].remedy
+
+
+def test_a_repeated_binary_item_has_no_finite_loading(adolescents):
+    fit = diagnosed(BINARY, adolescents.assign(DS3=adolescents["DS1"]))
+    assert not fit.trustworthy
+    assert {"f=~DS1", "f=~DS3"} <= undetermined(fit)
+
+
+def test_a_correlation_of_one_with_binary_items(adolescents):
+    fit = diagnosed("@std_lv\nf =~ DS1 + DS8 + DS3; g =~ DS2 + DS13 + DS15", adolescents[:1500])
+    assert fit.diagnoses[0].parameters == ("f~~g",)
+    assert np.isnan(fit.parameters.loc["f~~g", "se"])
+    assert fit.loglik == pytest.approx(mnlfa.fit(BINARY, adolescents[:1500]).loglik, abs=0.01)
+
+
+def test_fewer_rows_than_parameters(either):
+    text, data = either
+    fit = diagnosed(text + "f + var(f) + y ~ age", data.drop_duplicates(["first", "y", text.split()[-1], "male"])[:14])
+    assert not fit.trustworthy
+    assert "too few rows" in kinds(fit)
+
+
+@pytest.mark.parametrize(("count", "trustworthy"), [(5, False), (12, True)])
+def test_fewer_clusters_than_parameters(either, count, trustworthy):
+    text, data = either
+    fit = diagnosed(text + "f ~ age", data.assign(site=np.arange(len(data)) % count), cluster="site")
+    assert (kinds(fit), fit.trustworthy) == ({"few clusters"}, trustworthy)
+
+
+def test_one_cluster_is_refused(pupils):
+    with pytest.raises(mnlfa.DataError, match="one cluster gives no standard errors"):
+        mnlfa.fit(NORMAL, pupils.assign(site=1), cluster="site")
+
+
+def test_a_level_that_is_one_cluster_has_no_sound_error(pupils):
+    site = np.arange(len(pupils)) % 30
+    fit = diagnosed(NORMAL + "f ~ treated", pupils.assign(site=site, treated=1 * (site == 0)), cluster="site")
+    assert (fit.trustworthy, fit.diagnoses[0].cause) == (False, "treated is 1 in only 1 of the clusters")

@@ -1,0 +1,14 @@
+from pathlib import Path
+
+import pytest
+
+SEEDS = [*range(10), *range(20, 40)]  # the study's first structures that compile quickly
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_model_reaches_its_optimum_or_is_diagnosed(monkeypatch, seed):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    from stress import GOOD, judge
+
+    verdict, said = judge(seed)
+    assert verdict in GOOD, said
