@@ -11,10 +11,11 @@ from typing import NamedTuple
 from mnlfa_lang import __version__
 from mnlfa_lang.cli import dif, fitting, text, using
 from mnlfa_lang.cli.common import check_outputs
+from mnlfa_lang.cli.interrupt import INTERRUPTED
 from mnlfa_lang.errors import FitWarning, MnlfaError
 from mnlfa_lang.ir.options import option_table
 
-MISTAKE, INTERRUPTED = 2, 130
+MISTAKE = 2
 TABLES = ("text", "json", "csv", "markdown", "latex")
 
 

@@ -11,6 +11,7 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
 from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.geometry import geometry
@@ -21,6 +22,9 @@ from mnlfa_lang.progress import Advance
 
 WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error
 ROUGHLY = 0.5
+STINT = 35  # Newton steps between checks of the nodes
+MAX_STINTS = 6
+NEARLY_FLAT = 0.1  # information, in the internal units
 FALLBACK_STEPS = 50
 MAX_CONSTRAINED_STEPS = 500
 
@@ -31,11 +35,12 @@ _warmed: set[object] = set()
 @contextmanager
 def _compiling_ahead(likelihood: Likelihood, vector: np.ndarray) -> Iterator[None]:
     """The first time, another thread compiles the information's kernel while the first steps are taken."""
-    with ThreadPoolExecutor(max_workers=1) as pool:
-        if (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
-            _warmed.add(key)
-            pool.submit(likelihood.warm_up, vector, HESSIAN)
-        yield
+    pool = ThreadPoolExecutor(max_workers=1)
+    if (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
+        _warmed.add(key)
+        pool.submit(likelihood.warm_up, vector, HESSIAN)
+    yield
+    pool.shutdown()  # not on Ctrl-C, which must not wait for the compiler
 
 
 class Search:
@@ -44,7 +49,7 @@ class Search:
     def __init__(self, problem: Problem, advance: Advance) -> None:
         self.problem, self.advance, self.likelihood = problem, advance, problem.likelihood
         self.limit = problem.likelihood.model.options.max_iterations
-        self.iterations = 0
+        self.iterations = self.stints = 0
         self.methods: list[str] = []
         self.accuracy = accuracy.Accuracy(problem.likelihood, 0.0, True)
         self.geometry = geometry(self.likelihood, problem.start, problem.units)
@@ -65,14 +70,17 @@ class Search:
                 not self.run.converged
                 and may_fall_back
                 and np.isfinite(self.run.point.loglik)
+                and not self._collinear(self.run)
                 and not self._flat().size
             ):
                 self._with_optax(self.run.vector, "lbfgs", then_newton=True)
         self._leave_false_boundary()
         self._keep_constraints()
-        flipped = with_conventional_signs(self.likelihood, self.run.vector, self.run.point.loglik)
+        noise = 6 * self.accuracy.error * accuracy.is_qmc(self.likelihood)  # only those points are not symmetric
+        flipped = with_conventional_signs(self.likelihood, self.run.vector, self.run.point.loglik, noise)
         if flipped is not None and not len(self.binding(flipped).broken):
-            self.run = self._inspect(flipped)
+            free = not self.likelihood.parameters.constraints
+            self.run = self._newton(flipped) if noise and self.run.converged and free else self._inspect(flipped)
 
     def binding(self, vector: np.ndarray) -> constrained.Binding:
         return constrained.binding(self.likelihood.parameters, vector, self.geometry.basis)
@@ -91,14 +99,14 @@ class Search:
     def _steps_left(self, default: int) -> int:
         return default if self.limit is None else max(self.limit - self.iterations, 0)
 
-    def _newton(self, vector: np.ndarray, likelihood: Likelihood | None = None, **options: Any) -> Run:
+    def _newton(
+        self, vector: np.ndarray, likelihood: Likelihood | None = None, stint: bool = False, **options: Any
+    ) -> Run:
         def attempt(start: np.ndarray) -> Run:
-            steps = self._steps_left(
-                newton.MAX_ITERATIONS // (4 if options.get("roughly") or not self.accuracy.reached else 1)
-            )
-            return newton.maximise(
-                likelihood or self.likelihood, start, self.geometry.basis, self.advance, steps, **options
-            )
+            steps = self._steps_left(STINT if stint or not self.accuracy.reached else newton.MAX_ITERATIONS)
+            target = likelihood or self.likelihood
+            allowed = safe_moves(target, self.stints > 0)
+            return newton.maximise(target, start, self.geometry.basis, self.advance, steps, allowed=allowed, **options)
 
         run = attempt(vector)
         if not np.isfinite(run.point.loglik) and not self.methods:
@@ -123,19 +131,19 @@ class Search:
             self.run = self._newton(vector)
         else:
             with _compiling_ahead(self.likelihood, vector):
-                rough = self._newton(vector, accuracy.with_rough_nodes(self.likelihood), roughly=ROUGHLY)
-            shape = self.geometry
-            start = self._better(rough.vector, vector) if self._refine(rough.vector) else rough.vector
+                coarse = accuracy.with_rough_nodes(self.likelihood)
+                rough = self._newton(vector, coarse, stint=True, roughly=ROUGHLY)
+            # A run that ends at nearly collinear factors may have followed its grid's error there.
+            shape, start = self.geometry, vector if self._collinear(rough, 3 * NEARLY_SINGULAR) else rough.vector
+            if self._refine(start):
+                start = self._better(start, vector)
             if self.geometry is shape and start is rough.vector and np.isfinite(rough.point.loglik):
-                self.run = self._newton(start, information=rough.point.information, ridge=rough.ridge)
+                self.run = self._newton(start, stint=True, information=rough.point.information, ridge=rough.ridge)
             else:
-                self.run = self._newton(start)
-            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
-            if (moved > (0.3 if self.likelihood.nodes.fine else 1) or not self.run.converged) and self._refine(
-                self.run.vector
-            ):
-                self.run = self._newton(self._better(self.run.vector, start))
-            if self.run.ridge.size or not self.run.converged:
+                self.run = self._newton(start, stint=True)
+            self._go_on(start)
+            self._sharpen()
+            if self.run.ridge.size or not (self.run.converged or self._collinear(self.run)):
                 # What was flat at the start need not be now, and the other way round.
                 flat = self._flat() if np.isfinite(self.run.point.loglik) else self.run.ridge
                 if flat.shape != self.run.ridge.shape:
@@ -143,6 +151,33 @@ class Search:
         if self.likelihood.coefficients.formulas and self.geometry.aliased.size:
             self._reshape(self.run.vector)  # a formula's entry can have no effect at the start and gain one on the way
             self.run = self._newton(self.run.vector)
+
+    def _go_on(self, start: np.ndarray) -> None:
+        """Check the nodes between stints: on too few, the optimiser chases their error."""
+        for _ in range(MAX_STINTS):
+            moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
+            if self.run.converged and self.accuracy.reached and moved <= (0.3 if self.likelihood.nodes.fine else 1):
+                return
+            strayed = not (self.stints or self.run.converged) and self._collinear(self.run, NEARLY_SINGULAR)
+            reached = (self.run.vector + start) / 2 if strayed else self.run.vector
+            if self._refine(reached):
+                start = self._better(reached, start)
+            elif self.run.converged or (self.stints and self.run.iterations < STINT) or not self.accuracy.reached:
+                return
+            else:
+                start = self.run.vector
+            self.stints += 1
+            self.run = self._newton(start, stint=True)
+        if self._refine(self.run.vector):
+            self.run = self._inspect(self.run.vector)
+
+    def _sharpen(self) -> None:
+        """Where a steep item leaves the likelihood nearly flat, an error that is allowed still bends it."""
+        if self.run.converged and np.linalg.eigvalsh(self.run.point.information)[0] < NEARLY_FLAT:
+            before, self.likelihood = self.likelihood, accuracy.sharpened(self.likelihood, self.run.vector)
+            if self.likelihood.nodes != before.nodes:
+                start, self.run = self.run.vector, self._newton(self.run.vector, stint=True, ridge=self.run.ridge)
+                self._go_on(start)
 
     def _with_optax(self, vector: np.ndarray, optimizer: Any, then_newton: bool = False) -> None:
         budget = self._steps_left(FALLBACK_STEPS if then_newton else first_order.MAX_STEPS)
@@ -154,6 +189,9 @@ class Search:
         self.run = self._inspect(found)
         if not self.run.converged and (then_newton or self.run.decrement < WITHIN_REACH):
             self.run = self._newton(found)
+
+    def _collinear(self, run: Run, limit: float = SINGULAR) -> bool:
+        return len(self.likelihood.layout.integrated) > 2 and least_spread(self.likelihood, run.vector) < limit
 
     def _flat(self) -> np.ndarray:
         basis = self.geometry.basis
