@@ -35,7 +35,7 @@ def reading_options(model: Model, given: Mapping[str, Any]) -> Options:
         raise OptionError(f"a fit cannot take the option {others[0]}", remedy)
     changed = read("", dict(given))[1].options
     changes = {name: getattr(changed, name) for name, value in given.items() if value is not None}
-    return dataclasses.replace(model.options, **{"data": None, "sheet": None} | changes)
+    return dataclasses.replace(dataclasses.replace(model.options, data=None, sheet=None), **changes)
 
 
 def check_method(method: str, draws: int | None, seed: int | None) -> None:
