@@ -29,13 +29,13 @@ BINARY_CODES = {(0.0, 1.0), (1.0, 2.0), (-1.0, 1.0)}
 
 
 def reading_options(model: Model, given: Mapping[str, Any]) -> Options:
-    """The fit's options for reading new data, less its own data's path."""
+    """The fit's options for reading new data, less its own data's path and sheet."""
     if others := [name for name, value in given.items() if name not in READING_OPTIONS and value is not None]:
         remedy = f"Only {listing(READING_OPTIONS)} apply to new data. Fit the model again to change the rest."
         raise OptionError(f"a fit cannot take the option {others[0]}", remedy)
     changed = read("", dict(given))[1].options
     changes = {name: getattr(changed, name) for name, value in given.items() if value is not None}
-    return dataclasses.replace(model.options, data=None, **changes)
+    return dataclasses.replace(dataclasses.replace(model.options, data=None, sheet=None), **changes)
 
 
 def check_method(method: str, draws: int | None, seed: int | None) -> None:
@@ -89,7 +89,7 @@ def score_table(
             notes[note] = np.zeros(len(table), bool)
             notes[note][usable] = rows
 
-    columns = [(id, table.frame.iloc[:, table.position[id]].array)] if id and id in table.position else []
+    columns = [(id, table.series(id).array)] if id and id in table.position else []
     columns += [(f + suffix, values[k, at]) for at, f in enumerate(model.factors) for k, suffix in enumerate(suffixes)]
     columns.append(("note", _joined(notes, len(table))))
     frame = pd.DataFrame({at: column for at, (_, column) in enumerate(columns)}, index=table.frame.index, copy=False)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import Nodes
+from mnlfa_lang.compiler.steepness import steepness
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.errors import OptionError
 
@@ -20,7 +21,12 @@ LADDERS = {
 # Cheaper first steps where each item is on one axis of a deep aligned grid: these nodes carry only the correlations.
 # With strong correlations the interpolation does not converge, so the ladder goes on without it.
 INTERPOLATED = {4: (5, 6), 5: (5, 6)}
-FINE_NODES = 15
+FINE_NODES = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
+_FINE_LADDER = [{"fine": count} for count in FINE_NODES]
+STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
+SHARP = 2e-4  # the error that leaves a nearly flat likelihood its curvature
+FRAGILE = 0.002  # in one row's log-likelihood
+RUNAWAY = 8.0  # past this, no other kind of grid does better
 ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
 WORTH_ROUGHING = 3e6  # points times rows
 QMC_POINTS = (1024, 4096)
@@ -62,7 +68,8 @@ def _ladders(likelihood: Likelihood) -> dict[str, list[dict[str, int]]]:
     items = [{"items": count, "fine": 0} for count in (QMC_POINTS if is_qmc(likelihood) else LADDERS.get(nested, (1,)))]
     one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)
     if one_axis_each and nested in INTERPOLATED:
-        items = [{"items": count, "fine": FINE_NODES} for count in INTERPOLATED[nested]] + items[1:]
+        fine = max(likelihood.nodes.fine, FINE_NODES[0])
+        items = [{"items": count, "fine": fine} for count in INTERPOLATED[nested]] + items[1:]
     products = PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
     return {"products": [{"products": count} for count in products], "items": items}
 
@@ -95,20 +102,37 @@ def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
     return likelihood.with_nodes(nodes._replace(items=min(rough, nodes.items), fine=min(9, nodes.fine)))
 
 
+def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
+    """More nodes than accuracy asks for, if an item is steep and they are affordable."""
+    if likelihood.model.options.nodes or max(steepness(likelihood, vector).values(), default=0.0) < STEEP:
+        return likelihood
+    if likelihood.nodes.fine:
+        return _climb(likelihood, vector, "fine", _FINE_LADDER, SHARP)[0]
+    if 0 < depth(likelihood) < DEEP and not is_qmc(likelihood):
+        return _climb(likelihood, vector, "items", _ladders(likelihood)["items"], SHARP)[0]
+    return likelihood
+
+
 def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Accuracy:
     """The coarsest grid from the present one up that is accurate enough here, by a `margin` for other values."""
     if likelihood.structure.closed_form:
         return Accuracy(likelihood, 0.0, True)
     allowed, total = allowed_error(likelihood), 0.0
+    steepest = max(steepness(likelihood, vector).values(), default=0.0)
+    if likelihood.nodes.fine and steepest > STEEP:
+        # These nodes are cheap, and a steep item's likelihood is so flat that a small error makes a false maximum.
+        likelihood, total = _climb(likelihood, vector, "fine", _FINE_LADDER, allowed / 10)
+        if total > allowed / 10:
+            return Accuracy(likelihood, total, False)
     for field, ladder in _ladders(likelihood).items():
         if len(ladder) > 1:
             share = allowed * SAFETY / margin / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
-            likelihood, error = _climb(likelihood, vector, field, ladder, share)
+            likelihood, error = _climb(likelihood, vector, field, ladder, share, steep=steepest > STEEP)
             total += error
     if total <= allowed or is_qmc(likelihood) or likelihood.model.options.nodes:
         return Accuracy(likelihood, total, total <= allowed or is_qmc(likelihood))
     quadrature = likelihood.structure.quadrature
-    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1:
+    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1 and steepest < RUNAWAY:
         # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
         rotate = quadrature.method == "aligned" and quadrature.n_axes < DEEP
         if rotate or depth(likelihood) >= DEEP:
@@ -121,10 +145,15 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
 
 
 def _climb(
-    likelihood: Likelihood, vector: np.ndarray, field: str, ladder: list[dict[str, int]], allowed: float
+    likelihood: Likelihood,
+    vector: np.ndarray,
+    field: str,
+    ladder: list[dict[str, int]],
+    allowed: float,
+    steep: bool = True,
 ) -> tuple[Likelihood, float]:
     """Up one ladder until the next step changes the log-likelihood by no more than is allowed."""
-    known = None
+    known, fragile = None, False
     while True:
         count = getattr(likelihood.nodes, field)
         above = [step for step in ladder if step[field] > count]
@@ -140,9 +169,11 @@ def _climb(
             known = finer.by_row(vector, rows)
             gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
+            # An interpolation that is about to fail spoils the derivatives first. A steep item's gaps are no sign of it.
+            fragile = bool(likelihood.nodes.fine and not steep and np.abs(known - coarse).max() > FRAGILE)
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
             last |= may_switch and field == "items" and error > HOPELESS * allowed
-        if error <= allowed or last or likelihood.model.options.nodes:
+        if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:
             return likelihood, error
         likelihood = finer
 

@@ -1,19 +1,34 @@
 """Data that would fit without complaint and give a wrong answer."""
 
+import re
+from collections.abc import Collection
+from typing import Literal
+
 import numpy as np
 
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, Span
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.schema import Column, level_text
+from mnlfa_lang.syntax.formatter import quote
 
-SIGNED_CODES = (77, 88, 98, 99, 777, 888, 998, 999, 9999, 99999)
+SIGNED_CODES = (77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 7777, 8888, 9997, 9998, 9999, 99999, 999999)
 MISSING_CODES = np.array([-7, -8, -9, *SIGNED_CODES, *(-code for code in SIGNED_CODES)])
-# A code stands out when its gap from the other values is this many times their range.
-STANDS_OUT = 1.5
+# A code stands out when its gap from the other values is this many times their range. Counts and weights are skewed.
+STANDS_OUT, STANDS_OUT_OF_SKEWED = 1.5, 7
+# It also does when it is negative and this many other values never are.
+ENOUGH_TO_TELL_THE_SIGN = 30
+NO_ANSWER = re.compile(
+    r"refus\w*|(do not|don.?t) know|dk|missing|no (answer|response)|not (answered|applicable|asked|stated)"
+    r"|n/?a|inapplicable|skipped|prefer not to (say|answer)",
+    re.IGNORECASE,
+)
+
+Role = Literal["number", "skewed", "categories", "levels"]
 
 
-def check_columns(model: Model, table: Table, vouched: set[str]) -> None:
-    """`vouched` are the columns whose values the model has declared to be real."""
+def check_columns(model: Model, table: Table, continuous: Collection[str], listed: Collection[str]) -> None:
+    """The model vouches for the values of the columns that it declares `continuous`, or whose levels are `listed`."""
     spans: dict[str, Span | None] = {}
     for row in model.parameters:
         for name in row.slot.variables if row.slot else ():
@@ -24,25 +39,84 @@ def check_columns(model: Model, table: Table, vouched: set[str]) -> None:
         if item.name in estimated and observed is not None and len(observed) < 2:
             cause = f"every response to {item.name} is {observed[0] if observed else 'missing'}"
             raise DataError(cause, "Remove it from the model: it says nothing about anyone.", spans.get(item.name))
-    numeric = [item.name for item in model.items if not item.traits.counts]
-    for name in numeric + [covariate.name for covariate in model.covariates if not covariate.levels]:
-        column = table.column(name)
-        if column.numeric and column.values is not None and not column.categorical and name not in vouched:
-            _check_missing_codes(name, column.values, table, spans.get(name))
+    if model.options.id:
+        table.series(model.options.id)  # refuses a repeated name
+    for name, role in _roles(model).items():
+        if name in listed or not (column := table.column(name)).numeric or column.values is None:
+            continue
+        # A column that is all labels needs `@continuous` to be a number at all, so that says nothing of its codes.
+        if role != "levels" and (name not in continuous or column.all_labelled):
+            _check_labels(name, column, role, table, spans.get(name))
+        if name not in continuous and not (role == "levels" and column.all_labelled):
+            _check_missing_codes(name, column, role, table, spans.get(name))
 
 
-def _check_missing_codes(name: str, values: np.ndarray, table: Table, span: Span | None) -> None:
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    if low not in MISSING_CODES and high not in MISSING_CODES:
+def _roles(model: Model) -> dict[str, Role]:
+    roles: dict[str, Role] = {each.name: "levels" if each.levels else "number" for each in model.covariates}
+    roles |= {model.options.weights: "skewed"} if model.options.weights else {}
+    roles |= {name: "levels" for name in (model.options.group, model.options.cluster) if name}
+    for item in model.items:
+        roles[item.name] = "categories" if item.traits.categorical else "number" if item.normal else "skewed"
+        if {item.lower, item.upper} & set(MISSING_CODES):  # the model names that value as real
+            del roles[item.name]
+    return roles
+
+
+def _ends(values: np.ndarray) -> tuple[float, float]:
+    return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+
+
+def _remedy(name: str, code: str, role: Role) -> str:
+    vouch = f"add `@continuous {quote(name)}`" if role == "number" else f"list it in `@levels {quote(name)} ...`"
+    return f"If that means missing, add `@missing {code}`" + ("." if role == "skewed" else f"; if it is real, {vouch}.")
+
+
+def _check_labels(name: str, column: Column, role: Role, table: Table, span: Span | None) -> None:
+    """A file can label 99 as "refused" without declaring it missing."""
+    if not column.labels or (values := column.values) is None:
         return
+    for code in _ends(values):
+        label = column.labels.get(level_text(code), "")
+        if NO_ANSWER.fullmatch(label.removesuffix(f" ({code:g})")) or (
+            label and code in MISSING_CODES and not column.all_labelled
+        ):
+            cause = f"{name} is {code:g}, labelled {label!r}, in {table.row(values == code)}"
+            word = f"{code:g}" if label.endswith(f"({code:g})") else f'"{label}"'
+            raise DataError(cause, _remedy(name, word, "categories" if column.all_labelled else role), span)
+
+
+def _check_missing_codes(name: str, column: Column, role: Role, table: Table, span: Span | None) -> None:
+    if (values := column.values) is None or not (found := _far_code(values, role) or _near_code(column, role)):
+        return
+    code, low, high = found
+    cause = f"{name} runs from {low:g} to {high:g}, but is {code:g} in {table.row(values == code)}"
+    raise DataError(cause, _remedy(name, f"{code:g}", role), span)
+
+
+def _far_code(values: np.ndarray, role: Role) -> tuple[float, float, float] | None:
+    """A code that stands out, and the ends of the other values."""
+    least, most = _ends(values)
+    if least not in MISSING_CODES and most not in MISSING_CODES:
+        return None
     others = values[~np.isin(values, MISSING_CODES) & ~np.isnan(values)]
-    if not others.size or others.min() == others.max():
-        return
-    reach = STANDS_OUT * np.ptp(others)
-    for code, gap in ((low, others.min() - low), (high, high - others.max())):
-        if gap > reach:
-            cause = (
-                f"{name} runs from {others.min():g} to {others.max():g}, but is {code:g} in {table.row(values == code)}"
-            )
-            remedy = f"If that means missing, add `@missing {code:g}`; if it is real, add `@continuous {name}`."
-            raise DataError(cause, remedy, span)
+    low, high = _ends(others)
+    if low >= high:
+        return None
+    reach = (STANDS_OUT_OF_SKEWED if role == "skewed" else STANDS_OUT) * (high - low)
+    alone_below_zero = least < 0 <= low and len(others) >= ENOUGH_TO_TELL_THE_SIGN
+    if alone_below_zero or (low - least > reach and (role != "levels" or least < 0)):
+        return least, low, high
+    return (most, low, high) if most - high > reach and role != "levels" else None  # a level 99 is as often "other"
+
+
+def _near_code(column: Column, role: Role) -> tuple[float, float, float] | None:
+    """The same for 9, or -1, beside a short rating scale."""
+    if role not in ("number", "categories") or column.all_labelled:
+        return None
+    observed = set(map(float, column.observed or ()))
+    ratings = observed - {-1, 8, 9}
+    from_one = len(ratings) > 1 and ratings <= {1, 2, 3, 4, 5}
+    from_zero = len(ratings) > 1 and ratings <= ({0, 1, 2, 3, 4} if role == "categories" else {0, 1})
+    if 9 in observed and (from_one or from_zero):
+        return 9, min(ratings), max(ratings)
+    return (-1, min(ratings), max(ratings)) if -1 in observed and from_one and len(ratings) > 2 else None

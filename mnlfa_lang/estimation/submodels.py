@@ -21,7 +21,7 @@ from mnlfa_lang.estimation import newton
 from mnlfa_lang.estimation.constrained import binding
 from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.information import score_covariance
-from mnlfa_lang.estimation.origin import FAR, Recentring
+from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.ir.model import Model
 
@@ -65,7 +65,7 @@ class Submodels:
         self.optional, first = optional, list(first)
         self.likelihood = Likelihood(model, sample)
         self.fitted = self._solve(frozenset(first))
-        if (recentring := Recentring(self.likelihood, far)).offsets:
+        if (recentring := Recentring(self.likelihood.parameters, far_means(self.likelihood, far), {})).offsets:
             uncentred, self.likelihood = self.likelihood, Likelihood(recentring.model, sample)
             centred, found = self._solve(frozenset(first)), self.fitted.solution
             if not found.trustworthy or abs(centred.solution.loglik - found.loglik) < 0.05:
