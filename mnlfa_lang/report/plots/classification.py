@@ -42,7 +42,7 @@ def selection_ellipses(distributions: pd.DataFrame, cuts: pd.DataFrame, by: str 
         for text, (right, top) in CORNERS.items():
             ha, va = "right" if right else "left", "top" if top else "bottom"
             axes.text(0.02 + 0.96 * right, 0.02 + 0.96 * top, text, transform=axes.transAxes, size=7, ha=ha, va=va)
-        axes.margins(0.12)
+        axes.margins(0.12, 0.18)
         label(axes, title)
     return finish(figure, legend, "Weighted sum of the factors (95% ellipses)", "Weighted sum of the items")
 
