@@ -169,7 +169,7 @@ def _climb(
             known = finer.by_row(vector, rows)
             gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
-            # An interpolation that is about to fail spoils the derivatives first. A steep item's gaps are no sign of it.
+            # An interpolation that is about to fail spoils the derivatives first. A steep item's gaps say nothing.
             fragile = bool(likelihood.nodes.fine and not steep and np.abs(known - coarse).max() > FRAGILE)
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
             last |= may_switch and field == "items" and error > HOPELESS * allowed

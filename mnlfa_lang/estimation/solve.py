@@ -1,5 +1,6 @@
 """The driver: find the maximum, then describe it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,11 +44,11 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
         means, markers = far_means(likelihood), find_markers(likelihood.model)
         freed = doubtful(problem, markers, means)
         fitted = _solve_as(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
-        if freed == markers or optimizer != "newton" or not _worth_another_start(fitted):
-            return fitted
-        return _better(
-            fitted, _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance)
-        )
+        if freed != markers and optimizer == "newton" and _worth_another_start(fitted):
+            with suppress(ModelError):  # the first fit has its own diagnosis
+                second = _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance)
+                return _better(fitted, second)
+        return fitted
 
 
 def _worth_another_start(fitted: Fitted) -> bool:
@@ -161,5 +162,7 @@ def _short_of_one(likelihood: Likelihood, vector: np.ndarray) -> np.ndarray:
     """A correlation that rounds to 1 would seem to be known exactly."""
     parameters = likelihood.parameters
     moderated = {row.slot for row in parameters.rows if row.term}
-    plain = parameters.is_z & [parameters.rows[at].slot not in moderated for at in parameters.first_rows]
+    plain = parameters.is_z & np.array(
+        [parameters.rows[at].slot not in moderated for at in parameters.first_rows], bool
+    )
     return np.where(plain, np.clip(vector, -Z_OF_ONE, Z_OF_ONE), vector)

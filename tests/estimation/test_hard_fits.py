@@ -368,3 +368,17 @@ def test_a_level_that_is_one_cluster_has_no_sound_error(pupils):
     site = np.arange(len(pupils)) % 30
     fit = diagnosed(NORMAL + "f ~ treated", pupils.assign(site=site, treated=1 * (site == 0)), cluster="site")
     assert (fit.trustworthy, fit.diagnoses[0].cause) == (False, "treated is 1 in only 1 of the clusters")
+
+
+def test_a_steep_item_among_four_factors_is_integrated_accurately():
+    """The factors are independent, so the truth is a sum of integrals in one dimension."""
+    loadings = {factor: (12 if factor == "f" else 1.5, 1) for factor in "fghk"}
+    lines = [f"{f} =~ {a}*{f}1 + {b}*{f}2; {f}1 + {f}2 | 0.5*t1" for f, (a, b) in loadings.items()]
+    text = "\n".join(["@std_lv", *lines, "f ~~ 0*g + 0*h + 0*k; g ~~ 0*h + 0*k; h ~~ 0*k"])
+    data, z = mnlfa.simulate(text, n=300, seed=0), np.linspace(-8, 8, 4001)
+    expected = 0.0
+    for factor, sizes in loadings.items():
+        signs = 2 * data[[f"{factor}1", f"{factor}2"]].to_numpy()[:, :, None] - 1
+        given_z = (1 / (1 + np.exp(-signs * (np.outer(sizes, z) - 0.5)))).prod(axis=1)
+        expected += np.log(given_z @ np.exp(-(z**2) / 2) * (z[1] - z[0]) / np.sqrt(2 * np.pi)).sum()
+    assert mnlfa.fit(text, data, integration="aligned").loglik == pytest.approx(expected, abs=0.02)
