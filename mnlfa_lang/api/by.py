@@ -103,7 +103,8 @@ class Examined:
     def extend_with(self, rows: np.ndarray, text: str, columns: Mapping[str, np.ndarray]) -> tuple[Model, Sample]:
         """On some of the rows, with further continuous columns."""
         frame = self.table.frame.iloc[rows]
-        table = Table(pd.concat([frame, pd.DataFrame(columns, index=frame.index)], axis=1), self.table.missing)
+        frame = pd.concat([frame, pd.DataFrame(columns, index=frame.index)], axis=1)
+        table = Table(frame, self.table.missing, labels=self.table.labels)
         return self.extend(text, table, continuous=[*self.declared.words("continuous"), *columns])
 
     def written(self, sections: Mapping[str, Iterable[str]]) -> dict[str, Any]:

@@ -174,7 +174,7 @@ class Fit(Tabular):
         if table is None:
             raise DataError("a saved fit has no data to score", "Pass the rows, as `data` or with --data.")
         if options.get("id"):
-            table.identities(str(reading.id))
+            table.series(str(reading.id))
         if not self.trustworthy:
             warnings.warn("these scores come from a fit that is not trustworthy", FitWarning, stacklevel=2)
         record, arguments = self._record, (table, reading.id, method, draws, seed)

@@ -35,7 +35,8 @@ def read_table(path: str | os.PathLike[str], names: Sequence[str], options: Opti
         elif kind in PARQUET:
             frame = _read_parquet(path)
         else:
-            frame = read_file(path, names, [name for name in (options.id, options.cluster) if name])
+            ids = (options.id, options.cluster, options.one_row_per)
+            frame = read_file(path, names, [name for name in ids if name])
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}", "Check the path of the data file.") from None
     if not len(frame):

@@ -88,6 +88,17 @@ class Modifiers:
                 remedy = f'Rename the label, or write "{name}"* where you mean the label.'
                 raise ModelError(f"{name} is both a variable and a label", remedy, span)
 
+    def refuse_value_on_labels(self, split: Split) -> None:
+        """`0.4*sex` is one thing for the codes 1 and 2 and another for a dummy code, so labels cannot decide it."""
+        if not any(setting and setting[0] == "value" for each in split.modifiers for setting in each.settings):
+            return
+        nodes = [node for operand in split.operands for node in syntax.walk(operand)]
+        explicit = [node.operand for node in nodes if isinstance(node, syntax.Level)]
+        for node in nodes:
+            if isinstance(node, syntax.Name) and node.text in self.scope.categorical_by_labels and node not in explicit:
+                remedy = f"Add `@continuous {spell(node)}` for a slope on its codes, or write {spell(node)}[label]."
+                raise ModelError(f"{node.text} has value labels, so a fixed effect of it is unclear", remedy, node.span)
+
     def _refuse_variable(self, label: syntax.Name, following: syntax.Node) -> None:
         """`y2*y3` is one key away from `y2 + y3`."""
         if self.scope.is_variable(label.text):

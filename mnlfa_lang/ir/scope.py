@@ -51,6 +51,7 @@ class Scope:
         self.factors: dict[str, Span] = {}
         self.covariates: dict[str, Covariate] = {}
         self.responses: set[str] = set()  # their values keep their codes, whatever labels they have
+        self.categorical_by_labels: set[str] = set()
         self._columns: dict[str, Column] = {}
         self._ranges: dict[tuple[str, str], list[str]] = {}
         self._spent = 0
@@ -213,7 +214,8 @@ class Scope:
             categorical = declared or (column.categorical and name not in self.continuous) or not column.numeric
             if not categorical and column.labels and name not in self.responses and name not in self.continuous:
                 _refuse_gaps_in_labels(name, column, span)
-                categorical = column.names_categories
+                if categorical := column.names_categories:
+                    self.categorical_by_labels.add(name)
             self.covariates[name] = Covariate(name, self.levels(name, span) if categorical else ())
         return self.covariates[name]
 

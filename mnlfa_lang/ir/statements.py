@@ -125,6 +125,8 @@ class Statements:
                     continue
             expansion = self.terms.combine(split.operands, crossed=True)
             all_zero = all(modifier.settings == (("value", 0.0),) for modifier in split.modifiers)
+            if not all_zero:
+                self.modifiers.refuse_value_on_labels(split)
             _check_single(split, len(expansion) if all_zero else sum(map(len, expansion)), term)
             for slot in slots:
                 for atoms in (atoms for columns in expansion for atoms in columns):

@@ -6,6 +6,7 @@ import pytest
 import mnlfa_lang as mnlfa
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import make_sample
+from mnlfa_lang.ir.fixed_text import fixed_text
 
 N = 60
 CODES = pd.DataFrame(
@@ -105,6 +106,7 @@ def test_a_model_made_from_codes_reads_a_labelled_file(path):
         ("y ~ school; @continuous school", "school is 9, labelled"),
         ("y ~ region", "labels for most of its values, but not for 4"),
         ("y ~ center(site)", "@continuous site"),
+        ("y ~ 0.4*site; @missing Rome", "fixed effect of it is unclear"),
         ("y ~ agree^2", "@continuous agree"),
         ("y ~ site; @reference site Olso", "Did you mean Oslo"),
         ("y ~ wave; @reference wave other", r"other \(2\)"),
@@ -119,6 +121,14 @@ def test_labelled_text(tmp_path):
     frame = pd.DataFrame({"y": CODES.y, "sex": ["M", "F"] * 30})
     pyreadstat.write_sav(frame, tmp_path / "a.sav", variable_value_labels={"sex": {"M": "men", "F": "women"}})
     assert mnlfa.lower("y ~ sex; @reference sex M", tmp_path / "a.sav").covariates[0].levels == ("men", "women")
+
+
+def test_a_fit_to_labels_is_the_fit_to_codes_and_can_be_printed(path):
+    fit = mnlfa.fit("f =~ y; f ~ site + male", path)
+    plain = mnlfa.fit("f =~ y; f ~ site + male; @categorical site", CODES)
+    assert fit.loglik == pytest.approx(plain.loglik)
+    printed = mnlfa.lower(fixed_text(fit.model, fit.parameters.est), path)
+    assert (printed.covariates, printed.n_free) == (fit.model.covariates, 0)
 
 
 def test_simulated_data_keep_a_labelled_covariate_categorical(path):
