@@ -65,7 +65,7 @@ def compile(model: Model, data: Any = None) -> Program:
     with located(model.source), computing():
         problem = build(model, make_sample(model, load_table(data, model.options)))
         start = feasible_start(problem)
-        return Program(accuracy.refine(problem.likelihood, start, margin=5).likelihood, start)
+        return Program(accuracy.refine(problem.likelihood.adaptive(), start, margin=5).likelihood, start)
 
 
 def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:

@@ -15,6 +15,7 @@ from mnlfa_lang import __version__
 from mnlfa_lang.analysis.population import Population, describe_population
 from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads
 from mnlfa_lang.analysis.residuals import Bin, observed_bins
+from mnlfa_lang.compiler.accuracy import for_any_rows
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import Nodes, computing
 from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
@@ -75,7 +76,9 @@ class Record:
 
     @cached_property
     def integration(self) -> Integration:
-        quadrature, nodes = self.fitted.likelihood.structure.quadrature, self.fitted.likelihood.nodes
+        with computing():
+            likelihood = for_any_rows(self.fitted.likelihood, self.fitted.solution.vector)
+        quadrature, nodes = likelihood.structure.quadrature, likelihood.nodes
         return Integration(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
 
 

@@ -24,6 +24,7 @@ INTERPOLATED = {4: (5, 6), 5: (5, 6)}
 FINE_NODES = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
 _FINE_LADDER = [{"fine": count} for count in FINE_NODES]
 STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
+CHECKED_STEEPNESS = 3.0
 SHARP = 2e-4  # the error that leaves a nearly flat likelihood its curvature
 FRAGILE = 0.002  # in one row's log-likelihood
 RUNAWAY = 8.0  # past this, no other kind of grid does better
@@ -113,10 +114,19 @@ def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
     return likelihood
 
 
+def for_any_rows(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
+    """On each person's own nodes, as scoring and a program need. After a shared grid, those are yet to be checked."""
+    if likelihood.shared_grid and max(steepness(likelihood, vector).values(), default=0.0) > CHECKED_STEEPNESS:
+        return refine(likelihood.adaptive(), vector, margin=5).likelihood
+    return likelihood.adaptive()
+
+
 def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Accuracy:
     """The coarsest grid from the present one up that is accurate enough here, by a `margin` for other values."""
     if likelihood.structure.closed_form:
         return Accuracy(likelihood, 0.0, True)
+    if likelihood.shared_grid and likelihood.is_on_shared_grid(vector):
+        return Accuracy(likelihood, likelihood.shared_grid.error, True)
     allowed, total = allowed_error(likelihood), 0.0
     steepest = max(steepness(likelihood, vector).values(), default=0.0)
     if likelihood.nodes.fine and steepest > STEEP:
@@ -199,7 +209,9 @@ def _qmc_error(likelihood: Likelihood, vector: np.ndarray) -> float:
 def describe(likelihood: Likelihood) -> str:
     layout, nodes, quadrature = likelihood.layout, likelihood.nodes, likelihood.structure.quadrature
     parts = []
-    if quadrature and is_qmc(likelihood):
+    if (grid := likelihood.shared_grid) and grid.serves:
+        parts.append(f"an even grid of {len(grid.nodes)} nodes" + " on each of 2 axes" * (len(grid.axes) == 2))
+    elif quadrature and is_qmc(likelihood):
         parts.append(f"quasi-Monte Carlo over {quadrature.n_axes} dimensions, {nodes.items} points")
     elif quadrature and depth(likelihood):
         parts.append(f"adaptive quadrature, {nodes.items} nodes")

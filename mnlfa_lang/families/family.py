@@ -25,7 +25,7 @@ class Start(NamedTuple):
     spread: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Family:
     """`extras` reach the functions on their natural scale; `settings` holds the link and any censoring limits."""
 
@@ -47,3 +47,6 @@ class Family:
     moments: Callable[[Array, Sequence[Array], Settings], tuple[Array, Array]] | None = None  # mean and variance
     # About the predictor, where it is more than the squared slope of the mean over the variance.
     information: Callable[[Array, Sequence[Array], Settings], Array] | None = None
+
+    def __repr__(self) -> str:
+        return f"Family({self.name})"

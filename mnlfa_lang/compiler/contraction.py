@@ -1,0 +1,134 @@
+"""A kernel's derivatives by the slots, times design columns, are derivatives by the parameters.
+
+That step is matrix products outside the kernel, so no change of covariates or of free parameters compiles anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mnlfa_lang.compiler.coefficients import Linearised
+from mnlfa_lang.compiler.devices import Devices
+from mnlfa_lang.compiler.kernel import Derivatives
+
+FAR_FROM_ZERO = 3.0
+ROWS_AT_ONCE = 65536
+
+
+class Terms:
+    """The distinct (slot, design column) pairs that the parameters move, and in `jacobian` [term, entry] by how much.
+
+    Columns far from 0, such as a year, are centred so that their products keep their digits.
+    """
+
+    def __init__(self, linearised: Linearised, size: int) -> None:
+        design, factors = linearised.design, linearised.first[:, 3]
+        slots, columns, entries = linearised.first[:, :3].astype(int).T
+        offsets = np.array([0.0, *(x.mean() * (abs(x.mean()) > FAR_FROM_ZERO * x.std()) for x in design[1:])])
+        moved = offsets[columns] != 0
+        keys = np.concatenate([slots * len(design) + columns, slots[moved] * len(design)])
+        distinct, term = np.unique(keys, return_inverse=True)
+        self.slots, self.columns = np.divmod(distinct, len(design))
+        self.design = design - offsets[:, None] if moved.any() else design
+        self.jacobian = np.zeros((len(distinct), size))
+        amounts = np.concatenate([factors, (factors * offsets[columns])[moved]])
+        np.add.at(self.jacobian, (term, np.concatenate([entries, entries[moved]])), amounts)
+        self._along: tuple[np.ndarray, np.ndarray] | None = None
+
+    def scores(self, gradient: np.ndarray, rows: Any) -> np.ndarray:
+        """[term, person]"""
+        return gradient[self.slots] * self.design[:, rows][self.columns]
+
+    def along(self, basis: np.ndarray) -> np.ndarray:
+        """[term, direction]. An optimiser asks for the same basis at every step."""
+        if (known := self._along) is None or known[0] is not basis:
+            known = self._along = basis, self.jacobian @ basis
+        return known[1]
+
+    @cached_property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of design columns whose product is not always 0."""
+        used, together = np.isin(np.arange(len(self.design)), self.columns)[:, None], 0.0
+        for start in range(0, self.design.shape[1], ROWS_AT_ONCE):
+            present = ((self.design[:, start : start + ROWS_AT_ONCE] != 0) & used).astype(np.float32)
+            together += present @ present.T
+        first, second = np.nonzero(np.triu(together))
+        return first, second
+
+    def gathered(self, by_pair: np.ndarray) -> np.ndarray:
+        """[term, term], from sums [slot and slot, pair of columns]."""
+        positions, vanishing = self._positions(round(len(by_pair) ** 0.5))
+        return np.where(vanishing, 0.0, by_pair.take(positions)) if by_pair.size else np.zeros(vanishing.shape)
+
+    def _positions(self, n_slots: int) -> tuple[np.ndarray, np.ndarray]:
+        if "_found" not in vars(self):
+            (first, second), pair = self.pairs, np.full((len(self.design),) * 2, -1)
+            pair[first, second] = pair[second, first] = np.arange(len(first))
+            which = pair[self.columns[:, None], self.columns]
+            self._found = (self.slots[:, None] * n_slots + self.slots) * len(first) + which, which < 0
+        return self._found
+
+
+class Sums:
+    """Over some blocks of rows. Without `weights`, each row is a sum already."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        bending: Linearised | None,
+        devices: Devices,
+        blocks: Iterable[tuple[Any, Derivatives]],
+        weights: np.ndarray | None,
+        outer: bool,
+    ) -> None:
+        self.terms, self.bending = terms, bending
+        self.totals: dict[str, Any] = {}
+        for rows, found in blocks:
+            design, own = terms.design[:, rows], np.ones(len(found.loglik)) if weights is None else weights[rows]
+            self._add("loglik", found.loglik @ own)
+            self._add("by_slot", found.gradient @ (design * own).T)
+            if bending:
+                self._add("by_bending", found.gradient @ (bending.design[:, rows] * own).T)
+            if found.hessian is not None:
+                (first, second), products = terms.pairs, np.zeros((len(terms.pairs[0]), found.hessian.shape[-1]))
+                products[:, : len(own)] = design[first] * design[second] * own
+                self._add("by_pair", devices.contract(found.hessian, products))
+            elif outer:
+                scores = terms.scores(found.gradient * np.sqrt(own), rows)
+                self._add("outer", scores @ scores.T)
+
+    def _add(self, name: str, part: Any) -> None:
+        if name in self.totals:
+            self.totals[name] += part
+        else:
+            self.totals[name] = part
+
+    def add(self, other: Sums) -> Sums:
+        for name, part in other.totals.items():
+            self._add(name, part)
+        return self
+
+    @property
+    def loglik(self) -> float:
+        return self.totals["loglik"]
+
+    def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and the information (0 if there were no second derivatives)."""
+        terms, totals, jacobian = self.terms, self.totals, self.terms.along(basis)
+        gradient = totals["by_slot"][terms.slots, terms.columns] @ jacobian
+        if not {"by_pair", "outer"} & totals.keys():
+            return gradient, np.zeros((len(gradient),) * 2)
+        information = (
+            jacobian.T @ (totals["outer"] if "outer" in totals else -terms.gathered(totals["by_pair"])) @ jacobian
+        )
+        if self.bending:
+            (slots, columns, first, second), factors = (
+                self.bending.second[:, :4].astype(int).T,
+                self.bending.second[:, 4],
+            )
+            information -= (basis[first].T * (totals["by_bending"][slots, columns] * factors)) @ basis[second]
+        return gradient, (information + information.T) / 2
