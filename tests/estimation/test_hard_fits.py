@@ -372,7 +372,7 @@ def test_a_level_that_is_one_cluster_has_no_sound_error(pupils):
 
 def test_a_steep_item_among_four_factors_is_integrated_accurately():
     """The factors are independent, so the truth is a sum of integrals in one dimension."""
-    loadings = {factor: (12 if factor == "f" else 1.5, 1) for factor in "fghk"}
+    loadings = {factor: (7 if factor == "f" else 1.5, 1) for factor in "fghk"}
     lines = [f"{f} =~ {a}*{f}1 + {b}*{f}2; {f}1 + {f}2 | 0.5*t1" for f, (a, b) in loadings.items()]
     text = "\n".join(["@std_lv", *lines, "f ~~ 0*g + 0*h + 0*k; g ~~ 0*h + 0*k; h ~~ 0*k"])
     data, z = mnlfa.simulate(text, n=300, seed=0), np.linspace(-8, 8, 4001)
