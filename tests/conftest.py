@@ -1,3 +1,5 @@
+import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -29,3 +31,11 @@ def pupils():
 @pytest.fixture
 def adolescents():
     return pd.read_csv(EXAMPLES / "delinquency.csv")
+
+
+def pytest_configure(config):
+    """The run's workers and subprocesses share kernels, but not with the user or with an earlier run."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["MNLFA_CACHE"] = folder.name

@@ -9,9 +9,10 @@ import numpy as np
 from mnlfa_lang.analysis.measurement import matrix_root
 from mnlfa_lang.compiler import posterior
 from mnlfa_lang.compiler.cache import compiled
+from mnlfa_lang.compiler.kernel import VALUE
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import is_positive_definite
-from mnlfa_lang.compiler.runtime import Runner, padded
+from mnlfa_lang.compiler.runtime import MANY_ROWS, Runner, padded
 from mnlfa_lang.errors import ModelError, OptionError
 
 BLOCKS_A_TASK = 4
@@ -39,7 +40,7 @@ class Scorer:
         if self.structure.n_conditioned and method != "eap":
             raise OptionError("a model with products of factors has only EAP scores", "Leave the method out.")
         self.predictor = likelihood.coefficients.at(vector)
-        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, n_rows=0)
+        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, MANY_ROWS + 1, VALUE)
         self.size = self.runner.size
 
     def summaries(self, modal: bool) -> Scored:

@@ -69,8 +69,8 @@ class Likelihood:
             self._kept["grid"] = SharedGrid.if_worthwhile(self.structure, self.rows)
         return self._kept["grid"] if self._may_share else None
 
-    def runner(self, rows: Rows) -> Runner:
-        return Runner(self.structure, self.nodes, self.devices, len(rows.weights))
+    def runner(self, rows: Rows, order: int = HESSIAN) -> Runner:
+        return Runner(self.structure, self.nodes, self.devices, len(rows.weights), order)
 
     def with_nodes(self, nodes: Nodes) -> Likelihood:
         changed = copy.copy(self)
@@ -99,7 +99,7 @@ class Likelihood:
         if order <= GRADIENT and (latest := self._kept.get("latest")) and latest[0] == key:
             yield use(iter(latest[1]))
             return
-        runner, predictor, count = self.runner(rows), self.coefficients.at(vector), len(rows.weights)
+        runner, predictor, count = self.runner(rows, order), self.coefficients.at(vector), len(rows.weights)
         size, kept = runner.size, list[tuple[slice, Derivatives]]()
         keep = order >= GRADIENT and rows is self._kept.get("rows") and count * self.structure.n_slots < KEPT
 

@@ -4,6 +4,7 @@ The vector is unconstrained: a variance enters as its logarithm and an untied co
 """
 
 from collections import Counter
+from functools import cached_property
 from types import ModuleType
 
 import numpy as np
@@ -72,12 +73,16 @@ class Parameters:
 
     def values(self, vector: Array, xp: ModuleType = np) -> Array:
         """Every row on its reported scale, with any formula's data at 0: [entry, ...] to [row, ...]."""
-        zero = xp.zeros(vector.shape[1:])
+        plain, zero = self._plain_values(vector, xp), xp.zeros(vector.shape[1:])
+        if not (self._others or self.blocks):
+            return plain
 
         def leaf(node: Expr) -> Array:
             return vector[int(node.value)] if node.op == "entry" else zero
 
-        values = [algebra.evaluate(each, leaf, xp) + zero for each in self.natural]
+        values = list(plain)
+        for at in self._others:
+            values[at] = algebra.evaluate(self.natural[at], leaf, xp) + zero
         for block, group in self.blocks:
             rows = self._block_rows(block, group)
             correlations = to_correlations(
@@ -87,6 +92,30 @@ class Parameters:
                 variances = (values[at] for at in self.variance_rows(self.rows[rows[first, second]]))
                 values[rows[first, second]] = correlations[first, second] * xp.sqrt(next(variances) * next(variances))
         return xp.stack(values)
+
+    def _plain_values(self, vector: Array, xp: ModuleType) -> Array:
+        """All rows but `_others` at once, as `natural` has them."""
+        fixed, logged, correlations, variances = self._recipe
+        shape = (-1, *[1] * (vector.ndim - 1))
+        entries = vector[self.index] if self.size else xp.zeros((len(self.rows), *vector.shape[1:]))
+        values = xp.where(logged.reshape(shape), xp.exp(xp.where(logged.reshape(shape), entries, 0.0)), entries)
+        values = xp.where((self.index < 0).reshape(shape), fixed.reshape(shape), values)
+        if not correlations.any():
+            return values
+        scales = xp.where(correlations.reshape(shape), values[variances[0]] * values[variances[1]], 1.0)
+        return xp.where(correlations.reshape(shape), xp.tanh(values) * xp.sqrt(scales), values)
+
+    @cached_property
+    def _recipe(self) -> tuple[np.ndarray, ...]:
+        logged, correlations = (np.append(each, False)[self.index] for each in (self.is_log, self.is_z))
+        variances = [self.variance_rows(row) if is_z else [0, 0] for row, is_z in zip(self.rows, correlations)]
+        return np.array([row.value or 0.0 for row in self.rows]), logged, correlations, np.array(variances).T
+
+    @cached_property
+    def _others(self) -> list[int]:
+        """The rows that involve a formula."""
+        formulas = np.array([bool(row.formula) for row in self.rows])
+        return np.flatnonzero(formulas | self._recipe[2] & formulas[self._recipe[3]].any(axis=0)).tolist()
 
     def constraint_values(self, vector: Array, xp: ModuleType = np) -> Array:
         """[entry, ...] to [constraint, ...]: 0 for an equality that holds, and at least 0 for an inequality."""

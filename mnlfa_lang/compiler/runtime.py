@@ -72,10 +72,12 @@ def derivatives(
 class Runner:
     """A structure's kernels on given nodes and devices. They take blocks of `size` rows."""
 
-    def __init__(self, structure: Structure, nodes: Nodes, devices: Devices, n_rows: int) -> None:
+    def __init__(
+        self, structure: Structure, nodes: Nodes, devices: Devices, n_rows: int, order: int = kernel.HESSIAN
+    ) -> None:
         self.structure, self.devices, self.grids = structure, devices, grids_for(structure, nodes)
         self.nodes = nodes
-        self.size = block_size(structure, self.grids, devices.accelerated, n_rows > MANY_ROWS) * devices.count
+        self.size = block_size(structure, self.grids, devices.accelerated, n_rows > MANY_ROWS, order) * devices.count
         self._in_two = (
             devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.positive)
         )
@@ -105,7 +107,9 @@ def _prepared_shapes(structure: Structure, *shapes: tuple[int, ...]) -> kernel.P
         return jax.eval_shape(functools.partial(kernel.prepare, structure), *map(np.zeros, shapes))
 
 
-def block_size(structure: Structure, grids: Grids, accelerated: bool = False, many_rows: bool = False) -> int:
+def block_size(
+    structure: Structure, grids: Grids, accelerated: bool = False, many_rows: bool = False, order: int = kernel.HESSIAN
+) -> int:
     """It hardly depends on the data, and rarely on the nodes, so that little needs compiling anew."""
     floats, grid = structure.n_slots**2, grids.items
     if structure.quadrature and grid:
@@ -116,6 +120,8 @@ def block_size(structure: Structure, grids: Grids, accelerated: bool = False, ma
         return int(np.clip(2 ** int(np.log2(ACCELERATOR_FLOATS / floats)), 8, ACCELERATOR_ROWS))
     if grid:
         return next((size for size in (256, 64, 16) if floats * size < 2**22), 8)
+    if order < kernel.HESSIAN:
+        return 256 if many_rows else 64
     return int(np.clip(2 ** int(np.log2(2 ** (20 if many_rows else 18) / floats)), 8, 256 if many_rows else 64))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnlfa_lang.compiler.devices import in_parallel
 from mnlfa_lang.compiler.kernel import Derivatives
 from mnlfa_lang.compiler.structure import Structure
 from mnlfa_lang.compiler.tables import Tables, can_tabulate, item_layout, tabulate
@@ -22,7 +23,8 @@ REACHES = (6.0, 8.0, 11.0)
 # The odd nodes' sum against the even ones': the error is about its square at worst, and its fourth power mostly.
 UNEVEN, VERY_UNEVEN, VERY_EVEN = 1.5e-3, 0.02, 1e-6
 AT_THE_EDGE = 2e-5
-NEGLIGIBLE = 1e-10  # a node's posterior weight
+IN_CACHE = 1_000_000  # numbers
+NEGLIGIBLE = 1e-9  # a node's posterior weight
 LOWEST = -150.0  # logarithms are kept above it, as the smallest numbers are slow
 
 
@@ -148,37 +150,42 @@ class _Posterior:
 
     def features(self) -> np.ndarray:
         """Each person's posterior means [person, feature]."""
-        found, count = [], len(self.weights)
+        found = []
         for weights, scores, cells in zip(self.marginals, self.own.scores, self.cells):
             by_cell = (weights @ scores.reshape(len(scores), -1)).reshape(-1, scores.shape[-1])
-            found.append(by_cell.take(cells + scores.shape[1] * np.arange(count)[:, None], axis=0).reshape(count, -1))
+            own = cells + scores.shape[1] * np.arange(len(cells))[:, None]
+            found.append(by_cell.take(own, axis=0).reshape(len(cells), -1))
         return np.hstack([*found, *([self.by_product[0].sum(axis=1, keepdims=True)] if len(found) == 2 else [])])
 
     def products(self) -> np.ndarray:
         """The weighted sum of the features' expected products."""
-        own, within = self.own, []
-        for weights, scores, cells in zip(self.marginals, own.scores, self.cells):
-            nodes, persons = np.nonzero(weights.T > NEGLIGIBLE)
-            rows = scores.reshape(-1, scores.shape[-1]).take(cells[persons] + scores.shape[1] * nodes[:, None], axis=0)
-            rows = rows.reshape(len(nodes), -1)
-            rows *= np.sqrt(weights[persons, nodes] * self.weights[persons])[:, None]
-            within.append(rows.T @ rows)
-        if len(within) == 1:
-            return within[0]
-        first, second = (
-            scores.take(cells, axis=1).reshape(*densities.T.shape, -1)
-            for scores, cells, densities in zip(own.scores, self.cells, self.densities)
-        )
-        second *= self.densities[1].T[:, :, None]
-        first *= (self.densities[0].T * (self.weights / self.total))[:, :, None]
-        across = first.reshape(-1, first.shape[-1]).T @ (own.prior @ second.reshape(len(second), -1)).reshape(
-            -1, second.shape[-1]
-        )
+        step = max(IN_CACHE // (len(self.own.z) * len(self.own.to_slots)), 16)
+        parts = (slice(start, start + step) for start in range(0, len(self.weights), step))
+        total = functools.reduce(np.add, in_parallel(self._products, parts))
+        if len(self.marginals) == 1:
+            return total
         with_product = self.feature_sums(self.counts(self.by_product))[:, None]
-        square = across[own.monomials[1], own.monomials[3] - len(across)]
-        return np.block(
-            [[np.block([[within[0], across], [across.T, within[1]]]), with_product], [with_product.T, square]]
-        )
+        square = total[self.own.monomials[1], self.own.monomials[3]]
+        return np.block([[total, with_product], [with_product.T, square]])
+
+    def _products(self, persons: slice) -> np.ndarray:
+        """Without the product of the two z."""
+        own, weights, within, dense = self.own, self.weights[persons], [], []
+        for marginal, scores, cells, densities in zip(self.marginals, own.scores, self.cells, self.densities):
+            nodes, who = np.nonzero(marginal[persons].T > NEGLIGIBLE)
+            positions = cells[persons].take(who, axis=0) + scores.shape[1] * nodes[:, None]
+            rows = scores.reshape(-1, scores.shape[-1]).take(positions, axis=0).reshape(len(nodes), -1)
+            rows *= np.sqrt(marginal[persons][who, nodes] * weights[who])[:, None]
+            within.append(rows.T @ rows)
+            if len(own.axes) == 2:
+                dense.append(scores.take(cells[persons], axis=1).reshape(len(scores), len(weights), -1))
+                dense[-1] *= (densities[persons].T * np.sqrt(weights / self.total[persons]))[:, :, None]
+        if not dense:
+            return within[0]
+        first, second = dense
+        spread = (own.prior @ second.reshape(len(second), -1)).reshape(-1, second.shape[-1])
+        across = first.reshape(-1, first.shape[-1]).T @ spread
+        return np.block([[within[0], across], [across.T, within[1]]])
 
 
 class SharedGrid:

@@ -5,6 +5,7 @@ persons are matrix products. On an even grid the error falls exponentially with 
 the odd and the even nodes measures it at every evaluation.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ def can_tabulate(structure: Structure) -> bool:
     return simple and part.n_core == quadrature.n_axes <= 2
 
 
+@functools.lru_cache(maxsize=16)
 def item_layout(structure: Structure) -> tuple[np.ndarray, np.ndarray, int]:
     """Each item's axis, the slot of each of its inputs (-1 where it has fewer), and the most categories."""
     assert structure.quadrature

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Sample:
         count = covariates.n_rows
         return cls(responses, covariates, np.zeros(count, int), np.ones(count), None, np.arange(count), {}, count)
 
-    @property
+    @cached_property
     def n_obs(self) -> int:
         return round(self.weights.sum())
 

@@ -34,9 +34,11 @@ class Table:
         self.missing, self.frequencies, self.labels = tuple(missing), frequencies, labels or {}
         self._whole = frame
         self._rows: np.ndarray | None = None  # a subset copies only the columns that are asked for
-        names = [tidy(str(name)) for name in frame.columns]
+        names = [tidy(str(name)) for name in frame.columns.tolist()]
         self.position = {name: at for at, name in enumerate(names) if name}
         self._repeated = {name for name, count in Counter(names).items() if count > 1}
+        self._keys = frame.columns.tolist()
+        self._dtypes: dict[str, object] = {}
         self._cleaned: dict[str, Cells] = {}
         self._described: dict[str, Column] = {}
 
@@ -106,7 +108,8 @@ class Table:
             raise DataError(f"the data have no column {name}", suggest(name, self.position, "columns"))
         if name in self._repeated:
             raise DataError(f"the data have more than one column named {name}", "Rename or remove the others.")
-        series = self._whole.iloc[:, self.position[name]]
+        key = self._keys[self.position[name]]
+        series = self._whole[key] if isinstance(key, str) else self._whole.iloc[:, self.position[name]]
         return series if self._rows is None else series.iloc[self._rows]
 
     def _cells(self, name: str) -> Cells:
@@ -120,7 +123,7 @@ class Table:
                 raise DataError(f"{name} holds lists or records", "Keep one value in each cell.") from None
             if (infinite := np.isinf(cells.values)).any():
                 raise DataError(f"{name} is infinite in {self.row(infinite)}", "Correct it, or leave it empty.")
-            self._cleaned[name] = cells
+            self._cleaned[name], self._dtypes[name] = cells, series.dtype
         return self._cleaned[name]
 
     def _describe(self, name: str) -> Column:
@@ -131,7 +134,7 @@ class Table:
             if first.levels is None and self._cells(name).texts is None:
                 return replace(first, values=self._cells(name).values)
         values, texts = self._cells(name)
-        dtype = self._whole.iloc[:, self.position[name]].dtype
+        dtype = self._dtypes[name]
         categorical = isinstance(dtype, pd.CategoricalDtype)
         if self.frequencies is not None and texts is None and not categorical:
             return Column(values=values)
@@ -145,7 +148,11 @@ class Table:
             return column
         if texts is not None and not doubt and not labels:
             column = replace(column, doubt=doubt_spellings(name, values, texts, self.row))
-        levels = [*map(level_text, np.sort(distinct))] if texts is None else sorted(texts[int(at)] for at in distinct)
+        levels = (
+            [*map(level_text, np.sort(distinct).tolist())]
+            if texts is None
+            else sorted(texts[int(at)] for at in distinct)
+        )
         if not isinstance(dtype, pd.CategoricalDtype):
             return replace(column, levels=tuple(levels))
         absent = {*BLANKS, *(spelled_level(code, True) for code in self.missing)}

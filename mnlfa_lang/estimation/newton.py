@@ -13,6 +13,7 @@ MAX_RADIUS = 30.0
 FLAT = 1e-10  # information for each row below which a direction is treated as flat
 RIDGE = 1e-8  # the same for the scores' outer product, which the nodes' error raises
 SECANT_PATIENCE = 14
+SLOW_RATE = 0.3  # of the decrement, left after a step
 SHORT_STEP = 0.2
 
 
@@ -35,28 +36,45 @@ class Quadratic:
         if held.size:
             free = np.eye(len(gradient)) - held @ held.T
             gradient, information = free @ gradient, free @ information @ free + n_obs * held @ held.T
-        self.values, self.vectors = np.linalg.eigh(information)
-        self.slopes = gradient @ self.vectors
-        self.sizes = np.maximum(np.abs(self.values), FLAT * n_obs)
-        self.decrement = float((self.slopes**2 / self.sizes).sum())
-        # Along a curved ridge the information is off by about the gradient, which is no sign of a saddle.
-        self.saddle = bool((self.values < -1e-6 * n_obs - 10 * np.linalg.norm(gradient)).any())
+        self.gradient, self.curvature, self.saddle = gradient, information, False
+        self._spectrum: tuple[np.ndarray, np.ndarray] | None = None
+        if not is_above(information, FLAT * n_obs):
+            values, vectors = np.linalg.eigh(information)
+            self._spectrum = sizes, _ = np.maximum(np.abs(values), FLAT * n_obs), vectors
+            self.curvature = (vectors * sizes) @ vectors.T
+            # Along a curved ridge the information is off by about the gradient, which is no sign of a saddle.
+            self.saddle = bool((values < -1e-6 * n_obs - 10 * np.linalg.norm(gradient)).any())
+            self._newton = vectors @ (gradient @ vectors / sizes)
+        else:
+            self._newton = np.linalg.solve(information, gradient)
+        self.decrement = float(gradient @ self._newton)
 
     def step(self, radius: float) -> np.ndarray:
-        damping = 0.0
+        if not self.saddle and np.linalg.norm(self._newton) <= 1.05 * radius:
+            return self._newton
+        sizes, vectors = self._spectrum or np.linalg.eigh(self.curvature)
+        slopes, damping = self.gradient @ vectors, 0.0
         for _ in range(50):
-            step = self.slopes / (self.sizes + damping)
+            step = slopes / (sizes + damping)
             length = np.linalg.norm(step)
             if length <= 1.05 * radius:
                 break
-            damping += (length / radius - 1) * length**2 / (step**2 / (self.sizes + damping)).sum()
+            damping += (length / radius - 1) * length**2 / (step**2 / (sizes + damping)).sum()
         if self.saddle and self.decrement < 1:
-            step[0] = np.copysign(min(radius, 0.5), self.slopes[0])
-        return self.vectors @ step
+            step[0] = np.copysign(min(radius, 0.5), slopes[0])
+        return vectors @ step
+
+
+def is_above(matrix: np.ndarray, floor: float) -> bool:
+    """Whether every eigenvalue is, at a tenth of the cost of finding them."""
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrix - floor * np.eye(len(matrix)))).all())
+    except np.linalg.LinAlgError:
+        return False
 
 
 def tolerance(likelihood: Likelihood) -> float:
-    return 1e-8 if likelihood.structure.closed_form else 1e-6
+    return (1e-8 if likelihood.structure.closed_form else 1e-6) * max(1.0, likelihood.sample.n_obs / 5000)
 
 
 class _Schedule:
@@ -66,19 +84,26 @@ class _Schedule:
         self.closed_form, self.goal, self.rough = closed_form, goal, rough
         self.cheap: Curvature = "expected" if closed_form else "outer"
         self.steps = self.since_exact = self.poor_steps = 0
+        self.decrements: list[float] = []
+        self.foreseen = False  # whether the last step gained what the exact information promised
 
     def next(self, present: Curvature, model: Quadratic) -> Curvature:
         if self.closed_form:
             return "observed" if present == "observed" or model.decrement < 3 or self.steps >= 12 else "expected"
-        if self.poor_steps >= 2 and (present == "outer" or model.decrement > 0.3):
+        self.decrements.append(max(model.decrement, 1e-300))
+        last, near = np.array(self.decrements[-3:]), model.decrement < len(model.gradient) / 4
+        rate = (last[1:] / last[:-1]).max(initial=1 / 6 if len(last) == 1 else 0.0)
+        if self.poor_steps >= 2 and (present == "outer" or (model.decrement > 0.3 and not (near and self.foreseen))):
             return "observed"  # rare categories and wrong models make outer products a poor guide
         slow = self.since_exact >= SECANT_PATIENCE or self.steps > 2 * SECANT_PATIENCE
-        if not self.rough and (model.decrement < 3 * self.goal or model.saddle or slow):
+        slow |= self.since_exact == self.steps == 2 and present == "none" and rate > SLOW_RATE  # as with few rows
+        # The exact information is dear, so it is taken at the step that is expected to arrive.
+        if not self.rough and (model.decrement * min(2 * rate, 1 / 3) < self.goal or model.saddle or slow):
             return "observed"
-        return "outer" if present == "outer" and model.decrement > len(model.slopes) / 4 else "none"
+        return "outer" if present == "outer" and not near else "none"
 
     def record(self, present: Curvature, following: Curvature, ratio: float) -> None:
-        self.steps += 1
+        self.steps, self.foreseen = self.steps + 1, present != "outer" and abs(ratio - 1) < 0.2
         self.since_exact = 0 if following == "observed" else self.since_exact + 1
         self.poor_steps += present == "outer" and ratio < 0.4
 
@@ -105,7 +130,7 @@ def maximise(
     point = likelihood.evaluate(vector, basis, kind)
     if information is not None:
         point = point._replace(information=information)
-    if ridge is None and kind == "outer":
+    if ridge is None and kind == "outer" and not is_above(point.information, RIDGE * n_obs):
         sizes, directions = np.linalg.eigh(np.nan_to_num(point.information))
         ridge = directions[:, sizes < RIDGE * n_obs]
     ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
@@ -126,9 +151,7 @@ def maximise(
         schedule.record(kind, wanted, ratio)
         learns = wanted == "none" and np.isfinite(gain)  # even from a step that is turned down
         if learns:
-            updated = secant_update(
-                (model.vectors * model.sizes) @ model.vectors.T, step, point.gradient - trial.gradient
-            )
+            updated = secant_update(model.curvature, step, point.gradient - trial.gradient)
             point, trial, kind = point._replace(information=updated), trial._replace(information=updated), wanted
         if ratio > 0 or (arrived and gain > -goal):
             vector, point, kind = vector + basis @ step, trial, wanted

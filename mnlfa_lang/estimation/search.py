@@ -15,7 +15,7 @@ from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_sprea
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.geometry import geometry
-from mnlfa_lang.estimation.information import invert
+from mnlfa_lang.estimation.information import SUSPECT, invert
 from mnlfa_lang.estimation.newton import Quadratic, Run
 from mnlfa_lang.estimation.signs import with_conventional_signs
 from mnlfa_lang.progress import Advance
@@ -23,6 +23,7 @@ from mnlfa_lang.progress import Advance
 WITHIN_REACH = 1.0  # Newton steps finish another optimiser's work only from within one standard error
 ROUGHLY = 0.5
 STINT = 35  # Newton steps between checks of the nodes
+SUBSAMPLE_SHARE, MIN_SUBSAMPLE = 12, 5000
 MAX_STINTS = 6
 NEARLY_FLAT = 0.1  # information, in the internal units
 FALLBACK_STEPS = 50
@@ -33,7 +34,7 @@ _warmed: set[object] = set()
 
 
 @contextmanager
-def _compiling_ahead(likelihood: Likelihood, vector: np.ndarray) -> Iterator[None]:
+def _compiling_ahead(likelihood: Likelihood) -> Iterator[None]:
     """The first time, another thread compiles the information's kernel while the first steps are taken."""
     pool = ThreadPoolExecutor(max_workers=1)
     if not likelihood.shared_grid and (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
@@ -129,11 +130,13 @@ class Search:
 
     def _with_newton(self, vector: np.ndarray) -> None:
         if self.likelihood.structure.closed_form:
-            self.run = self._newton(vector)
+            on_some = self._on_subsample(self.likelihood, vector)
+            self.run = self._newton(on_some.vector if on_some else vector)
         else:
-            with _compiling_ahead(self.likelihood, vector):
+            with _compiling_ahead(self.likelihood):
                 coarse = accuracy.with_rough_nodes(self.likelihood)
-                rough = self._newton(vector, coarse, stint=True, roughly=ROUGHLY)
+                on_some = self._on_subsample(self.likelihood, vector)
+                rough = on_some or self._newton(vector, coarse, stint=True, roughly=ROUGHLY)
             # A run that ends at nearly collinear factors may have followed its grid's error there.
             shape, start = self.geometry, vector if self._collinear(rough, 3 * NEARLY_SINGULAR) else rough.vector
             if self._refine(start):
@@ -152,6 +155,21 @@ class Search:
         if self.likelihood.coefficients.formulas and self.geometry.aliased.size:
             self._reshape(self.run.vector)  # a formula's entry can have no effect at the start and gain one on the way
             self.run = self._newton(self.run.vector)
+
+    def _on_subsample(self, likelihood: Likelihood, vector: np.ndarray) -> Run | None:
+        """With very many rows, the maximum and the information of a share of them. None if those are too few."""
+        if (count := len(likelihood.rows.weights) // SUBSAMPLE_SHARE) < MIN_SUBSAMPLE:
+            return None
+        some, basis, n_obs = likelihood.subsample(count), self.geometry.basis, likelihood.sample.n_obs
+        nearer = self._on_subsample(some, vector)
+        start, information = (nearer.vector, nearer.point.information) if nearer else (vector, None)
+        allowed, goal = safe_moves(some, False), ROUGHLY * n_obs / count
+        run = newton.maximise(some, start, basis, self.advance, STINT, goal, information, allowed=allowed)
+        if not run.decrement < goal:
+            return None
+        point = some.evaluate(run.vector, basis, "observed")
+        sound = np.isfinite(point.loglik) and newton.is_above(point.information, SUSPECT * n_obs)
+        return run._replace(point=point) if sound else None
 
     def _go_on(self, start: np.ndarray) -> None:
         """Check the nodes between stints: on too few, the optimiser chases their error."""

@@ -1,5 +1,6 @@
 """Families whose responses are categories, coded 0, 1, ..."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -103,6 +104,7 @@ def _adjacent_start(y: Array, n_categories: int, share: float, settings: Setting
     return Start(0.0, [*thresholds, *range(1, n_categories - 1)], spread)
 
 
+@functools.cache
 def _thresholds(n_categories: int) -> tuple[Extra, ...]:
     return tuple(Extra(f"t{number}") for number in range(1, n_categories))
 

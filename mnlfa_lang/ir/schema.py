@@ -14,10 +14,10 @@ def level_text(value: object) -> str:
     """One spelling for a level, whether it came as 1, 1.0 or True."""
     if isinstance(value, str):
         return tidy(value)
-    if isinstance(value, bool | int | np.integer | np.bool_):
-        return str(int(value))
-    if isinstance(value, float | np.floating):
+    if isinstance(value, (float, np.floating)):
         return repr(float(value) + 0.0).removesuffix(".0")
+    if isinstance(value, (int, np.integer, np.bool_)):
+        return str(int(value))
     return tidy(str(value))
 
 

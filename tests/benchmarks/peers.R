@@ -1,28 +1,32 @@
-# Rscript peers.R CASE EXAMPLES prints the package, the seconds for one fit with standard errors, and its log-likelihood.
+# Rscript peers.R CASE FOLDER prints the package, its seconds with standard errors, and its log-likelihood or statistic.
 arguments <- commandArgs(trailingOnly = TRUE)
 example <- function(name) read.csv(file.path(arguments[2], name))
 
-holzinger_mnlfa <- function() {
+here <- dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE)))
+statements <- function(name) grep("^[@#]", readLines(file.path(here, "models", name)), value = TRUE, invert = TRUE)
+
+# Every mean, variance and correlation is moderated by both covariates, and so are the named intercepts and loadings.
+linear_mnlfa <- function(data, scales, covariates, intercepts, loadings) {
   suppressMessages(library(OpenMx))
   mxOption(NULL, "Number of Threads", parallel::detectCores())
-  items <- paste0("x", 1:9)
-  data <- example("holzinger.csv")[c(items, "male", "age")]
-  # Each row holds a baseline and the effects of sex and age.
+  items <- unlist(scales)
+  size <- length(scales)
+  # Each row holds a baseline and the two effects.
   coefficients <- function(name, start, baseline, moderated) {
     n <- length(start)
     mxMatrix("Full", n, 3, name = name, values = c(start, numeric(2 * n)),
              free = c(rep_len(baseline, n), rep_len(moderated, 2 * n)))
   }
   model <- mxModel(
-    "pupils", mxData(data, "raw"),
-    mxMatrix("Full", 3, 1, values = 1, labels = c(NA, "data.male", "data.age"), name = "person"),
-    coefficients("intercepts", unname(colMeans(data[items])), TRUE, 1:9 %in% c(2, 3, 7)),
-    coefficients("loadings", rep(0.7, 9), TRUE, 1:9 %in% c(3, 7)),
-    coefficients("residuals", rep(-0.3, 9), TRUE, TRUE),
-    coefficients("means", numeric(3), FALSE, TRUE),
-    coefficients("variances", numeric(3), FALSE, TRUE),
-    coefficients("z", rep(0.3, 3), TRUE, TRUE),
-    mxMatrix("Full", 9, 3, values = diag(3)[rep(1:3, each = 3), ], name = "measures"),
+    "people", mxData(data[c(items, covariates)], "raw"),
+    mxMatrix("Full", 3, 1, values = 1, labels = c(NA, paste0("data.", covariates)), name = "person"),
+    coefficients("intercepts", unname(colMeans(data[items], na.rm = TRUE)), TRUE, items %in% intercepts),
+    coefficients("loadings", rep(0.7, length(items)), TRUE, items %in% loadings),
+    coefficients("residuals", rep(-0.3, length(items)), TRUE, TRUE),
+    coefficients("means", numeric(size), FALSE, TRUE),
+    coefficients("variances", numeric(size), FALSE, TRUE),
+    coefficients("z", rep(0.3, choose(size, 2)), TRUE, TRUE),
+    mxMatrix("Full", length(items), size, values = diag(size)[rep(seq(size), lengths(scales)), ], name = "measures"),
     mxAlgebra(vec2diag(loadings %*% person) %*% measures, name = "slopes"),
     mxAlgebra(vec2diag(exp((variances %*% person) / 2)) %&% vechs2full(tanh(z %*% person)) +
               vec2diag(exp(variances %*% person)), name = "factors"),
@@ -30,6 +34,59 @@ holzinger_mnlfa <- function() {
     mxAlgebra(t(intercepts %*% person + slopes %*% means %*% person), name = "mean"),
     mxExpectationNormal("covariance", "mean", dimnames = items), mxFitFunctionML())
   list(package = "OpenMx", fit = function() -mxRun(model, silent = TRUE)$output$minimum / 2)
+}
+
+holzinger_mnlfa <- function() {
+  scales <- unname(split(paste0("x", 1:9), rep(1:3, each = 3)))
+  linear_mnlfa(example("holzinger.csv"), scales, c("male", "age"), c("x2", "x3", "x7"), c("x3", "x7"))
+}
+
+ds14_mnlfa <- function() {
+  scales <- list(paste0("Si", c(1, 3, 6, 8, 10, 11, 14)), paste0("Na", c(2, 4, 5, 7, 9, 12, 13)))
+  studied <- setdiff(unlist(scales), c("Si3", "Si11", "Na4", "Na12"))
+  linear_mnlfa(example("ds14.csv"), scales, c("male", "age10"), studied, studied)
+}
+
+with_lavaan <- function(...) list(package = "lavaan", fit = function() as.numeric(lavaan::logLik(do.call(lavaan::cfa, list(...)))))
+
+holzinger_cfa <- function() with_lavaan(statements("holzinger-cfa.mnl"), example("holzinger.csv"))
+
+ipip_partial <- function() {
+  with_lavaan(statements("ipip-partial.mnl"), example("ipip.csv"), group = "sex", std.lv = TRUE, estimator = "MLR",
+              group.equal = c("loadings", "intercepts", "residuals"), bad.marker.crit = 0,
+              group.partial = c("a2~1", "e6~1", "n1~1", "n2~1", "c8~~c8", "n1~~n1", "n2~~n2"))
+}
+
+product_indicators <- function() {
+  data <- example("two_groups.csv")
+  items <- paste0("x", 1:10)
+  deviations <- function(x) x - mean(x)
+  for (item in items) data[[paste0("p", item)]] <- deviations(deviations(data[[item]]) * deviations(data$focal))
+  freeing <- function(studied) lavaan::cfa(
+    c(paste("trait =~", items), paste0("product =~ p", items), "violator =~ 1*focal", "focal ~~ 0*focal",
+      paste0(items, " ~~ p", items), paste0("violator =~ NA*", studied), paste("product =~", studied)),
+    data, estimator = "MLM", bad.marker.crit = 0)
+  list(package = "lavaan", fit = function() {
+    free <- freeing(items[1:8])
+    tests <- lapply(1:8, function(at) lavaan::lavTestLRT(free, freeing(items[1:8][-at]), method = "satorra.bentler.2010"))
+    sum(sapply(tests, function(test) test[2, "Chisq diff"]))
+  })
+}
+
+anxiety_graded <- function() {
+  data <- example("anxiety.csv")
+  items <- paste0("R", 1:29)
+  list(package = "mirt", fit = function() mirt::extract.mirt(mirt::multipleGroup(
+    data[items], 1, factor(data$age), itemtype = "graded", invariance = c(items, "free_means", "free_var"),
+    SE = TRUE, verbose = FALSE), "logLik"))
+}
+
+bfi_graded2 <- function() {
+  items <- example("bfi.csv")[11:20]
+  items[1:2] <- 7 - items[1:2]
+  factors <- mirt::mirt.model("E = 1-5\nN = 6-10\nCOV = E*N")
+  list(package = "mirt", fit = function() mirt::extract.mirt(
+    mirt::mirt(items, factors, "graded", SE = TRUE, verbose = FALSE), "logLik"))
 }
 
 delinquency_groups <- function() {
@@ -68,5 +125,8 @@ bfi_graded5 <- function() {
 }
 
 case <- get(chartr("-", "_", arguments[1]))()
-seconds <- system.time(loglik <- case$fit())[["elapsed"]]
+seconds <- c()
+# A quick case is repeated, so that loading the package's code does not count.
+while (length(seconds) < 6 && sum(seconds) < 6) seconds <- c(seconds, system.time(loglik <- case$fit())[["elapsed"]])
+seconds <- if (length(seconds) > 1) median(seconds[-1]) else seconds
 cat(sprintf("%s %s\t%.3f\t%.3f\n", case$package, packageVersion(case$package), seconds, loglik))

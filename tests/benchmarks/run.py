@@ -1,8 +1,9 @@
 """Times this package beside its peers, and prints Markdown tables.
 
-    python tests/benchmarks/run.py [--rscript PATH] [CASE ...]
+    python tests/benchmarks/run.py [--rscript PATH] [--python PATH] [--data FOLDER] [peers|features|command] [CASE ...]
 
-The peers need R with lavaan, OpenMx and mirt; without --rscript only this package is timed.
+--rscript needs lavaan, OpenMx and mirt, and --python the packages semopy and mirt. --data names a folder with the
+real ipip, ds14, anxiety, aggression and ida data, in place of their simulated stand-ins.
 """
 
 import argparse
@@ -12,88 +13,136 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-HERE = Path(__file__).parent
-EXAMPLES = HERE.parents[1] / "examples"
-# Each case's peer case. No free peer fits `delinquency`, so it is set against its simpler special case.
-PEERS = {
-    "holzinger-mnlfa": "holzinger-mnlfa",
-    "delinquency-groups": "delinquency-groups",
-    "delinquency": "delinquency-groups",
-    "bfi-mimic": "bfi-mimic",
-    "bfi-graded5": "bfi-graded5",
-}
-REPEATS = 5
+from cases import AGAINST_PEERS, CASES, FEATURES, HERE
+
+MOST_REPEATS, PATIENCE = 9, 4.0  # seconds
 BASELINE = [sys.executable, "-c", "import jax, pandas, lark"]
+COMMAND = [sys.executable, "-m", "mnlfa_lang"]
 
 
-def model_of(case):
-    return (EXAMPLES if case == "delinquency" else HERE / "models") / f"{case}.mnl"
-
-
-def fit_repeatedly(case):
-    """From model text and a DataFrame to estimates, standard errors and fit indices."""
+def repeat(name, folder):
+    """From model text and a DataFrame to the result. The first run compiles, but imports are not counted."""
+    import jax.numpy  # noqa: F401
     import pandas as pd
 
-    from mnlfa_lang import fit, lower
-
-    data, seconds = pd.read_csv(lower(model_of(case)).options.data), []
-    for _ in range(1 + REPEATS):
+    case, seconds = CASES[name], []
+    data = pd.read_csv(folder / f"{case.data}.csv")
+    while len(seconds) < 2 or (len(seconds) <= MOST_REPEATS and sum(seconds[1:]) < PATIENCE):
         start = time.perf_counter()
-        result = fit(model_of(case), data)
-        assert result.parameters.query("free")["se"].notna().all() and result.indices
+        value = case.work(case.path, data)
         seconds.append(time.perf_counter() - start)
-    print(json.dumps([seconds[0], statistics.median(seconds[1:]), result.loglik]))
+    print(json.dumps([seconds[0], statistics.median(seconds[1:]), value]))
 
 
-def output(command):
-    environment = os.environ | {"OMP_NUM_THREADS": str(os.cpu_count())}
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
+def output(command, cache="off"):
+    environment = os.environ | {"OMP_NUM_THREADS": str(os.cpu_count()), "MNLFA_CACHE": str(cache)}
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout.splitlines()[
+        -1
+    ]
+
+
+def in_python(name, folder):
+    return json.loads(output([sys.executable, __file__, "repeat", name, "--data", folder]))
 
 
 @functools.cache
-def peer(rscript, case):
-    name, seconds, loglik = output([rscript, HERE / "peers.R", case, EXAMPLES]).splitlines()[-1].split("\t")
-    return name, float(seconds), float(loglik)
+def peer(program, script, case, folder):
+    name, seconds, value = output([program, HERE / script, case, folder]).split("\t")
+    return name, float(seconds), float(value)
 
 
-def whole_command(command):
+def whole_command(command, cache="off"):
     """Seconds and peak megabytes."""
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    start, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, env=os.environ | {"MNLFA_CACHE": str(cache)}, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
     return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def cold_and_warm(case, folder):
+    command = [*COMMAND, case.command[0], case.path, *case.command[1:], "--data", folder / f"{case.data}.csv"]
+    with tempfile.TemporaryDirectory() as cache:
+        return whole_command(command, cache), whole_command(command, cache)
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def shown(seconds):
+    return f"{seconds:.{1 if seconds >= 10 else 2 if seconds >= 0.1 else 3}f} s"
+
+
+def against_peers(names, folder, arguments):
+    row("Case", "First", "Later", "Result", "Peer", "Its time", "Its result", "Ratio")
+    row("---", "--:", "--:", "--:", "---", "--:", "--:", "--:")
+    programs = {"R": (arguments.rscript, "peers.R"), "py": (arguments.python, "peers.py")}
+    for name in names or AGAINST_PEERS:
+        first, later, value = in_python(name, folder)
+        ours = [f"`{name}`", shown(first), shown(later), f"{value:.2f}"]
+        wanted = [(*programs[kind], case) for kind, case in map(str.split, CASES[name].peers) if programs[kind][0]]
+        for title, seconds, its_value in (peer(*each, folder) for each in wanted):
+            row(*ours, title, shown(seconds), f"{its_value:.2f}", f"{seconds / later:.{int(seconds < 10 * later)}f}x")
+            ours = [""] * len(ours)
+        if not wanted:
+            row(*ours, "", "", "", "")
+
+
+def features(names, folder, arguments):
+    row("Work", "Python, first", "Python, later", "Command, first", "Command, again")
+    row("---", *["--:"] * 4)
+    for name in names or FEATURES:
+        commands = [shown(seconds) for seconds, _ in cold_and_warm(CASES[name], folder)] if CASES[name].command else []
+        row(name, *map(shown, in_python(name, folder)[:2]), *(commands or ["", ""]))
+
+
+def command(names, folder, arguments):
+    """Medians of five, each between runs of the baseline."""
+    row("Command", "Nothing cached", "Ratio", "Run again", "Ratio", "Baseline", "Peak memory")
+    row("---", *["--:"] * 6)
+    for name in names or ("holzinger-mnlfa", "delinquency"):
+        runs = [
+            (*(each for pair in cold_and_warm(CASES[name], folder) for each in pair), whole_command(BASELINE)[0])
+            for _ in range(5)
+        ]
+        cold, memory, warm, _, baseline = map(statistics.median, zip(*runs))
+        ratios = [text for seconds in (cold, warm) for text in (shown(seconds), f"{seconds / baseline:.2f}")]
+        row(f"`fit` on `{name}`", *ratios, shown(baseline), f"{memory:.0f} MB")
+    for words in (["--help"], ["fmt", CASES["delinquency"].path]):
+        runs = [(*whole_command([*COMMAND, *words]), whole_command(BASELINE)[0]) for _ in range(5)]
+        seconds, memory, baseline = map(statistics.median, zip(*runs))
+        row(f"`{words[0]}`", shown(seconds), f"{seconds / baseline:.2f}", "", "", shown(baseline), f"{memory:.0f} MB")
+
+
 def main():
+    sections = {"peers": against_peers, "features": features, "command": command}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=list(PEERS))
+    parser.add_argument("section", nargs="?", choices=[*sections, "repeat", "write"])
+    parser.add_argument("cases", nargs="*")
     parser.add_argument("--rscript")
-    parser.add_argument("--inner", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--python")
+    parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
-    if arguments.inner:
-        fit_repeatedly(arguments.cases[0])
-        return
+    if arguments.section == "repeat":
+        repeat(arguments.cases[0], arguments.data)
+    elif arguments.section == "write":  # in a process of its own, as a child's peak memory starts from its parent's
+        import datasets
 
-    print("| Case | First fit | Later fits | Log-likelihood | Peer | Its time | Its log-likelihood | Ratio |")
-    print("|---|--:|--:|--:|---|--:|--:|--:|")
-    for case in arguments.cases:
-        first, later, loglik = json.loads(output([sys.executable, __file__, "--inner", case]))
-        theirs = " | | | "
-        if arguments.rscript:
-            name, seconds, its_loglik = peer(arguments.rscript, PEERS[case])
-            shown = f"{its_loglik:.3f}" if PEERS[case] == case else "simpler model"
-            theirs = f"{name} | {seconds:.1f} s | {shown} | {seconds / later:.0f}x"
-        print(f"| `{case}` | {first:.2f} s | {later:.3f} s | {loglik:.3f} | {theirs} |", flush=True)
-
-    print("\n| `mnlfa fit` on | Time | Importing jax, pandas and lark | Ratio | Peak memory |\n|---|--:|--:|--:|--:|")
-    for case in arguments.cases:
-        command = [sys.executable, "-m", "mnlfa_lang", "fit", model_of(case)]
-        runs = [(*whole_command(command), whole_command(BASELINE)[0]) for _ in range(3)]
-        seconds, megabytes, baseline = map(statistics.median, zip(*runs))
-        print(f"| `{case}` | {seconds:.2f} s | {baseline:.2f} s | {seconds / baseline:.1f} | {megabytes:.0f} MB |")
+        datasets.write_all(Path(arguments.cases[0]), arguments.data)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(
+                [sys.executable, __file__, "write", folder, *["--data", arguments.data] * bool(arguments.data)],
+                check=True,
+            )
+            for section in [arguments.section] if arguments.section else sections:
+                sections[section](arguments.cases, Path(folder), arguments)
+                print()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,73 @@
+"""The benchmark's data: the examples, and seeded stand-ins shaped like data that cannot be shipped."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def graded(rng, latent, loadings, cuts):
+    """[person, item] categories from 0, for cuts [item, threshold]."""
+    return (rng.logistic(latent[:, None] * loadings)[:, :, None] > cuts).sum(axis=2)
+
+
+def personality_rows(rng, count):
+    return pd.read_csv(EXAMPLES / "bfi.csv").dropna().sample(count, random_state=rng).reset_index(drop=True)
+
+
+def ipip(rng):
+    names = "a2 a5 a7 a9 c3 c4 c8 c9 e1 e4 e6 e7 n1 n2 n6 n8 i2 i8 i9 i10".split()  # noqa: SIM905
+    sources = "A2 A3 A4 A5 C1 C2 C3 C4 E1 E2 E3 E4 N1 N2 N3 N4 O1 O2 O3 O5".split()  # noqa: SIM905
+    rows = personality_rows(rng, 564)
+    return rows[sources].set_axis(names, axis=1).assign(sex=rows["female"] + 1)
+
+
+def ds14(rng):
+    male, age = rng.binomial(1, 0.87, 541), rng.normal(0, 1, 541).round(1)
+    factors = rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 541) - 0.2 * age[:, None]
+    names = [[f"Si{k}" for k in (1, 3, 6, 8, 10, 11, 14)], [f"Na{k}" for k in (2, 4, 5, 7, 9, 12, 13)]]
+    columns = {
+        name: rng.normal(1.4 + 0.9 * factors[:, at], 0.8).round().clip(0, 4) for at in (0, 1) for name in names[at]
+    }
+    return pd.DataFrame(columns).mask(rng.random((541, 14)) < 0.0013).assign(male=male, age10=age)
+
+
+def anxiety(rng):
+    older, loadings = rng.binomial(1, 0.28, 766), rng.uniform(1.3, 4, 29)
+    cuts = loadings[:, None] * (rng.uniform(-0.6, 0.8, (29, 1)) + np.array([0, 0.65, 1.35, 1.9]))
+    responses = 1 + graded(rng, rng.normal(-0.4 * older), loadings, cuts)
+    return pd.DataFrame(responses, columns=[f"R{k}" for k in range(1, 30)]).assign(age=older)
+
+
+def aggression(rng):
+    male = rng.binomial(1, 0.23, 316)
+    names = [f"S{k}{mode}{act}" for k in range(1, 5) for act in ("Curse", "Scold", "Shout") for mode in ("Want", "Do")]
+    responses = graded(rng, rng.normal(0.2 * male), rng.uniform(0.9, 2.2, 24), rng.normal(0.2, 1.1, (24, 1)))
+    return pd.DataFrame(responses, columns=names).assign(gender=np.where(male, "male", "female"))
+
+
+def ida(rng):
+    frame = pd.DataFrame(
+        {"age": rng.integers(-3, 4, 500), "gender": rng.choice([-1, 1], 500), "study": rng.choice([-1, 1], 500)}
+    )
+    latent = rng.normal(0.45 * frame["age"] + 0.7 * frame["study"])
+    shifts = np.outer(0.7 * frame["study"] - 0.8 * frame["gender"], np.arange(6) == 4)
+    responses = rng.logistic(np.outer(latent, np.linspace(1, 1.6, 6)) + shifts) > np.linspace(0.5, 2, 6)
+    return frame.assign(**{f"item{k + 1}": 1 * responses[:, k] for k in range(6)})
+
+
+STAND_INS = {each.__name__: each for each in (ipip, ds14, anxiety, aggression, ida)}
+
+
+def write_all(folder, originals=None):
+    """Every data set as CSV. `originals` is a folder with the real ones."""
+    for path in EXAMPLES.glob("*.csv"):
+        (folder / path.name).write_bytes(path.read_bytes())
+    for name, make in STAND_INS.items():
+        real = next(Path(originals).glob(f"{name}.*")) if originals else None
+        frame = (
+            pd.read_csv(real, sep="\t" if real.suffix == ".dat" else ",") if real else make(np.random.default_rng(1))
+        )
+        frame.to_csv(folder / f"{name}.csv", index=False)

@@ -1,0 +1,83 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from conftest import EXAMPLES
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.compiler import devices, likelihood
+from mnlfa_lang.estimation import search
+
+MODELS = {
+    "f =~ DS1..DS3 + DS8; f + var(f) + DS2 ~ age\n@cluster school": str(EXAMPLES / "delinquency.csv"),
+    "f =~ x1..x4; var(f) + x2 ~ age": str(EXAMPLES / "holzinger.csv"),
+}
+PROGRAM = """
+import json, sys, jax, mnlfa_lang as mnlfa
+if len(sys.argv) > 2:
+    jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
+fits = [mnlfa.fit(model, data) for model, data in json.loads(sys.argv[1]).items()]
+found = [[*fit.parameters["se"].dropna(), *fit.scores()["f"][-5:], fit.loglik] for fit in fits]
+print("found", json.dumps([fits[0]._fitted.likelihood.devices.count, found]))
+"""
+
+
+def start(n_devices, *arguments):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(n_devices), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", PROGRAM, json.dumps(MODELS), *arguments]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def check(processes, n_devices):
+    fits = [mnlfa.fit(model, data) for model, data in MODELS.items()]
+    try:
+        for process in processes:
+            count, found = json.loads(process.communicate(timeout=240)[0].rpartition("found")[2])
+            assert count == n_devices
+            for fit, values in zip(fits, found):
+                expected = [*fit.parameters["se"].dropna(), *fit.scores()["f"][-5:], fit.loglik]
+                np.testing.assert_allclose(values, expected, rtol=1e-6)
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_rows_shard_over_devices():
+    check([start(3)], 3)
+
+
+def test_rows_shard_over_processes():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    check([start(1, address, str(number)) for number in range(2)], 2)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is an accelerator")
+def test_a_missing_gpu_is_named(pupils):
+    with pytest.raises(mnlfa.OptionError, match=r"JAX finds no GPU(.|\n)*pip install"):
+        mnlfa.fit("f =~ x1..x3", pupils, device="gpu")
+
+
+def test_no_digit_depends_on_the_threads(adolescents, monkeypatch):
+    def fitted(threads):
+        monkeypatch.setattr(devices, "n_threads", lambda: threads)
+        return mnlfa.fit(next(iter(MODELS)), adolescents).parameters
+
+    assert fitted(1).equals(fitted(2))
+
+
+@pytest.mark.parametrize("case", MODELS.items(), ids=["binary", "continuous"])
+def test_a_start_from_a_subsample_reaches_the_same_maximum(case, monkeypatch):
+    plain, sizes = mnlfa.fit(*case), []
+    subsample = likelihood.Likelihood.subsample
+    monkeypatch.setattr(likelihood.Likelihood, "subsample", lambda self, n: sizes.append(n) or subsample(self, n))
+    monkeypatch.setattr(search, "MIN_SUBSAMPLE", 45)
+    monkeypatch.setattr(search, "SUBSAMPLE_SHARE", 2)
+    found = mnlfa.fit(*case)
+    assert len(sizes) > 1 and found.loglik == pytest.approx(plain.loglik, abs=1e-4)
+    np.testing.assert_allclose(found.parameters[["est", "se"]], plain.parameters[["est", "se"]], atol=2e-4)
