@@ -38,6 +38,8 @@ def writing(path: str | os.PathLike[str], inputs: Inputs = ()) -> Iterator[TextI
             draft = Path(folder) / target.name
             with draft.open("w", encoding="utf-8", newline="") as file:
                 yield file
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)

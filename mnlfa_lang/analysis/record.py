@@ -1,11 +1,12 @@
 """What a fit keeps of its data. It is all counts and averages, so it can be saved and shared."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
 
-from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.data.sample import Covariates, Sample
 from mnlfa_lang.ir.model import Model
 
 
@@ -46,15 +47,22 @@ def spreads(model: Model, sample: Sample) -> dict[str, Spread]:
         name: values for name, values in sample.covariates.values.items() if not sample.covariates.levels[name]
     }
     items = {item.name: values for item, values in zip(model.items, sample.responses) if item.traits.in_response_units}
-    found = {}
+    found, responses = {}, {item.name for item in model.items}
     for name, values in (items | covariates).items():
         if (seen := ~np.isnan(values)).any():
             mean = float(np.average(values[seen], weights=sample.weights[seen]))
             sd = float(np.sqrt(np.average((values[seen] - mean) ** 2, weights=sample.weights[seen])))
-            exact = name in covariates and not sample.from_moments
+            exact = name not in responses and not sample.from_moments
             low, high = (values.min(), values.max()) if exact else (mean - 6 * sd, mean + 6 * sd)
             found[name] = Spread(mean, sd, float(low), float(high))
     return found
+
+
+def unlinked_covariates(model: Model, sample: Sample) -> Covariates:
+    """An item that is also a covariate is shuffled, so that no row of covariates has its own person's response."""
+    rng, items = np.random.default_rng(0), {item.name for item in model.items}
+    values = {name: rng.permutation(each) if name in items else each for name, each in sample.covariates.values.items()}
+    return replace(sample.covariates, values=values)
 
 
 def fingerprint(model: Model, sample: Sample) -> str:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from mnlfa_lang.analysis.measurement import category_scores
 from mnlfa_lang.analysis.population import FEW_VALUES, Population, coarsened, quantile_bins
 from mnlfa_lang.analysis.simulation import draw_sample
-from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.data.sample import Sample, conditioned_on
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.syntax.formatter import quote
@@ -15,8 +16,10 @@ from mnlfa_lang.syntax.formatter import quote
 MAX_BINS = 8
 USUAL_BIN = 50  # persons, at least
 MIN_PERSONS = 10  # fewer would say little, and could give someone's responses away
-NEIGHBOURS = 40  # later items with which an item's covariance is kept
+PERSONS_AN_ITEM = 2  # for covariances, which for fewer people could be solved for their responses
+NEIGHBOURS = 40  # later items with which an item's covariance is kept; saved fits rely on this number
 SIMULATED = 20_000  # persons a bin
+COLUMNS = ["value", "name", "item", "other", "n", "observed", "implied", "se", "z"]
 
 
 class Bin(Struct, frozen=True):
@@ -27,31 +30,58 @@ class Bin(Struct, frozen=True):
     centre: float
     counts: list[int]
     moments: list[float | None]
-    errors: list[float | None]
+    efficiency: float  # the effective sample size over the actual one, which is 1 without weights
 
 
+@computing()
 def observed_bins(model: Model, sample: Sample) -> dict[str, list[Bin]]:
     """By covariate. The name "" has everyone in one bin."""
-    shares, scores = sample.weights / sample.weights.sum(), _scores(model, sample)
+    if sample.from_moments:
+        return {}
+    shares, scores, n_items = sample.weights / sample.weights.sum(), _scores(model, sample), len(model.items)
+    for_pairs = max(MIN_PERSONS, PERSONS_AN_ITEM * n_items)
+    least = np.repeat([MIN_PERSONS, for_pairs], [n_items, len(_pairs(n_items)[0])])
     found: dict[str, list[Bin]] = {}
-    for name, values in {"": 0 * shares, **sample.covariates.values}.items() if not sample.from_moments else ():
-        discrete = bool(sample.covariates.levels.get(name))
+    for name in ["", *exogenous(model)]:
+        values, discrete = sample.covariates.values.get(name, 0 * shares), bool(sample.covariates.levels.get(name))
         values = values if discrete else coarsened(values, shares)
         distinct, bins = np.unique(values, return_inverse=True)
         if not discrete and len(distinct) > FEW_VALUES:
-            bins = quantile_bins(values, int(np.clip(len(values) // USUAL_BIN, 2, MAX_BINS)))
+            bins = quantile_bins(values, int(np.clip(len(values) // max(USUAL_BIN, 2 * for_pairs), 2, MAX_BINS)))
+        groups = [np.flatnonzero(bins == at) for at in range(bins.max() + 1)]
+        counts, moments, _ = map(np.array, zip(*(_moments(scores[:, rows], shares[rows]) for rows in groups)))
+        efficiency = np.array([shares[rows].mean() ** 2 / (shares[rows] ** 2).mean() for rows in groups]).round(6)
+        moments[_withheld(counts * efficiency[:, None], least)] = np.nan
         found[name] = []
-        for members in (np.flatnonzero(bins == at) for at in range(bins.max() + 1)):
-            counts, *statistics = _moments(scores[:, members], shares[members])
-            moments, errors = ([None if np.isnan(x) else float(f"{x:.6g}") for x in each] for each in statistics)
-            own = values[members]
-            centre = np.average(own, weights=shares[members]).clip(own.min(), own.max())
-            found[name].append(Bin(float(own.min()), float(own.max()), float(centre), counts.tolist(), moments, errors))
+        for at in np.flatnonzero(~np.isnan(moments).all(axis=1)):
+            low, high = float(values[groups[at]].min()), float(values[groups[at]].max())
+            centre = float(np.average(values[groups[at]], weights=shares[groups[at]]).clip(low, high))
+            kept = [None if np.isnan(x) else float(f"{x:.6g}") for x in moments[at]]
+            found[name].append(Bin(low, high, centre, counts[at].tolist(), kept, float(efficiency[at])))
     return found
 
 
+def exogenous(model: Model) -> list[str]:
+    """The covariates that are not also items."""
+    items = {item.name for item in model.items}
+    return [each.name for each in conditioned_on(model) if each.name not in items]
+
+
+def _withheld(sizes: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """[bin, moment]: the small bins, and one more wherever everyone less the others would be a small bin too."""
+    small = sizes < least
+    rest = (sizes * small).sum(axis=0)
+    exposed = np.flatnonzero((rest > 0) & (rest < least))
+    small[np.where(small, np.inf, sizes).argmin(axis=0)[exposed], exposed] = True
+    return small
+
+
+@computing()
 def residual_table(solution: Solution, population: Population, name: str, bins: list[Bin]) -> pd.DataFrame:
-    """The implied moments are those of a large seeded simulation, which serves every kind of model alike."""
+    """The implied moments come from a large seeded simulation, which serves every kind of model alike.
+
+    So do the standard errors: a rare pair of responses that nobody gave would have none of its own.
+    """
     model, frames = solution.model, []
     names, (first, second) = np.array([item.name for item in model.items], object), _pairs(len(model.items))
     titles = [
@@ -60,12 +90,14 @@ def residual_table(solution: Solution, population: Population, name: str, bins: 
     ]
     values = population.covariates.values.get(name, 0 * population.weights)
     levels = population.covariates.levels.get(name)
-    for at, each in enumerate(bins):
-        if max(each.counts) < MIN_PERSONS or not (inside := (values >= each.low) & (values <= each.high)).any():
+    for each in bins:
+        if not (inside := (values >= each.low) & (values <= each.high)).any():
             continue
-        sample = draw_sample(solution, population.where(inside).spread(SIMULATED), np.random.SeedSequence(at))
-        _, implied, noise = _moments(_scores(model, sample), sample.weights)
-        observed, se = np.array([each.moments, each.errors], float)
+        people = population.where(inside).spread(SIMULATED)
+        sample = draw_sample(solution, people, np.random.SeedSequence(0))  # the same noise keeps curves smooth
+        _, implied, sd = _moments(_scores(model, sample), sample.weights)
+        observed = np.array(each.moments, float)
+        se = sd * np.sqrt(1 / np.maximum(each.efficiency * np.array(each.counts), 1) + 1 / people.n_rows)
         columns = {
             "value": levels[int(each.low)] if levels else each.centre,
             "name": titles,
@@ -75,10 +107,10 @@ def residual_table(solution: Solution, population: Population, name: str, bins: 
             "observed": observed,
             "implied": implied,
             "se": se,
-            "z": (observed - implied) / np.where(se > 0, np.hypot(se, noise), np.nan),
+            "z": (observed - implied) / np.where(se > 0, se, np.nan),
         }
         frames.append(pd.DataFrame(columns))
-    return pd.concat(frames, ignore_index=True).dropna(subset="observed") if frames else pd.DataFrame()
+    return pd.concat(frames).dropna(subset="observed", ignore_index=True) if frames else pd.DataFrame(columns=COLUMNS)
 
 
 def _pairs(n_items: int) -> tuple[np.ndarray, np.ndarray]:
@@ -95,16 +127,15 @@ def _scores(model: Model, sample: Sample) -> np.ndarray:
 
 
 def _moments(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The counts, the means and pairwise covariances, and their standard errors for independent rows."""
-    seen, pairs = 1.0 * ~np.isnan(scores), _pairs(len(scores))
+    """The counts, the means and pairwise covariances, and the SD of one person's part in each."""
+    absent, pairs = np.isnan(scores), _pairs(len(scores))
+    seen = 1.0 - absent
     with np.errstate(all="ignore"):
-        means = np.nan_to_num(scores) @ weights / (seen @ weights)
-        centred, mass = np.nan_to_num(scores - means[:, None]), (seen * weights) @ seen.T
+        means = np.where(absent, 0.0, scores) @ weights / (seen @ weights)
+        centred, mass = np.where(absent, 0.0, scores - means[:, None]), (seen * weights) @ seen.T
         effective = mass**2 / ((seen * weights**2) @ seen.T)
-        products, squares = ((centred**power * weights) @ centred.T**power / mass for power in (1, 2))
-        covariances = products * effective / (effective - 1)
-        errors = np.sqrt(np.maximum(squares - products**2, 0) / effective)
-        statistics = (means, covariances[pairs]), (np.sqrt(np.diag(covariances / effective)), errors[pairs])
+        products, squares = ((each * weights) @ each.T / mass for each in (centred, centred**2))
+        moments = np.concatenate([means, (products * effective / (effective - 1))[pairs]])
+        variances = np.concatenate([np.diag(products), (squares - products**2)[pairs]])
     counts = np.concatenate([seen.sum(axis=1), (seen @ seen.T)[pairs]]).astype(int)
-    moments, errors = (np.where(counts >= MIN_PERSONS, np.concatenate(each), np.nan) for each in statistics)
-    return counts, moments, errors
+    return counts, moments, np.sqrt(np.maximum(variances, 0))

@@ -76,8 +76,7 @@ class Implications:
         points = {factor: along(self.model, slots, factor, grid) for factor, grid in grids.items()}
         curves = [ItemCurve(item, slots, self.model.options.link) for item in self.model.items if item.name in homes]
         found = [curve.moments(curve.predictor(points[homes[curve.item.name]]))[0] for curve in curves]
-        table = self._on_grids(frame, {name: grids[factor] for name, factor in homes.items()}, {"expected": found})
-        return table.assign(factor=table["name"].map(homes))
+        return self._on_grids(frame, {name: grids[factor] for name, factor in homes.items()}, {"expected": found})
 
     def effect_sizes(self) -> pd.DataFrame:
         model, rows, indicators = self.model, dif_rows(self.model), dict[str, list[str]]()

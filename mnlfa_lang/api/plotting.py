@@ -1,5 +1,6 @@
 """A fit's figures: which covariates go on the axis and the lines, and at what values."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from mnlfa_lang.analysis.dif.ignoring import dif_rows, score_shifts
 from mnlfa_lang.analysis.precision import main_factors
+from mnlfa_lang.analysis.residuals import exogenous
 from mnlfa_lang.analysis.simulation import draw_sample
 from mnlfa_lang.api.by import split_commas
 from mnlfa_lang.api.result import Fit
@@ -22,6 +24,7 @@ from mnlfa_lang.report.plots.dif import plot_effect_sizes
 
 AXIS_POINTS = 40
 MAX_LINES = 24
+USUAL_LINES, USUAL_BANDS = 7, 4  # that can be told apart
 SIMULATED_ROWS = 5000
 MAX_REFITTED_ROWS = 50_000
 
@@ -42,24 +45,27 @@ class Plots:
         continuous = [name for name in names if not population.is_discrete(name) and name not in values]
         by = self._chosen(by, [*continuous, *names])
         discrete = population.is_discrete(by)
-        lines = [name for name in names if name != by and population.is_discrete(name)][: not values]
+        lines = [] if values else [name for name in self._banded() if name != by][:1]
         low, high = population.distinct(by)[[0, -1]]
         axis = self._usual(by) if discrete else np.linspace(low, high, AXIS_POINTS)
         at = self._grid({**{name: self._usual(name) for name in lines}, by: axis, **values})
         table = self._fit.impact(at, level)
-        x = self._column(table, by).map(_spelled) if discrete else self._column(table, by)
-        table = table.assign(x=x, line=self._lines(table, at, by))
-        return curves.plot_factors(table, by, discrete, len(self._fit.model.factors))
+        x = [_spelled(row[by]) if discrete else row[by] for row in _combinations(at)]
+        table = table.assign(x=np.repeat(x, len(table) // len(x)), line=self._lines(table, at, by))
+        return curves.plot_factors(table, by, discrete)
 
     def items(self, by: str | None = None, items: str | Sequence[str] | None = None, **values: Any) -> Figure:
-        """Expected item scores along the factor, by covariate values. By default, of the items with DIF."""
-        at, known = self._at_lines(by, values), list(main_factors(self._fit.model))
-        with_dif = {row.slot.target for row in dif_rows(self._fit.model) if row.slot}
-        names = split_commas(items, "items") or [name for name in known if name in with_dif] or known
+        """Expected item scores along the factor, by covariate values. By default, of the items with DIF on them."""
+        model, at = self._fit.model, self._at_lines(by, values)
+        known, varying = main_factors(model), {name for name, each in at.items() if np.size(each) > 1}
+        by_group = bool(model.group and model.group.name in varying)
+        rows = [row for row in dif_rows(model) if by_group or varying.intersection(moderators(model, row))]
+        with_dif = {row.slot.target for row in rows if row.slot and row.slot.kind not in ("variance", "covariance")}
+        names = split_commas(items, "items") or [name for name in known if name in with_dif] or list(known)
         if unknown := [name for name in names if name not in known]:
             raise OptionError(f"{unknown[0]} is not an item of a factor", suggest(unknown[0], known, "items"))
         table = self._fit._implications.item_curves(at, {})
-        table = table.assign(line=self._lines(table, at))
+        table = table.assign(line=self._lines(table, at), factor=table["name"].map(known))
         return curves.plot_curves(table[table["name"].isin(names)], "expected", "Expected item score")
 
     def information(self, by: str | None = None, **values: Any) -> Figure:
@@ -74,12 +80,12 @@ class Plots:
 
     def means(self, by: str | None = None) -> Figure:
         """Observed against implied item means, across a covariate."""
-        by = self._chosen(by, self._covariates())
+        by = self._chosen(by, self._binned())
         return checks.plot_means(self._residuals(by), by)
 
     def covariances(self, by: str | None = None) -> Figure:
         """Observed against implied item covariances, across a covariate."""
-        by = self._chosen(by, self._covariates())
+        by = self._chosen(by, self._binned())
         return checks.plot_covariances(self._residuals(by), by, main_factors(self._fit.model))
 
     def score_shifts(self, by: str | None = None) -> Figure:
@@ -111,17 +117,26 @@ class Plots:
         """Each of those people's level, or side of the mean."""
         values, population = self._people.sample.covariates.values[by], self._population
         if population.is_discrete(by):
-            codes, names = (
-                np.searchsorted(population.distinct(by), values),
-                [f"= {_spelled(v)}" for v in self._usual(by)],
-            )
+            shown = self._commonest(by)
+            places = np.array([shown.index(value) if value in shown else len(shown) for value in self._usual(by)])
+            codes = places[np.searchsorted(population.distinct(by), values).clip(max=len(places) - 1)]
+            names = [*(f"= {_spelled(value)}" for value in shown), "is another"]
         else:
             mean = population.mean(by)
             codes, names = 1 * (values > mean), ["below its mean", "above its mean"]
-        return pd.Series(pd.Categorical.from_codes(codes.clip(max=len(names) - 1), [f"{by} {name}" for name in names]))
+        return pd.Series(pd.Categorical.from_codes(codes, [f"{by} {name}" for name in names]))
 
     def _covariates(self) -> list[str]:
         return list(self._population.covariates.values)
+
+    def _binned(self) -> list[str]:
+        """Those that have residuals, the continuous ones first."""
+        return sorted(exogenous(self._fit.model), key=self._population.is_discrete)
+
+    def _banded(self) -> list[str]:
+        """Those with so few levels that each can have a confidence band."""
+        discrete = filter(self._population.is_discrete, self._covariates())
+        return [name for name in discrete if len(self._usual(name)) <= USUAL_BANDS]
 
     def _with_dif(self) -> list[str]:
         model, rows = self._fit.model, dif_rows(self._fit.model)
@@ -148,33 +163,38 @@ class Plots:
         digits = 1 - int(np.floor(np.log10(3 * population.sd(name))))
         return list(dict.fromkeys(round(value, digits) or value for value in found.tolist()))
 
+    def _commonest(self, name: str) -> list[Any]:
+        """The usual values, or of too many levels the first and the largest others."""
+        usual, population = self._usual(name), self._population
+        if len(usual) <= USUAL_LINES:
+            return usual
+        shares = np.bincount(np.unique(population.covariates.values[name], return_inverse=True)[1], population.weights)
+        return [usual[0], *(usual[1 + at] for at in sorted(np.argsort(-shares[1:], kind="stable")[: USUAL_LINES - 1]))]
+
     def _at_lines(self, by: str | None, values: Mapping[str, Any]) -> dict[str, Any]:
         preferred = [] if any(np.size(value) > 1 for value in values.values()) else self._with_dif()
         lines = [self._chosen(by, preferred)] if by or preferred else []
-        return self._grid({**{name: self._usual(name) for name in lines}, **values})
+        return self._grid({**{name: self._commonest(name) for name in lines}, **values})
 
     def _grid(self, values: Mapping[str, Any]) -> dict[str, Any]:
         population = self._population
         others = (name for name in self._covariates() if name not in values)
         return {**values, **{n: self._usual(n)[0] if population.is_discrete(n) else population.mean(n) for n in others}}
 
-    def _column(self, table: pd.DataFrame, name: str) -> pd.Series:
-        """A covariate that is named like one of the table's own columns has an underscore there."""
-        return table[f"{name}_" if f"{name}_" in table and f"{name}_" not in self._covariates() else name]
-
     def _lines(self, table: pd.DataFrame, at: Mapping[str, Any], axis: str = "") -> list[str]:
+        """The name of each row's line, in a table that runs through the combinations of `at`."""
         varying = [name for name, values in at.items() if np.size(values) > 1 and name != axis]
         if (count := int(np.prod([np.size(at[name]) for name in varying]))) > MAX_LINES:
             raise OptionError(f"a figure cannot have {count} lines", f"Give at most {MAX_LINES} values, by keyword.")
-        columns = [[f"{name} = {_spelled(value)}" for value in self._column(table, name)] for name in varying]
-        return [", ".join(parts) for parts in zip(*columns)] or [""] * len(table)
+        names = [", ".join(f"{name} = {_spelled(row[name])}" for name in varying) for row in _combinations(at)]
+        return [name for name in names for _ in range(len(table) // len(names))]
+
+
+def _combinations(at: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [dict(zip(at, row)) for row in itertools.product(*(np.atleast_1d(each).tolist() for each in at.values()))]
 
 
 def _spelled(value: object) -> str:
-    return (
-        f"{value:zg}"
-        if isinstance(value, float) and value % 1 == 0
-        else f"{value:.4g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:z.0f}" if value % 1 == 0 or abs(value) >= 1000 else f"{value:.4g}"

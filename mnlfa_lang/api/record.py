@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from mnlfa_lang import __version__
 from mnlfa_lang.analysis.population import Population, describe_population
-from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads
+from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads, unlinked_covariates
 from mnlfa_lang.analysis.residuals import Bin, observed_bins
 from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.runtime import Nodes, computing
 from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
 from mnlfa_lang.errors import DataError, Diagnosis, MnlfaError, Source
@@ -23,9 +24,13 @@ from mnlfa_lang.estimation.indices import fit_indices
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.writing import word_text
+from mnlfa_lang.syntax.parser import parse
+from mnlfa_lang.syntax.tree import Word
 
+# Released: a file of this version has to open for ever. The IR's fields are part of it, and new ones need defaults.
 FORMAT, VERSION = "mnlfa fit", 1
-MATRICES = ("root", "flat", "edges")
+BY_ENTRY = ("vector", "root", "flat", "edges")
 Matrix = list[list[float]]
 
 
@@ -34,6 +39,11 @@ class Integration(Struct, frozen=True):
     items: int
     fine: int
     products: int
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> "Integration":
+        quadrature, nodes = likelihood.structure.quadrature, likelihood.nodes
+        return cls(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
 
     def likelihood(self, model: Model, sample: Sample) -> Likelihood:
         return Likelihood(model, sample, self.method).with_nodes(Nodes(self.items, self.fine, self.products))
@@ -65,7 +75,7 @@ class Record:
 
     @cached_property
     def population(self) -> Population:
-        return describe_population(self._data[1].covariates, self._data[1].weights)
+        return describe_population(unlinked_covariates(*self._data), self._data[1].weights)
 
     @cached_property
     def indices(self) -> dict[str, float]:
@@ -75,8 +85,7 @@ class Record:
 
     @cached_property
     def integration(self) -> Integration:
-        quadrature, nodes = self.fitted.likelihood.structure.quadrature, self.fitted.likelihood.nodes
-        return Integration(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
+        return Integration.of(self.fitted.likelihood)
 
 
 class _Header(Struct):
@@ -85,11 +94,11 @@ class _Header(Struct):
 
 
 class _Estimates(Struct):
-    """The fields of Solution. `names` are the vector's entries."""
+    """The fields of Solution. `names` are the vector's entries and the matrices' rows, in any order."""
 
     names: list[str]
     vector: list[float]
-    loglik: float
+    loglik: float | None
     converged: bool
     iterations: int
     optimizer: str
@@ -122,16 +131,27 @@ class _Saved(_Header):
 KEPT_AS_THEY_ARE = ("integration", "units", "counts", "fingerprint", "spreads", "bins")
 
 
+def without_folders(source: Source) -> Source:
+    """They would say where the data are kept, and by whom."""
+    lines = source.text.split("\n")
+    for each in reversed(parse(source.text).directives):
+        if each.name == "data" and each.words and (span := each.words[0].span):
+            line, name = lines[span.line - 1], word_text(Word(PureWindowsPath(each.words[0].text).name, quoted=True))
+            rest = line[span.end_column - 1 :]
+            if name != each.words[0].text:  # padded, so that what follows keeps its place
+                name = name.ljust((span.end_column - span.column) * bool(rest))
+                lines[span.line - 1] = line[: span.column - 1] + name + rest
+    return Source("\n".join(lines), source.path and Path(source.path).name)
+
+
 def encode(solution: Solution, record: Record) -> str:
     model, population = solution.model, record.population
-    # Paths would say where the data are kept, and by whom.
-    source = Source(model.source.text, model.source.path and Path(model.source.path).name)
     fields = {name: getattr(solution, name) for name in _Estimates.__struct_fields__ if name != "names"}
     saved = _Saved(
         format=FORMAT,
         version=VERSION,
         written_by=f"mnlfa {__version__}",
-        model=replace(model, source=source, options=dataclasses.replace(model.options, data=None)),
+        model=replace(model, source=without_folders(model.source), options=dataclasses.replace(model.options, data=None)),
         estimates=_Estimates(names=list(solution.parameters.names), **fields),
         indices=dict(record.indices),
         covariates={name: values.tolist() for name, values in population.covariates.values.items()},
@@ -162,13 +182,18 @@ def decode(path: str | os.PathLike[str]) -> tuple[Solution, Record]:
 
 def _restored(saved: _Saved) -> tuple[Solution, Record]:
     fields: dict[str, Any] = msgspec.structs.asdict(saved.estimates)
-    names, fields["vector"] = fields.pop("names"), np.array(fields["vector"], float)
-    for name in (name for name in MATRICES if fields[name] is not None):
-        fields[name] = np.array(fields[name], float).reshape(len(names), -1 if names else 0)
-    fields["integration_error"] = np.inf if fields["integration_error"] is None else fields["integration_error"]
-    solution = Solution(model=saved.model, **fields)
-    if list(solution.parameters.names) != names or len(solution.vector) != len(names):
+    names, wanted = fields.pop("names"), Parameters(saved.model).names
+    if sorted(names) != sorted(wanted):
         raise ValueError("its estimates do not match its model")
+    order = np.array([*map({name: at for at, name in enumerate(names)}.get, wanted)], int)
+    for name in (name for name in BY_ENTRY if fields[name] is not None):
+        fields[name] = np.array(fields[name], float).reshape(len(names), -1 if names else 0)[order]
+    fields["vector"] = fields["vector"].reshape(len(names))
+    for name, undefined in (("loglik", np.nan), ("integration_error", np.inf)):  # JSON has no such numbers
+        fields[name] = undefined if fields[name] is None else fields[name]
+    solution = Solution(model=saved.model, **fields)
+    if not {*saved.spreads} <= {each.name for each in (*saved.model.items, *conditioned_on(saved.model))}:
+        raise ValueError("its summaries do not match its model")
 
     levels = {covariate.name: covariate.levels for covariate in conditioned_on(saved.model)}
     values = {name: np.array(saved.covariates[name]).reshape(len(saved.shares)) for name in levels}

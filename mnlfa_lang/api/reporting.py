@@ -11,6 +11,7 @@ from mnlfa_lang.analysis.dif.ignoring import dif_rows
 from mnlfa_lang.analysis.precision import main_factors
 from mnlfa_lang.api.dif import Dif
 from mnlfa_lang.api.plotting import Plots
+from mnlfa_lang.api.record import without_folders
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.errors import MnlfaError, OptionError
 from mnlfa_lang.output import check_output, write_text
@@ -30,7 +31,7 @@ def report(fit: Fit, path: str | os.PathLike[str] | None, dif: Dif | None) -> st
         raise OptionError(f"`dif` cannot be a {type(dif).__name__}", "Pass what `mnlfa.dif` returned.")
     if path is not None:
         check_output(path, fit._inputs)
-    plots, sections = Plots(fit), {"Model": [Block("", code=fit.model.source.text.strip())]}
+    plots, sections = Plots(fit), {"Model": [Block("", code=without_folders(fit.model.source).text.strip())]}
     with progress("Report", len(SECTIONS)) as advance:
         for title, section in SECTIONS.items():
             sections[title] = (
@@ -67,10 +68,9 @@ def _estimates(fit: Fit, plots: Plots) -> Iterator[Block]:
 def _factors(fit: Fit, plots: Plots) -> Iterator[Block]:
     names = plots._covariates() if fit.model.factors else []
     continuous = [name for name in names if not fit._population.is_discrete(name)]
-    on_lines = [name for name in names if name not in continuous][:1]
-    for name in [*continuous, *(name for name in names if name not in continuous + on_lines)][
-        :MAX_COVARIATES
-    ] or on_lines:
+    # Beside a continuous covariate, the first with few levels has the lines and needs no figure of its own.
+    on_lines = plots._banded()[:1] if continuous else []
+    for name in [*continuous, *(name for name in names if name not in continuous + on_lines)][:MAX_COVARIATES]:
         caption = f"The factors by {name}, with 95% intervals. Other covariates are at their reference level or mean."
         yield Block(caption, figure=plots.factors(name))
 
@@ -100,9 +100,7 @@ def _dif(fit: Fit, plots: Plots) -> Iterator[Block]:
     yield Block(f"The size of the model's DIF. {EFFECT_SIZES}", effects.drop(columns="kind"))
     yield Block("Effect sizes, with totals below the dotted line", figure=plots.effect_sizes())
     for at, name in enumerate(plots._with_dif()[:MAX_COVARIATES]):
-        items = effects["name"][(effects["kind"] == "item") & (effects["contrast"].str.split("[").str[0] == name)]
-        if len(items):
-            yield Block(f"Item curves by {name}", figure=plots.items(name, list(items.unique())), folded=at > 1)
+        yield Block(f"Item curves by {name}", figure=plots.items(name), folded=at > 1)
 
 
 def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
@@ -135,12 +133,14 @@ def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
 
 
 def _checks(fit: Fit, plots: Plots) -> Iterator[Block]:
-    names = sorted(plots._covariates(), key=fit._population.is_discrete)[:MAX_COVARIATES]
-    for at, name in enumerate(names):
-        table = plots._residuals(name)
+    for at, name in enumerate(plots._binned()[:MAX_COVARIATES]):
+        if (table := fit.residuals(name)).empty:
+            yield Block(f"Too few people share each value of {name} to check the fit by it.")
+            continue
         yield Block(f"Observed and implied item means by {name}", figure=plot_means(table, name), folded=at > 0)
-        figure = plot_covariances(table, name, main_factors(fit.model))
-        yield Block(f"Observed and implied covariances by {name}", figure=figure, folded=True)
+        if (table["item"] != table["other"].fillna(table["item"])).any():
+            figure = plot_covariances(table, name, main_factors(fit.model))
+            yield Block(f"Observed and implied covariances by {name}", figure=figure, folded=True)
     overall = fit.residuals()
     if len(overall):
         largest = overall.loc[overall["z"].abs().nlargest(10).index, ["name", "n", "observed", "implied", "z"]]

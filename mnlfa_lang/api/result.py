@@ -158,7 +158,7 @@ class Fit(Tabular):
         if not bins:
             raise DataError("residuals need raw data, not summary statistics", "See the fit indices instead.")
         if (by or "") not in bins:
-            raise OptionError(f"{by} is not a covariate of the model", suggest(str(by), [*bins][1:], "covariates"))
+            raise OptionError(f"there are no residuals by {by}", suggest(str(by), [*bins][1:], "covariates"))
         return residual_table(self._solution, self._population, by or "", bins[by or ""])
 
     def scores(
@@ -177,7 +177,7 @@ class Fit(Tabular):
             table.series(str(reading.id))
         if not self.trustworthy:
             warnings.warn("these scores come from a fit that is not trustworthy", FitWarning, stacklevel=2)
-        record, arguments = self._record, (table, reading.id, method, draws, seed)
+        record, arguments = self._record, (table, reading.id, method, draws, seed, data is None)
         return score_table(self.model, self._solution.vector, record.integration.likelihood, record.spreads, *arguments)
 
     def save(self, path: FilePath) -> None:

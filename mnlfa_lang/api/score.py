@@ -3,21 +3,27 @@
 import os
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.simulation import given_vector
 from mnlfa_lang.api.fitting import quiet_fit, warned
 from mnlfa_lang.api.front import ModelText, read
-from mnlfa_lang.api.record import decode
+from mnlfa_lang.api.record import Integration, decode
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.api.scoring import check_method, score_table
-from mnlfa_lang.compiler.accuracy import with_first_nodes
+from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.data.binding import bind
+from mnlfa_lang.data.binding import bind, load_table
+from mnlfa_lang.data.sample import Sample, unusable_rows
 from mnlfa_lang.errors import OptionError, located
+from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.scope import summands
 from mnlfa_lang.syntax.tree import Name, Range, Tree
+
+ROWS_FOR_NODES = 1000
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -52,13 +58,26 @@ def fixed_scores(
     tree, declared = read(model, options)
     if _leaves_a_loading_free(tree):
         return None
-    lowered, table = bind(tree, data, declared)
-    if lowered.n_free:
-        return None
     with located(tree.source):
+        table = load_table(data, declared.options)
+        # Rows that a fit would drop are scored or noted, so there may be no others.
+        lowered = lower_tree(tree, table.schema(), declared)
+        if lowered.n_free:
+            return None
+        if not np.any([np.zeros(len(table), bool), *unusable_rows(lowered, table).values()], axis=0).all():
+            bind(tree, table, declared)  # for its checks of the data
         vector = given_vector(Parameters(lowered), {})
         arguments = (table, lowered.options.id, method, draws, seed)
-        return score_table(lowered, vector, lambda *parts: with_first_nodes(Likelihood(*parts)), {}, *arguments)
+        return score_table(lowered, vector, lambda *parts: _fine_enough(*parts, vector), {}, *arguments)
+
+
+def _fine_enough(model: Model, sample: Sample, vector: np.ndarray) -> Likelihood:
+    """With the nodes that a fit would choose, judged on some of the rows that the model can describe."""
+    steps = np.unique(np.linspace(0, len(sample.weights) - 1, ROWS_FOR_NODES).astype(int))
+    trial = with_first_nodes(Likelihood(model, sample.take(steps)))
+    if not trial.structure.closed_form and (possible := np.isfinite(trial.by_row(vector, trial.persons))).any():
+        trial = refine(with_first_nodes(Likelihood(model, trial.sample.take(possible))), vector).likelihood
+    return Integration.of(trial).likelihood(model, sample)
 
 
 def _leaves_a_loading_free(tree: Tree) -> bool:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.record import Spread
-from mnlfa_lang.analysis.scoring import Scored, Scorer
+from mnlfa_lang.analysis.scoring import Scorer
 from mnlfa_lang.api.by import check_choice
 from mnlfa_lang.api.front import read
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.checks import MISSING_CODES
-from mnlfa_lang.data.sample import Sample, read_covariates, read_response
+from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, listing
 from mnlfa_lang.estimation.replication import seed_sequence
@@ -57,19 +57,18 @@ def score_table(
     method: str,
     draws: int | None,
     seed: int | None,
+    fitted: bool = False,
 ) -> pd.DataFrame:
+    """In the `fitted` data, a level that only rows left out of the fit have is a note on them, and not an error."""
     if table.frequencies is not None:
         raise DataError("summary statistics have no people to score", "Pass rows of responses.")
-    sample, notes, n_columns = _every_row(model, table), dict[str, np.ndarray](), draws or 5
+    (sample, notes), n_columns = _every_row(model, table, fitted), draws or 5
     for name, values in sample.covariates.values.items():
         notes[f"missing {name}"] = np.isnan(values)
     usable = ~np.any([np.zeros(len(table), bool), *notes.values()], axis=0)
     for term in model.terms:
-        notes[f"{term.name} has no finite value"] = usable & ~np.isfinite(
-            sample.covariates.design([term.expression])[0]
-        )
-        usable &= ~notes[f"{term.name} has no finite value"]
-    notes["no responses, so this is the prior"] = usable & np.isnan(sample.responses).all(axis=0)
+        finite = np.isfinite(sample.covariates.design([term.expression])[0])
+        notes[f"{term.name} has no finite value"], usable = usable & ~finite, usable & finite
     notes |= dict(_outliers(model, sample, spreads, table))
 
     suffixes = [f"_pv{k + 1}" for k in range(n_columns)] if method == "plausible" else ["", "_se"]
@@ -78,9 +77,7 @@ def score_table(
         with computing():
             scorer = Scorer(likelihood_of(model, sample if usable.all() else sample.take(usable)), vector, method)
             rng = np.random.default_rng(seed_sequence(model.options.seed if seed is None else seed))
-            scored: Scored = (
-                scorer.draws(n_columns, rng) if method == "plausible" else scorer.summaries(method == "map")
-            )
+            scored = scorer.draws(n_columns, rng) if method == "plausible" else scorer.summaries(method == "map")
         values[..., usable] = scored.values
         for note, rows in (
             ("the implied covariance matrix is not positive definite", scored.not_positive),
@@ -88,6 +85,7 @@ def score_table(
         ):
             notes[note] = np.zeros(len(table), bool)
             notes[note][usable] = rows
+    notes["no responses, so this is the prior"] = ~np.isnan(values).any(axis=(0, 1)) & np.isnan(sample.responses).all(axis=0)
 
     columns = [(id, table.series(id).array)] if id and id in table.position else []
     columns += [(f + suffix, values[k, at]) for at, f in enumerate(model.factors) for k, suffix in enumerate(suffixes)]
@@ -97,16 +95,29 @@ def score_table(
     return frame.set_axis([name for name, _ in columns], axis=1)
 
 
-def _every_row(model: Model, table: Table) -> Sample:
+def _every_row(model: Model, table: Table, fitted: bool) -> tuple[Sample, dict[str, np.ndarray]]:
     if absent := [item.name for item in model.items if item.name not in table.position]:
         remedy = "Check the names. For an item that nobody was given, add an empty column."
         raise DataError(f"the data have no column {listing(absent)}", remedy)
+    notes = {}
+
+    def column(name: str, levels: tuple[str, ...]) -> np.ndarray:
+        if not levels:
+            return table.numbers(name)
+        others = [level for level in table.column(name).levels or () if level not in levels] if fitted else []
+        codes = table.codes(name, [*levels, *others])
+        if others:
+            notes[f"no fitted row has this value of {name}"] = codes >= len(levels)
+        return codes
+
     responses = np.empty((len(model.items), len(table)))
     for at, item in enumerate(model.items):
-        responses[at] = read_response(item, table)
+        responses[at] = column(item.name, item.categories)
         if not item.traits.categorical:
             check_values(item, responses[at][~np.isnan(responses[at])], None)
-    return Sample.of(responses, read_covariates(model, table))
+    levels = {each.name: each.levels for each in conditioned_on(model)}
+    values = {name: column(name, each) for name, each in levels.items()}
+    return Sample.of(responses, Covariates(values, levels, len(table))), notes
 
 
 def _outliers(

@@ -20,7 +20,8 @@ def plot_effect_sizes(effects: pd.DataFrame, flagged: Collection[str] = ()) -> F
         raise OptionError("there is no DIF to plot", "Use `dif` or `search` to look for some.")
     names = list(effects.sort_values("kind", key=lambda kinds: kinds != "item", kind="stable")["name"].unique())
     n_items, by_contrast = effects["name"][effects["kind"] == "item"].nunique(), effects.groupby("contrast", sort=False)
-    (figure, axes), legend = panels(2, height=0.5 + 0.23 * len(names), sharey=True), dict[str, Artist]()
+    height = 0.5 + len(names) * min(max(0.23, 0.06 * by_contrast.ngroups), 1.5)
+    (figure, axes), legend = panels(2, height=height, sharey=True), dict[str, Artist]()
     for each, column, title in zip(axes, ("signed", "d_macs"), ("Difference in expected score", "d MACS (in SDs)")):
         each.axvline(0, color=GREY, linewidth=0.8)
         each.axhline(n_items - 0.5, color=GREY, linewidth=0.8, linestyle=":")
@@ -29,7 +30,7 @@ def plot_effect_sizes(effects: pd.DataFrame, flagged: Collection[str] = ()) -> F
             each.hlines(y, 0, rows[column], color=points(at)["color"], linewidth=0.8)
             (legend[contrast],) = each.plot(rows[column], y, **points(at))
         label(each, next(iter(legend)) if len(legend) == 1 else "", title)
-    axes[0].set_yticks(range(len(names)), [plain(name) + " *" * (name in flagged) for name in names])
+    axes[0].set_yticks(range(len(names)), [plain(name, 30) + " *" * (name in flagged) for name in names])
     axes[0].set_ylim(len(names) - 0.5, -0.5)
     return finish(figure, legend)
 
