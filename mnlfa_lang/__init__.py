@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mnlfa_lang.api.classification import classify
     from mnlfa_lang.api.dif import dif
     from mnlfa_lang.api.fitting import compare, compile, fit
     from mnlfa_lang.api.front import check, lower
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that parsing and checking never pay for JAX.
 _HOMES = {
+    "api.classification": ["classify"],
     "api.dif": ["dif"],
     "api.search": ["search"],
     "api.monte_carlo": ["monte_carlo"],
@@ -54,6 +56,7 @@ __all__ = [
     "ParseError",
     "Program",
     "check",
+    "classify",
     "compare",
     "compile",
     "dif",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mnlfa_lang import __version__
-from mnlfa_lang.cli import dif, fitting, text, using
+from mnlfa_lang.cli import classify, dif, fitting, text, using
 from mnlfa_lang.cli.common import check_outputs
 from mnlfa_lang.cli.interrupt import INTERRUPTED
 from mnlfa_lang.errors import FitWarning, MnlfaError
@@ -34,6 +34,7 @@ COMMANDS = (
     Command(dif.dif, dif.dif_arguments),
     Command(dif.search, dif.search_arguments),
     Command(using.score, using.score_arguments, ()),
+    Command(classify.classify, classify.add_arguments),
     Command(using.simulate, using.simulate_arguments, ()),
     Command(using.report, using.report_arguments, ()),
     Command(text.fmt, text.fmt_arguments, (), "+"),
