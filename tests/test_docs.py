@@ -1,11 +1,13 @@
 """The code in the README and the manual runs."""
 
+import argparse
 import re
 from pathlib import Path
 
 import pytest
 
 import mnlfa_lang as mnlfa
+from mnlfa_lang.cli.main import COMMANDS
 from mnlfa_lang.families import FAMILIES
 from mnlfa_lang.ir.options import option_table
 
@@ -39,3 +41,13 @@ def test_the_readme_shows_real_output():
 def test_every_option_is_documented():
     text = (ROOT / "docs" / "language.md").read_text(encoding="utf-8")
     assert [name for name in option_table() if f"@{name}" not in text] == []
+
+
+def test_every_command_and_flag_is_documented():
+    text = (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8")
+    for command in COMMANDS:
+        parser, name = argparse.ArgumentParser(add_help=False), command.run.__name__
+        if command.add_arguments and name != "classify":  # which has its own page
+            command.add_arguments(parser)
+        assert f"`{name}" in text
+        assert [flag for flag in re.findall(r"--[a-z-]+", parser.format_help()) if flag not in text] == []

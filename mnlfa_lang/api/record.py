@@ -151,7 +151,9 @@ def encode(solution: Solution, record: Record) -> str:
         format=FORMAT,
         version=VERSION,
         written_by=f"mnlfa {__version__}",
-        model=replace(model, source=without_folders(model.source), options=dataclasses.replace(model.options, data=None)),
+        model=replace(
+            model, source=without_folders(model.source), options=dataclasses.replace(model.options, data=None)
+        ),
         estimates=_Estimates(names=list(solution.parameters.names), **fields),
         indices=dict(record.indices),
         covariates={name: values.tolist() for name, values in population.covariates.values.items()},

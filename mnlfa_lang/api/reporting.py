@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from mnlfa_lang.api.plotting import Plots
 from mnlfa_lang.api.record import without_folders
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.errors import MnlfaError, OptionError
+from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.options import Options
 from mnlfa_lang.output import check_output, write_text
 from mnlfa_lang.progress import progress
 from mnlfa_lang.report.dif import EFFECT_SIZES, dif_overview, shown_items
@@ -31,7 +34,7 @@ def report(fit: Fit, path: str | os.PathLike[str] | None, dif: Dif | None) -> st
         raise OptionError(f"`dif` cannot be a {type(dif).__name__}", "Pass what `mnlfa.dif` returned.")
     if path is not None:
         check_output(path, fit._inputs)
-    plots, sections = Plots(fit), {"Model": [Block("", code=without_folders(fit.model.source).text.strip())]}
+    plots, sections = Plots(fit), {"Model": list(_model(fit.model))}
     with progress("Report", len(SECTIONS)) as advance:
         for title, section in SECTIONS.items():
             sections[title] = (
@@ -56,6 +59,18 @@ def _as_far_as_possible(section: Iterator[Block]) -> list[Block]:
     except MnlfaError as error:
         blocks.append(Block(f"Not shown: {error.cause}."))
     return blocks
+
+
+def _model(model: Model) -> Iterator[Block]:
+    yield Block("", code=without_folders(model.source).text.strip())
+    # Keywords and flags leave no trace in that text.
+    used = {name: value for name, value in asdict(model.options).items() if value != getattr(Options, name)}
+    if shown := [f"{name} = {_spelled(value)}" for name, value in used.items() if name != "data"]:
+        yield Block(f"Options in force: {'; '.join(shown)}.")
+
+
+def _spelled(value: object) -> str:
+    return " ".join(map(_spelled, value)) if isinstance(value, tuple) else str(value)
 
 
 def _estimates(fit: Fit, plots: Plots) -> Iterator[Block]:

@@ -85,7 +85,9 @@ def score_table(
         ):
             notes[note] = np.zeros(len(table), bool)
             notes[note][usable] = rows
-    notes["no responses, so this is the prior"] = ~np.isnan(values).any(axis=(0, 1)) & np.isnan(sample.responses).all(axis=0)
+    notes["no responses, so this is the prior"] = ~np.isnan(values).any(axis=(0, 1)) & np.isnan(sample.responses).all(
+        axis=0
+    )
 
     columns = [(id, table.series(id).array)] if id and id in table.position else []
     columns += [(f + suffix, values[k, at]) for at, f in enumerate(model.factors) for k, suffix in enumerate(suffixes)]

@@ -29,12 +29,15 @@ def score_arguments(parser: ArgumentParser) -> None:
 
 def score(arguments: Namespace) -> int:
     """write each row's factor scores as CSV"""
+    from mnlfa_lang.api.front import read
     from mnlfa_lang.api.score import fixed_scores
 
     path, options, found = arguments.models[0], given_options(arguments), 0
-    seed = int(arguments.seed) if arguments.method == "plausible" and (arguments.seed or "").isdigit() else None
-    settings = (arguments.method, arguments.draws, seed)
-    frame = None if is_saved(path) else fixed_scores(path, arguments.new, *settings, options)
+    declared = read("" if is_saved(path) else path, options)[1].options
+    settings = (arguments.method, arguments.draws, declared.seed)
+    # A few new rows cannot show what a model leaves free; its own data can.
+    needs_fit = is_saved(path) or (arguments.new and declared.data and mnlfa.lower(path, **options).n_free)
+    frame = None if needs_fit else fixed_scores(path, arguments.new, *settings, options)
     if frame is None:
         fit = obtain_fit(path, arguments, ("data", "seed", *READING_OPTIONS))
         data = arguments.new or (arguments.data if is_saved(path) else None)

@@ -27,6 +27,9 @@ class Bootstrap:
     draws: pd.DataFrame
     n_failed: int
 
+    def _repr_html_(self) -> str:
+        return f"<p>{len(self.draws)} resamples used, {self.n_failed} failed</p>{self.parameters.to_html(index=False)}"
+
 
 def bootstrap(
     fitted: Fitted, replications: int, seed: int | None, level: float, executor: Executor | None

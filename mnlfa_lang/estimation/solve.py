@@ -161,5 +161,7 @@ def _short_of_one(likelihood: Likelihood, vector: np.ndarray) -> np.ndarray:
     """A correlation that rounds to 1 would seem to be known exactly."""
     parameters = likelihood.parameters
     moderated = {row.slot for row in parameters.rows if row.term}
-    plain = parameters.is_z & [parameters.rows[at].slot not in moderated for at in parameters.first_rows]
+    plain = parameters.is_z & np.array(
+        [parameters.rows[at].slot not in moderated for at in parameters.first_rows], bool
+    )
     return np.where(plain, np.clip(vector, -Z_OF_ONE, Z_OF_ONE), vector)

@@ -57,5 +57,5 @@ def _data_address(figure: Figure) -> str:
     if engine := figure.get_layout_engine():  # left to savefig, it would draw everything twice
         engine.execute(figure)
         figure.set_layout_engine(None)
-    figure.savefig(image := io.BytesIO(), format="svg", dpi=200, metadata={"Date": None, "Creator": None})
+    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -30,7 +30,10 @@ def test_a_planted_misfit_stands_out(planted, name):
 
 def test_the_moments_are_the_datas_and_the_models(pupils):
     fit = mnlfa.fit("f =~ x1 + x2 + x3 + x9; f ~ school", pupils)
-    table, own = fit.residuals("school").set_index(["value", "name"]).loc["Pasteur"], pupils.query("school == 'Pasteur'")
+    table, own = (
+        fit.residuals("school").set_index(["value", "name"]).loc["Pasteur"],
+        pupils.query("school == 'Pasteur'"),
+    )
     assert list(table.loc[["x2~1", "x1~~x3"], "observed"]) == pytest.approx([own.x2.mean(), own.x1.cov(own.x3)], 1e-5)
     est = fit.parameters["est"]
     implied = [est["x2~1"] + est["f=~x2"] * est["f~school[Pasteur]"], est["f=~x3"] * est["f~~f"]]

@@ -8,8 +8,10 @@ import pytest
 import mnlfa_lang as mnlfa
 
 PUPILS = pd.read_csv(Path(__file__).parents[2] / "examples" / "holzinger.csv")
-MODEL = "@std_lv; @id id\nf =~ x1 + x2 + x3; f ~ center(age) + school; x3 ~ male"
-FIXED = "@binary y1 y2; @levels y1 0 1; @levels y2 0 1\nf =~ 1.5*y1 + 0.8*y2; f ~~ 1*f; y1 | 0.5*t1; y2 | -1*t1; f ~ 0.4*x"
+MODEL = "@std_lv; @id id\nf =~ x4 + x5 + x6; f ~ center(age) + school; x6 ~ male"
+FIXED = (
+    "@binary y1 y2; @levels y1 0 1; @levels y2 0 1\nf =~ 1.5*y1 + 0.8*y2; f ~~ 1*f; y1 | 0.5*t1; y2 | -1*t1; f ~ 0.4*x"
+)
 
 
 @pytest.fixture(scope="module")
@@ -19,12 +21,19 @@ def fit():
 
 def test_every_row_comes_back_in_order_with_its_note(fit):
     new = PUPILS[:6].set_axis(["f", "e", "d", "d", "b", "a"]).astype({"age": float})
-    new.iloc[1, 5:8], new.iloc[2, 2], new.iloc[3, 2], new.iloc[4, 5] = np.nan, np.nan, 30.0, 60.0
+    new.iloc[1, 8:11], new.iloc[2, 2], new.iloc[3, 2], new.iloc[4, 8] = np.nan, np.nan, 30.0, 60.0
     scores, est = fit.scores(new), fit.parameters["est"]
     assert list(scores.columns) == ["id", "f", "f_se", "note"]
     assert (list(scores.index), list(scores["id"])) == (list(new.index), list(new["id"]))
     far = "is far outside the fitted range"
-    assert list(scores["note"]) == ["", "no responses, so this is the prior", "missing age", f"age {far}", f"x1 {far}", ""]
+    assert list(scores["note"]) == [
+        "",
+        "no responses, so this is the prior",
+        "missing age",
+        f"age {far}",
+        f"x4 {far}",
+        "",
+    ]
     prior = est["f~center(age)"] * (new["age"].iloc[1] - PUPILS["age"].mean()) + est["f~school[Pasteur]"]
     assert list(scores.iloc[1, 1:3]) == pytest.approx([prior, 1])
     assert list(scores["f"].isna()) == [False, False, True, False, False, False]
@@ -46,7 +55,7 @@ def test_ids_stay_as_written(fit, tmp_path):
     [
         ({"school": "Other"}, "school has the unknown value Other in row 0"),
         ({"male": 2}, "male has the unknown value 2"),
-        ({"x2": -999}, "x2 is -999"),
+        ({"x5": -999}, "x5 is -999"),
         ({"age": "old"}, "age"),
     ],
 )
@@ -56,12 +65,12 @@ def test_unseen_values_are_errors(fit, change, message):
 
 
 def test_other_mistakes(fit):
-    with pytest.raises(mnlfa.DataError, match="no column x2"):
-        fit.scores(PUPILS.drop(columns="x2"))
+    with pytest.raises(mnlfa.DataError, match="no column x5"):
+        fit.scores(PUPILS.drop(columns="x5"))
     for arguments in ({"method": "wle"}, {"draws": 3}, {"method": "plausible", "draws": 0}, {"std_lv": True}):
         with pytest.raises(mnlfa.OptionError):
             fit.scores(**arguments)
-    assert fit.scores(PUPILS[:3].assign(x2=-999), missing=-999).equals(fit.scores(PUPILS[:3].assign(x2=np.nan)))
+    assert fit.scores(PUPILS[:3].assign(x5=-999), missing=-999).equals(fit.scores(PUPILS[:3].assign(x5=np.nan)))
 
 
 def test_a_level_of_only_a_dropped_row_is_a_note_in_the_fitted_data(pupils):

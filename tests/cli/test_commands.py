@@ -133,3 +133,63 @@ def test_check_runs_as_a_module_without_jax(write):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["diagnoses"] == []
     assert " jax" not in done.stderr
+
+
+def test_check_gives_an_editor_the_place_of_a_mistake_or_a_diagnosis(write, run):
+    (found,) = json.loads(run("check", write("f =~ x1 + x22"), "--format", "json", status=2).out)["diagnoses"]
+    assert (found["name"], found["span"]) == ("error", {"line": 2, "column": 11, "end_line": 2, "end_column": 14})
+    found = json.loads(run("check", write("f =~ NA*x1 + x2 + x3"), "--format", "json", status=3).out)["diagnoses"][0]
+    assert (found["name"], found["span"]["line"]) == ("not identified", 2)
+
+
+def test_a_saved_fit_serves_the_other_commands(write, run, tmp_path):
+    model, saved, fixed, data = write(MODEL), tmp_path / "fit.json", tmp_path / "fixed.mnl", tmp_path / "pupils.csv"
+    assert run("fit", model, "--save", saved, "--scoring-model", fixed).out == run("fit", saved).out
+    scores = run("score", model).out
+    assert scores.startswith("row,f,f_se,note\n")
+    assert run("score", saved, "--data", data).out == run("score", saved, "--new", data).out == scores
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(io.StringIO(t)) for t in (scores, run("score", fixed, "--new", data).out))
+    )
+    assert run("simulate", saved, "--data", data, "--seed", 1).out == run("simulate", model, "--seed", 1).out
+    assert json.loads(run("compare", saved, write(MODEL + "x2 ~ age", "b.mnl"), "--format", "json").out)["df"] == 1
+    run("report", saved, "-o", tmp_path / "report.html")
+    assert "Checks of fit" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "cannot change a saved fit" in run("fit", saved, "--std-lv", status=2).err
+    assert "no data" in run("score", saved, status=2).err
+    assert "needs a model" in run("invariance", saved, status=2).err
+
+
+def test_scores_keep_ids_as_text_and_count_their_notes(write, run, tmp_path):
+    (new := tmp_path / "new.csv").write_text("id,age,x1,x2,x3,x9\n007,0,5,6,2,5\n=cmd(),,5,6,2,5\n")
+    command = [
+        "score",
+        write("f =~ x1 + a*x2 + b*x3 + c*x9; f ~ scale(age)"),
+        "--id",
+        "id",
+        "--new",
+        new,
+        "--method",
+        "plausible",
+        "--draws",
+        2,
+        "--seed",
+        1,
+    ]
+    printed = run(*command)
+    assert [line.split(",")[0] for line in printed.out.splitlines()] == ["id", "007", "'=cmd()"]
+    assert (printed.err, printed.out) == ("1 of 2 rows: missing age\n", run(*command).out)
+
+
+@pytest.mark.parametrize("command", [("score", "-o"), ("simulate", "-o"), ("report", "-o"), ("fit", "--scoring-model")])
+def test_no_output_replaces_an_input(write, run, tmp_path, command):
+    for target in (path := write(MODEL), tmp_path / "pupils.csv"):
+        assert "is an input" in run(command[0], path, command[1], target, status=2).err
+    assert "folder does not exist" in run(command[0], path, command[1], tmp_path / "no" / "x", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("format", "start"), [("csv", "name,est,"), ("markdown", "| name |"), ("latex", r"\begin{tab")]
+)
+def test_formats(write, run, format, start):
+    assert run("fit", write(MODEL), "--format", format).out.startswith(start)

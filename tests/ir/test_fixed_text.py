@@ -34,18 +34,23 @@ def by_person(model, vector, table):
     sample = make_sample(model, table)
     values = slot_values(Parameters(model), sample.covariates.take(np.arange(0, len(sample.rows), 7)), vector[:, None])
     names = {slot: sorted(slot.variables) if slot.kind == "covariance" else slot.variables for slot in values}
-    return {(slot.kind, *names[slot], *slot.sources * (slot.kind == "extra")): v for slot, v in values.items() if v.any()}
+    return {
+        (slot.kind, *names[slot], *slot.sources * (slot.kind == "extra")): v for slot, v in values.items() if v.any()
+    }
 
 
 def check_round_trip(model, data):
     table, parameters = load_table(data, model.options), Parameters(model)
-    vector = np.random.default_rng(0).uniform(0.05, 0.25, parameters.size)
+    vector = np.sort(np.random.default_rng(0).uniform(0.05, 0.25, parameters.size))  # so that thresholds ascend
     # The data that it meets need not have every category or level.
     exported = mnlfa.lower(fixed_text(model, parameters.values(vector)), table.frame.dropna()[:1])
     assert exported.n_free == 0
     assert (set(exported.items), set(exported.factors)) == (set(model.items), set(model.factors))
     assert exported.options.link == model.options.link
-    expected, found = by_person(model, vector, table), by_person(exported, given_vector(Parameters(exported), {}), table)
+    expected, found = (
+        by_person(model, vector, table),
+        by_person(exported, given_vector(Parameters(exported), {}), table),
+    )
     assert found.keys() == expected.keys()
     for key, values in expected.items():
         np.testing.assert_allclose(found[key], values, rtol=1e-10, atol=1e-12, err_msg=str(key))

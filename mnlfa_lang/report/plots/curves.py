@@ -17,7 +17,10 @@ def plot_factors(table: pd.DataFrame, x: str, discrete: bool) -> Figure:
     """The covariate's values are in `x`. What is the same for everyone is left out, unless all is."""
     varies = table.groupby("name")["est"].transform(lambda est: np.ptp(est) > 1e-9 * est.abs().max())
     by_name, legend = (table[varies] if varies.any() else table).groupby("name", sort=False), dict[str, Artist]()
-    figure, axes = panels(by_name.ngroups, n_places=table["x"].nunique() * discrete, sharex=True)
+    two_means = sum(name.startswith("mean(") for name in by_name.groups) == 2  # then each stands above its SD
+    figure, axes = panels(
+        by_name.ngroups, 2 if two_means else None, n_places=table["x"].nunique() * discrete, sharex=True
+    )
     for each, (name, rows) in zip(axes, by_name):
         lines = rows.groupby("line", sort=False)
         for at, (line, curve) in enumerate(lines):
@@ -25,12 +28,13 @@ def plot_factors(table: pd.DataFrame, x: str, discrete: bool) -> Figure:
                 places = np.arange(len(curve)) + 0.3 * (at - (lines.ngroups - 1) / 2) / lines.ngroups
                 each.vlines(places, curve["lower"], curve["upper"], color=points(at)["color"], linewidth=1.2)
                 (legend[line],) = each.plot(places, curve["est"], **points(at))
-                name_places(each, curve["x"])
             else:
                 each.fill_between(
                     curve["x"], curve["lower"], curve["upper"], color=series(at)["color"], alpha=0.15, lw=0
                 )
                 (legend[line],) = each.plot(curve["x"], curve["est"], **series(at))
+        if discrete:
+            name_places(each, curve["x"])
         quantity, _, factors = name.removesuffix(")").partition("(")
         label(each, " with ".join(quoted or bare for quoted, bare in NAMES.findall(factors)), y=QUANTITIES[quantity])
     return finish(figure, legend, x)
@@ -48,4 +52,6 @@ def plot_curves(table: pd.DataFrame, column: str, y: str) -> Figure:
         label(each, "" if name == factor else name, "" if one_factor else factor)
         if column == "information":
             each.set_ylim(0, 1.08 * rows[column].max())
+        elif rows[column].between(0, 1).all() and np.ptp(rows[column]) > 0.2:  # as a binary item's
+            each.set_ylim(0, 1)
     return finish(figure, legend, factor if one_factor else "", y)

@@ -86,14 +86,18 @@ def name_places(axes: Axes, names: Iterable[object]) -> None:
     upright, step = (max(map(len, texts)) + 1) * len(texts) > room, math.ceil(1.6 * len(texts) / room)
     shown = [plain(text if len(text) <= 18 else f"{text[:8]}…{text[-9:]}") for text in texts[::step]]
     axes.set_xticks(range(0, len(texts), step), shown, rotation=90 * upright)
+    if upright and isinstance(figure := axes.figure, NotebookFigure) and axes is figure.axes[-1]:
+        figure.set_figheight(figure.get_figheight() + max(map(len, shown)) / CHARACTERS_AN_INCH)
     axes.set_xlim(-0.5, len(texts) - 0.5)
 
 
 def finish(figure: Figure, legend: Mapping[str, Artist], x: object = "", y: object = "") -> Figure:
     """A legend above, and labels shared by all panels."""
     if len(legend) > 1:
-        names = [f" {plain(name, 70)}" for name in legend]  # a leading underscore would hide an entry
-        entry = (max(map(len, names)) + 7) / CHARACTERS_AN_INCH
+        names = [
+            f" {plain(name, 70 if len(legend) <= 8 else 38)}" for name in legend
+        ]  # a leading underscore would hide an entry
+        entry = (max(len(line) for name in names for line in name.splitlines()) + 7) / CHARACTERS_AN_INCH
         figure.set_figwidth(min(PAGE_WIDTH, max(figure.get_figwidth(), entry * math.ceil(len(names) / 4))))
         columns = int(np.clip(figure.get_figwidth() / entry, 1, len(names)))
         figure.set_figheight(figure.get_figheight() + LEGEND_LINE * ((len(names) - 1) // columns))

@@ -1,0 +1,175 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.output import writing
+
+PUPILS = pd.read_csv(Path(__file__).parents[2] / "examples" / "holzinger.csv")
+MODEL = "@std_lv; @id id\nf =~ x4 + x5 + x6; f ~ center(age) + school; x6 ~ male"
+FORMAT_1 = Path(__file__).parent / "format-1"  # as released: never write these files again
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return mnlfa.fit(MODEL, PUPILS)
+
+
+@pytest.fixture
+def path(fit, tmp_path):
+    fit.save(tmp_path / "fit.json")
+    return tmp_path / "fit.json"
+
+
+def saved_json(fit, folder):
+    fit.save(folder / "other.json")
+    return json.loads((folder / "other.json").read_text())
+
+
+def test_a_loaded_fit_gives_the_same_results(fit, path):
+    loaded = mnlfa.load(path)
+    assert (loaded.summary(), loaded.to_dict()) == (fit.summary(), fit.to_dict())
+    assert loaded.scoring_model() == fit.scoring_model()
+    for table in ("impact", "reliability", "information", "effect_sizes", "residuals"):
+        pd.testing.assert_frame_equal(getattr(loaded, table)(), getattr(fit, table)(), check_exact=True)
+    assert loaded.wald("x6~male") == fit.wald("x6~male")
+    assert loaded.plot.means("age")._repr_png_() == fit.plot.means("age")._repr_png_()
+    assert mnlfa.simulate(loaded, PUPILS, seed=1).equals(mnlfa.simulate(fit, seed=1))
+    before = path.read_text()
+    loaded.save(path)
+    assert path.read_text() == before
+    for needs_data in (loaded.scores, loaded.bootstrap, loaded.score_tests):
+        with pytest.raises(mnlfa.DataError, match="saved fit"):
+            needs_data()
+
+
+def test_scores_are_identical_together_or_in_pieces(adolescents, tmp_path):
+    data = adolescents[:1500]
+    fit = mnlfa.fit("f =~ FV1..FV8; f + FV1 + loading(FV1) ~ male + scale(age)", data, std_lv=True)
+    fit.save(tmp_path / "fit.json")
+    loaded = mnlfa.load(tmp_path / "fit.json")
+    pieces = [loaded.scores(data[start:stop]) for start, stop in ((700, 1500), (0, 1), (1, 700))]
+    pd.testing.assert_frame_equal(pd.concat(pieces).sort_index(), fit.scores(), check_exact=True)
+
+
+def test_saved_fits_compare_as_fits_do(fit, path, tmp_path):
+    for options in ({}, {"se": "robust"}):
+        fits = [mnlfa.fit(MODEL + more, PUPILS, **options) for more in ("", "; loading(x6) ~ male")]
+        for each, name in zip(fits, "ab"):
+            each.save(tmp_path / f"{name}.json")
+        assert mnlfa.compare(mnlfa.load(tmp_path / "a.json"), mnlfa.load(tmp_path / "b.json")) == mnlfa.compare(*fits)
+    with pytest.raises(mnlfa.DataError, match="differ"):
+        mnlfa.compare(mnlfa.load(path), mnlfa.fit(MODEL, PUPILS[1:]))
+
+
+def test_an_untrustworthy_fit_stays_so(tmp_path):
+    with pytest.warns(mnlfa.FitWarning):
+        fit = mnlfa.fit("f =~ x1 + x2", PUPILS)
+    fit.save(tmp_path / "fit.json")
+    with pytest.warns(mnlfa.FitWarning, match="not identified"):
+        loaded = mnlfa.load(tmp_path / "fit.json")
+    assert loaded.summary() == fit.summary()
+    with pytest.warns(mnlfa.FitWarning, match="not trustworthy"):
+        loaded.scores(PUPILS)
+
+
+def test_format_1_still_opens_and_scores():
+    fit, rows = mnlfa.load(FORMAT_1 / "fit.json"), pd.read_csv(FORMAT_1 / "scores.csv")
+    scores = fit.scores(rows).drop(columns="note")
+    pd.testing.assert_frame_equal(scores, rows[scores.columns], atol=1e-5)
+    expected = pd.read_csv(FORMAT_1 / "parameters.csv")
+    pd.testing.assert_frame_equal(fit.parameters[expected.columns].reset_index(drop=True), expected, atol=1e-7)
+    assert fit.residuals("sex")["z"].abs().max() < 5
+
+
+def test_no_field_of_format_1_is_renamed_or_lost(tmp_path):
+    """Loading skips a field that it does not know, so a renamed one would silently take its default."""
+
+    def within(old, new):
+        if isinstance(old, dict):
+            return all(key in new and within(value, new[key]) for key, value in old.items() if key != "written_by")
+        return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
+
+    old = json.loads((FORMAT_1 / "fit.json").read_text())
+    assert within(old, saved_json(mnlfa.load(FORMAT_1 / "fit.json"), tmp_path))
+
+
+def test_neither_the_order_of_the_estimates_nor_unknown_fields_matter(fit, path):
+    saved = json.loads(path.read_text())
+    for name in ("names", "vector", "root", "flat", "edges"):
+        saved["estimates"][name].reverse()
+    saved["model"]["options"]["later"] = saved["later"] = 1
+    path.write_text(json.dumps(saved, indent=1), encoding="utf-8-sig")
+    assert mnlfa.load(path).parameters.equals(fit.parameters)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-200], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: "[]", "not a saved fit"),
+        (lambda text: text.replace('"version":1', '"version":2'), "format 2.*\n.*Upgrade"),
+        (lambda text: text.replace('"vector":[', '"vector":[1,'), "damaged"),
+        (lambda text: text.replace('"shares":[', '"shares":[1,'), "damaged"),
+        (lambda text: text.replace('"names":["f=~x4"', '"names":["g"'), "damaged"),
+        (lambda text: text.replace('"spreads":{"x4"', '"spreads":{"y"'), "damaged"),
+        (lambda text: text.replace('"continuous"', '"gamma"'), "Register"),
+    ],
+)
+def test_a_damaged_or_later_file_is_refused(path, damage, message):
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(mnlfa.MnlfaError, match=message):
+        mnlfa.load(path)
+
+
+def test_the_file_and_the_report_name_no_folder(tmp_path):
+    (folder := tmp_path / "private").mkdir()
+    PUPILS.to_csv(folder / "my pupils.csv", index=False)
+    (folder / "model.mnl").write_text(f'@data "{folder}/my pupils.csv"; @std_lv\nf =~ x4 + x5 + x6')
+    fit = mnlfa.fit(folder / "model.mnl")
+    saved = saved_json(fit, tmp_path)
+    assert "private" not in json.dumps(saved) + fit.report()
+    assert saved["model"]["source"]["text"].index("@std_lv") == fit.model.source.text.index("@std_lv")
+    for name in ("my pupils.csv", "model.mnl"):
+        for write in (fit.save, fit.scoring_model, fit.report, fit.to_csv):
+            with pytest.raises(mnlfa.OptionError, match="is an input"):
+                write(folder / name)
+
+
+def test_a_rare_levels_responses_cannot_be_had_by_subtraction(tmp_path):
+    site = np.repeat(["a", "b", "c", "d"], [200, 60, 40, 1])
+    bins = saved_json(mnlfa.fit("f =~ x4 + x5 + x6; f ~ site", PUPILS.assign(site=site)), tmp_path)["bins"]
+    assert [each["counts"][0] for each in bins["site"]] == [200, 60]
+
+
+def test_covariances_of_fewer_people_than_twice_the_items_are_withheld(tmp_path):
+    data = PUPILS.assign(site=np.repeat(["a", "b", "c"], [271, 15, 15]))
+    bins = saved_json(mnlfa.fit("f =~ x1..x3; g =~ x4..x6; h =~ x7..x9; f ~ site", data), tmp_path)["bins"]["site"]
+    assert [sum(moment is not None for moment in each["moments"]) for each in bins] == [9 + 45, 9, 9]
+
+
+def test_an_item_that_moderates_is_not_kept_beside_its_persons_covariates(tmp_path):
+    data = PUPILS.assign(y=PUPILS["male"])
+    saved = saved_json(mnlfa.fit("y ~ age; x1 ~ y + y:age; x2 ~ male", data), tmp_path)
+    agreeing = np.equal(saved["covariates"]["y"], saved["covariates"]["male"]) @ saved["shares"]
+    assert agreeing == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(path):
+    before = path.read_text()
+    with pytest.raises(KeyboardInterrupt), writing(path) as file:
+        file.write("half")
+        raise KeyboardInterrupt
+    assert (path.read_text(), list(path.parent.iterdir())) == (before, [path])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+def test_saving_again_keeps_a_private_files_mode(fit, path):
+    path.chmod(0o600)
+    fit.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
