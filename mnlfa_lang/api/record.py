@@ -194,10 +194,10 @@ def _restored(saved: _Saved) -> tuple[Solution, Record]:
     for name, undefined in (("loglik", np.nan), ("integration_error", np.inf)):  # JSON has no such numbers
         fields[name] = undefined if fields[name] is None else fields[name]
     solution = Solution(model=saved.model, **fields)
-    if not {*saved.spreads} <= {each.name for each in (*saved.model.items, *conditioned_on(saved.model))}:
-        raise ValueError("its summaries do not match its model")
 
     levels = {covariate.name: covariate.levels for covariate in conditioned_on(saved.model)}
+    if not {*saved.spreads} <= {*levels, *(item.name for item in saved.model.items)}:
+        raise ValueError("its summaries do not match its model")
     values = {name: np.array(saved.covariates[name]).reshape(len(saved.shares)) for name in levels}
     record = Record.__new__(Record)
     vars(record).update({name: getattr(saved, name) for name in KEPT_AS_THEY_ARE})

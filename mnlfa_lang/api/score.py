@@ -1,6 +1,7 @@
 """Scores from a fit, a saved fit or a model, and loading."""
 
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,10 +69,10 @@ def fixed_scores(
             bind(tree, table, declared)  # for its checks of the data
         vector = given_vector(Parameters(lowered), {})
         arguments = (table, lowered.options.id, method, draws, seed)
-        return score_table(lowered, vector, lambda *parts: _fine_enough(*parts, vector), {}, *arguments)
+        return score_table(lowered, vector, partial(_fine_enough, vector), {}, *arguments)
 
 
-def _fine_enough(model: Model, sample: Sample, vector: np.ndarray) -> Likelihood:
+def _fine_enough(vector: np.ndarray, model: Model, sample: Sample) -> Likelihood:
     """With the nodes that a fit would choose, judged on some of the rows that the model can describe."""
     steps = np.unique(np.linspace(0, len(sample.weights) - 1, ROWS_FOR_NODES).astype(int))
     trial = with_first_nodes(Likelihood(model, sample.take(steps)))

@@ -64,7 +64,7 @@ def plot_score_shifts(shifts: Mapping[str, pd.DataFrame], lines: pd.Series) -> F
         for at, (line, rows) in enumerate(scores.iloc[shown].groupby(lines.iloc[shown], observed=True)):
             style = points(at) if at < len(COLOURS) else points(at, color=GREY, zorder=1)
             change = (rows["ignoring"] - rows["score"]) / scores["score"].std()
-            each.plot(rows["score"], change, **style | {"markersize": 2.5}, alpha=0.6, mew=0)
+            each.plot(rows["score"], change, **style)[0].set(markersize=2.5, alpha=0.6, markeredgewidth=0)
             (legend[str(line)],) = each.plot([], [], **style)
         label(each, factor)
     return finish(figure, legend, "Score, allowing for DIF", "Change if DIF is ignored (SDs)")
