@@ -1,18 +1,20 @@
 """Factor scores for any rows: posterior means, modes and plausible values."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from mnlfa_lang.analysis.measurement import matrix_root
 from mnlfa_lang.compiler import posterior
+from mnlfa_lang.compiler.cache import compiled
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import is_positive_definite
-from mnlfa_lang.compiler.runtime import block_size, grids_for, jitted, padded, pipelined
+from mnlfa_lang.compiler.runtime import Runner, padded
 from mnlfa_lang.errors import ModelError, OptionError
 
+BLOCKS_A_TASK = 4
 CHAIN_LENGTH = 40  # independent proposals behind each plausible value
 PROPOSAL_DF, PROPOSAL_WIDTH = 8, 1.1  # a t distribution, so that its tails cover the posterior's
 
@@ -37,29 +39,33 @@ class Scorer:
         if self.structure.n_conditioned and method != "eap":
             raise OptionError("a model with products of factors has only EAP scores", "Leave the method out.")
         self.predictor = likelihood.coefficients.at(vector)
-        self.grids = grids_for(self.structure, likelihood.nodes)
-        self.size = block_size(self.structure, self.grids)
+        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, n_rows=0)
+        self.size = self.runner.size
 
     def summaries(self, modal: bool) -> Scored:
-        kernel, grids = jitted(posterior.summarise, 3), jax.device_put(self.grids)
-        scored = self._empty(2)
-        started = (
-            (span, kernel(self.structure, self.n_factors, modal, slots, responses, grids))
-            for span, slots, responses in self._blocks(scored)
-        )
-        for span, found in pipelined(started):
-            self._store(scored, span, np.array([found.mean, np.sqrt(np.maximum(found.variance, 0.0))]), found.loglik)
+        scored, devices, count = self._empty(2), self.runner.devices, len(self.likelihood.persons.weights)
+
+        def score(start: int) -> None:
+            for span, slots, responses in self._blocks(scored, start, start + BLOCKS_A_TASK * self.size):
+                static = (self.structure, self.n_factors, modal)
+                found = devices.run(posterior.summarise, static, (slots, responses), self.runner.placed_grids)
+                mean, variance, loglik = map(devices.fetch, found)
+                self._store(scored, span, np.array([mean, np.sqrt(np.maximum(variance, 0.0))]), loglik)
+
+        deque(devices.map(score, range(0, count, BLOCKS_A_TASK * self.size)), maxlen=0)
         return scored
 
     def draws(self, count: int, rng: np.random.Generator) -> Scored:
         """Each is the end of an independence Metropolis chain of its own."""
-        kernel, quadrature, scored = jitted(posterior.propose, 2), self.structure.quadrature, self._empty(count)
+        quadrature, scored = self.structure.quadrature, self._empty(count)
         shape = (quadrature.n_axes, CHAIN_LENGTH, self.size) if quadrature else (0, 1, self.size)
         for span, slots, responses in self._blocks(scored):
             drawn = []
             for _ in range(count):
                 t = rng.standard_normal(shape) / np.sqrt(rng.chisquare(PROPOSAL_DF, shape[1:]) / PROPOSAL_DF)
-                found = kernel(self.structure, self.n_factors, slots, responses, PROPOSAL_WIDTH * t)
+                found = compiled(
+                    posterior.propose, (self.structure, self.n_factors), (slots, responses, PROPOSAL_WIDTH * t)
+                )
                 log_proposal = -(PROPOSAL_DF + len(t)) / 2 * np.log1p((t**2).sum(axis=0) / PROPOSAL_DF)
                 last = _last_accepted(np.asarray(found.log_density) - log_proposal, rng)
                 root = matrix_root(np.nan_to_num(np.asarray(found.covariance)).T)
@@ -72,12 +78,14 @@ class Scorer:
         count = len(self.likelihood.persons.weights)
         return Scored(np.empty((n_columns, self.n_factors, count)), np.zeros(count, bool), np.zeros(count, bool))
 
-    def _blocks(self, scored: Scored) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def _blocks(
+        self, scored: Scored, first: int = 0, stop: float = np.inf
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Every block has one size from the design on, so that no digit of a score depends on the other rows."""
         persons = self.likelihood.persons
-        for start in range(0, len(persons.weights), self.size):
+        for start in range(first, int(min(stop, len(persons.weights))), self.size):
             span = slice(start, min(start + self.size, len(persons.weights)))
-            slots = self.predictor(np.ascontiguousarray(padded(persons.design[:, span], self.size)))
+            slots = self.predictor(padded(persons.design[:, span], self.size))
             scored.not_positive[span] = ~is_positive_definite(self.structure, slots)[: span.stop - start]
             yield span, slots, padded(persons.responses[:, span], self.size)
 

@@ -15,6 +15,7 @@ from mnlfa_lang import __version__
 from mnlfa_lang.analysis.population import Population, describe_population
 from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads, unlinked_covariates
 from mnlfa_lang.analysis.residuals import Bin, observed_bins
+from mnlfa_lang.compiler.accuracy import for_any_rows
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.runtime import Nodes, computing
@@ -85,7 +86,8 @@ class Record:
 
     @cached_property
     def integration(self) -> Integration:
-        return Integration.of(self.fitted.likelihood)
+        with computing():
+            return Integration.of(for_any_rows(self.fitted.likelihood, self.fitted.solution.vector))
 
 
 class _Header(Struct):
@@ -152,7 +154,9 @@ def encode(solution: Solution, record: Record) -> str:
         version=VERSION,
         written_by=f"mnlfa {__version__}",
         model=replace(
-            model, source=without_folders(model.source), options=dataclasses.replace(model.options, data=None)
+            model,
+            source=without_folders(model.source),
+            options=dataclasses.replace(model.options, data=None, device=None),
         ),
         estimates=_Estimates(names=list(solution.parameters.names), **fields),
         indices=dict(record.indices),

@@ -3,7 +3,6 @@
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.runtime import block_size, grids_for
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir.model import Model
@@ -29,7 +28,7 @@ def for_information(likelihood: Likelihood) -> Needs:
     present = (design[:, :: 1 + design.shape[1] // ROWS_TO_SCAN] != 0).astype(np.float32)
     column_pairs = np.count_nonzero(np.triu(present @ present.T))
     hessian = 8.0 * structure.n_slots**2
-    block = block_size(structure, grids_for(structure, likelihood.nodes))
+    block = likelihood.runner(likelihood.rows).size
     return {
         "Use fewer items or categories, or fit the scales one at a time.": BLOCK_COPIES * block * hessian,
         "Use fewer terms, levels or items.": SUM_COPIES * column_pairs * hessian,

@@ -43,9 +43,9 @@ def bootstrap(
         raise ModelError("a bootstrap needs an identified, converged fit", "Mend the model first.")
     quadrature = likelihood.structure.quadrature
     options = replace(solution.model.options, se=None, cluster=None, weights=None, optimizer="newton")
-    options = replace(options, integration=quadrature.method) if quadrature else options
     model = msgspec.structs.replace(solution.model, options=options)
-    refit = functools.partial(_replicate, model, likelihood.sample, likelihood.nodes, solution.vector, fitted.units)
+    nodes = quadrature.method if quadrature else None, likelihood.nodes
+    refit = functools.partial(_replicate, model, likelihood.sample, nodes, solution.vector, fitted.units)
     found = [each for each in replicate("Bootstrap", refit, seeds, executor) if isinstance(each, np.ndarray)]
     names = reported_names(model)
     draws = pd.DataFrame(np.reshape(found, (-1, len(names))), columns=names)
@@ -60,11 +60,16 @@ def bootstrap(
 
 
 def _replicate(
-    model: Model, sample: Sample, nodes: Nodes, start: np.ndarray, units: dict[str, float], seed: np.random.SeedSequence
+    model: Model,
+    sample: Sample,
+    nodes: tuple[str | None, Nodes],
+    start: np.ndarray,
+    units: dict[str, float],
+    seed: np.random.SeedSequence,
 ) -> np.ndarray | None:
     drawn = _resample(sample, np.random.default_rng(seed))
     with computing():
-        solution = solve(Problem(Likelihood(model, drawn).with_nodes(nodes), start, units)).solution
+        solution = solve(Problem(Likelihood(model, drawn, nodes[0]).with_nodes(nodes[1]), start, units)).solution
     return reported_values(solution.parameters, solution.vector) if solution.trustworthy else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
-from mnlfa_lang.compiler.kernel import HESSIAN
+from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves
 from mnlfa_lang.errors import ModelError, listing
@@ -36,9 +36,10 @@ _warmed: set[object] = set()
 def _compiling_ahead(likelihood: Likelihood, vector: np.ndarray) -> Iterator[None]:
     """The first time, another thread compiles the information's kernel while the first steps are taken."""
     pool = ThreadPoolExecutor(max_workers=1)
-    if (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
+    if not likelihood.shared_grid and (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
         _warmed.add(key)
-        pool.submit(likelihood.warm_up, vector, HESSIAN)
+        for order in (GRADIENT, HESSIAN):
+            pool.submit(likelihood.runner(likelihood.rows).compile, order, len(likelihood.rows.responses))
     yield
     pool.shutdown()  # not on Ctrl-C, which must not wait for the compiler
 

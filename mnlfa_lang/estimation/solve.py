@@ -1,5 +1,6 @@
 """The driver: find the maximum, then describe it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,11 +44,11 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
         means, markers = far_means(likelihood), find_markers(likelihood.model)
         freed = doubtful(problem, markers, means)
         fitted = _solve_as(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
-        if freed == markers or optimizer != "newton" or not _worth_another_start(fitted):
-            return fitted
-        return _better(
-            fitted, _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance)
-        )
+        if freed != markers and optimizer == "newton" and _worth_another_start(fitted):
+            with suppress(ModelError):  # the first fit has its own diagnosis
+                second = _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance)
+                return _better(fitted, second)
+        return fitted
 
 
 def _worth_another_start(fitted: Fitted) -> bool:

@@ -131,8 +131,9 @@ def test_the_file_and_the_report_name_no_folder(tmp_path):
     (folder := tmp_path / "private").mkdir()
     PUPILS.to_csv(folder / "my pupils.csv", index=False)
     (folder / "model.mnl").write_text(f'@data "{folder}/my pupils.csv"; @std_lv\nf =~ x4 + x5 + x6')
-    fit = mnlfa.fit(folder / "model.mnl")
+    fit = mnlfa.fit(folder / "model.mnl", device="cpu")
     saved = saved_json(fit, tmp_path)
+    assert saved["model"]["options"]["device"] is None  # or it would not score on another machine
     assert "private" not in json.dumps(saved) + fit.report()
     assert saved["model"]["source"]["text"].index("@std_lv") == fit.model.source.text.index("@std_lv")
     for name in ("my pupils.csv", "model.mnl"):

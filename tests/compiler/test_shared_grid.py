@@ -1,0 +1,72 @@
+import brute_force
+import numpy as np
+import pytest
+import zoo
+
+import mnlfa_lang as mnlfa
+from mnlfa_lang.compiler import shared_grid
+from mnlfa_lang.compiler.runtime import Nodes, computing
+
+DATA = zoo.arbitrary_data(240).assign(x=lambda frame: 1.0 * (frame["x"] > 0))
+MODELS = {
+    "binary": "f =~ b1 + b2 + b3 + b4; f + var(f) + b2 + loading(b3) ~ x",
+    "categories": zoo.INTEGRATED["categories"],
+    "two factors": zoo.INTEGRATED["aligned"],
+    "uncorrelated": "f =~ b1 + b2 + b3; g =~ b4 + b5 + b6; f ~~ 0*g; var(g) ~ x",
+    "formula": "f =~ b1 + L*b2 + b3 + b4; L :~ a*exp(b*data(x))",
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_agrees_with_each_persons_own_nodes(name, monkeypatch):
+    monkeypatch.setattr(shared_grid, "ROWS_AT_ONCE", 50)
+    with computing():
+        likelihood, vector = zoo.problem(MODELS[name], DATA)
+        own, basis = likelihood.adaptive().with_nodes(Nodes(45)), np.eye(len(vector))
+        assert likelihood.is_on_shared_grid(vector)
+        for curvature in ("outer", "observed"):
+            for found, expected in zip(*(each.evaluate(vector, basis, curvature) for each in (likelihood, own))):
+                np.testing.assert_allclose(found, expected, atol=2e-4)
+        found, expected = (
+            np.vstack([scores for _, _, scores in each.person_scores(vector, basis, each.persons)])
+            for each in (likelihood, own)
+        )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("loading", "correlation", "served"), [(1.5, 0.97, True), (5, 0.3, True), (60, 0.3, False)])
+def test_a_narrow_posterior_gets_a_finer_grid_or_its_own_nodes(loading, correlation, served):
+    text = f"@std_lv\nf =~ {loading}*b1 + 1*b2; g =~ 1*b3 + 2*b4; f ~~ {correlation}*g"
+    with computing():
+        likelihood, vector = zoo.problem(text, DATA)
+        assert likelihood.is_on_shared_grid(vector) == served
+        found = likelihood.by_row(vector, likelihood.persons)[:5]
+        own = likelihood.adaptive().by_row(vector, likelihood.persons)[:5]
+    model = likelihood.model
+    values = dict(zip((row.name for row in model.parameters), likelihood.parameters.values(vector)))
+    expected = [
+        brute_force.integrate(
+            lambda points, row=row: brute_force.item_logliks(model, values, row, dict(zip(model.factors, points))),
+            *brute_force.prior(model, values, row),
+            nodes=301,
+        )
+        for row in DATA.iloc[likelihood.sample.rows[:5]].to_dict("records")
+    ]
+    np.testing.assert_allclose(found, expected if served else own, atol=1e-5)
+
+
+def test_crossed_thresholds_have_no_likelihood():
+    with computing():
+        likelihood, vector = zoo.problem(MODELS["two factors"], DATA)
+        vector[likelihood.parameters.names.index("threshold(o2,2)~x")] = 9.0
+        assert likelihood.evaluate(vector, np.eye(len(vector)), "outer").loglik == -np.inf
+        assert not likelihood.is_on_shared_grid(vector)
+
+
+def test_a_fit_is_the_same_on_either_and_says_which(adolescents):
+    model = "f =~ DS1..DS3 + DS8..DS10; f + var(f) + DS2 ~ male"
+    shared, own = (mnlfa.fit(model, adolescents, std_lv=True, cluster="school", nodes=nodes) for nodes in (None, 45))
+    assert "even grid" in shared.summary() and "adaptive quadrature, 45 nodes" in own.summary()
+    assert shared.loglik == pytest.approx(own.loglik, abs=1e-4)
+    np.testing.assert_allclose(shared.parameters[["est", "se"]], own.parameters[["est", "se"]], rtol=1e-3, atol=1e-5)
+    assert shared.program.loglik(shared.vector) == pytest.approx(shared.loglik, abs=0.01)
