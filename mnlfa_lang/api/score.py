@@ -75,9 +75,9 @@ def fixed_scores(
 def _fine_enough(vector: np.ndarray, model: Model, sample: Sample) -> Likelihood:
     """With the nodes that a fit would choose, judged on some of the rows that the model can describe."""
     steps = np.unique(np.linspace(0, len(sample.weights) - 1, ROWS_FOR_NODES).astype(int))
-    trial = with_first_nodes(Likelihood(model, sample.take(steps)))
+    trial = with_first_nodes(Likelihood(model, sample.take(steps))).adaptive()
     if not trial.structure.closed_form and (possible := np.isfinite(trial.by_row(vector, trial.persons))).any():
-        trial = refine(with_first_nodes(Likelihood(model, trial.sample.take(possible))), vector).likelihood
+        trial = refine(with_first_nodes(Likelihood(model, trial.sample.take(possible))).adaptive(), vector).likelihood
     return Integration.of(trial).likelihood(model, sample)
 
 

@@ -1,12 +1,13 @@
 """Information, reliability and the families' moments against closed forms, their densities and simulation."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.analysis.measurement import ItemCurve
-from mnlfa_lang.compiler.runtime import computing, jitted
+from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.ir.model import Item
 
 FOUR = ("0", "1", "2", "3")
@@ -37,7 +38,7 @@ def test_a_familys_moments_and_information_follow_from_its_density(name):
     (item, extras), link = CASES[name], "probit" if name == "probit" else "logit"
     curve, (y, size) = ItemCurve(item, dict(zip(item.extra_slots, map(np.array, extras))), link), support(item)
     with computing():
-        density = jitted(lambda y, at: item.traits.log_density(y, at, [*map(float, extras)], item.settings(link)), 0)
+        density = jax.jit(lambda y, at: item.traits.log_density(y, at, [*map(float, extras)], item.settings(link)))
         below, at, above = (np.asarray(density(1.0 * y, np.full(len(y), 0.7 + step))) for step in (-1e-4, 0, 1e-4))
     mass, predictor = np.exp(at) * size, np.array(0.7)
     assert curve.moments(predictor) == pytest.approx((mass @ y, mass @ y**2 - (mass @ y) ** 2), rel=1e-5)
