@@ -18,7 +18,7 @@ from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import bind, load_table
 from mnlfa_lang.data.sample import Sample, unusable_rows
-from mnlfa_lang.errors import OptionError, located
+from mnlfa_lang.errors import ModelError, OptionError, located
 from mnlfa_lang.ir.lower import lower_tree
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.scope import summands
@@ -65,6 +65,12 @@ def fixed_scores(
         lowered = lower_tree(tree, table.schema(), declared)
         if lowered.n_free:
             return None
+        # What a term learns from the data is written out as further arguments.
+        if learned := [term.name for term in lowered.terms if term.written.count(",") > term.name.count(",")]:
+            cause = f"{learned[0]} would be learned from the rows being scored, not from those behind the values"
+            raise ModelError(
+                cause, "Write it out, as in center(age, 15), scale(age, 15, 1.7) or with a spline's knots."
+            )
         if not np.any([np.zeros(len(table), bool), *unusable_rows(lowered, table).values()], axis=0).all():
             bind(tree, table, declared)  # for its checks of the data
         vector = given_vector(Parameters(lowered), {})

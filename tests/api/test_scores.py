@@ -104,6 +104,8 @@ def test_a_fixed_model_scores_as_it_stands_even_one_row():
     empty = mnlfa.score(FIXED, pd.DataFrame([row | {"y1": None, "y2": None}]))
     assert list(empty.loc[0]) == [pytest.approx(0.4), pytest.approx(1), "no responses, so this is the prior"]
     assert mnlfa.score(FIXED, pd.DataFrame([row | {"x": None}]))["note"][0] == "missing x"
+    with pytest.raises(mnlfa.ModelError, match="learned from the rows being scored"):
+        mnlfa.score(FIXED.replace("*x", "*center(x)"), pd.DataFrame([row]))
     with pytest.raises(mnlfa.DataError, match="y1"):
         mnlfa.score(FIXED, pd.DataFrame([row | {"y1": 2}]))
 
