@@ -100,7 +100,8 @@ def judge(seed):
         return "diagnosed" if not reference.trustworthy or lead > slack else "missed", said
     if lead < -slack:
         return "false convergence", said
-    same = reference.trustworthy and lead < slack
+    errors = fit._solution.integration_error + reference._solution.integration_error
+    same = reference.trustworthy and lead < 0.001 + 3 * errors  # otherwise the fit has found a higher maximum
     if same and not errors_agree(case, fit, reference):
         return "false convergence", f"{said}: the standard errors differ"
     # Far from the data the parameters are too curved for finite differences, so the equivalent fit stands in.
