@@ -1,31 +1,31 @@
-"""A model's log-likelihood on its data, with the gradient, the scores and the information.
-
-A kernel returns derivatives by the slots. Multiplied by design columns they become derivatives by the parameters;
-that step is matrix products in NumPy, so that no change of covariates or of free parameters compiles anything.
-"""
+"""A model's log-likelihood on its data, with the gradient, the scores and the information."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Literal, NamedTuple
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, TypeVar
 
-import jax
 import numpy as np
 
-from mnlfa_lang.compiler.coefficients import Coefficients, Linearised
+from mnlfa_lang.compiler.coefficients import Coefficients
+from mnlfa_lang.compiler.contraction import Sums, Terms
+from mnlfa_lang.compiler.devices import devices_of
 from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN, VALUE, Derivatives
 from mnlfa_lang.compiler.layout import Layout
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.compiler.runtime import Nodes, block_size, computing, grids_for, padded, pipelined, run_block
+from mnlfa_lang.compiler.runtime import Nodes, Runner, padded
+from mnlfa_lang.compiler.shared_grid import SharedGrid
 from mnlfa_lang.data.compression import Rows, merge_duplicates, sufficient_rows
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.ir.model import Model, Slot
 
+Blocks = Iterator[tuple[slice, Derivatives]]
+Used = TypeVar("Used")
 # "outer" is the sum of the scores' outer products; "expected" exists where there is a closed form.
 Curvature = Literal["none", "outer", "expected", "observed"]
-FAR_FROM_ZERO = 3.0
+TASKS, MAX_BLOCKS_A_TASK = 16, 16
 NEARLY_ZERO = 5e-7  # of a variance: small enough for the log-likelihood, large enough for the information's digits
 KEPT = 4_000_000  # numbers
 
@@ -38,84 +38,109 @@ class Evaluation(NamedTuple):
     information: np.ndarray
 
 
-class Terms(NamedTuple):
-    """The distinct (slot, centred design column) pairs that the parameters move, and by how much."""
-
-    slots: np.ndarray
-    columns: np.ndarray
-    jacobian: np.ndarray  # [term, entry]
-    design: np.ndarray
-
-
 class Likelihood:
     def __init__(self, model: Model, sample: Sample, integration: str | None = None) -> None:
         self.model, self.sample, self.nodes = model, sample, Nodes()
-        # The last gradients by row: checking the nodes and restarting an optimiser ask for them again.
-        self._latest: dict[object, list[tuple[slice, Derivatives]]] = {}
+        self.devices = devices_of(model.options.device)
         self.parameters = Parameters(model)
         self.layout = Layout(model, integration or model.options.integration)
         self.structure = self.layout.structure
         self.coefficients = Coefficients(self.parameters, self.layout, _variance_floors(self.layout, sample))
-        design = sample.covariates.design(self.coefficients.columns)
-        self.persons = Rows(design, sample.responses[self.layout.response_order], sample.weights)
+        design, order = sample.covariates.design(self.coefficients.columns), self.layout.response_order
+        responses = sample.responses if (np.diff(order) > 0).all() else sample.responses[order]
+        self.persons = Rows(design, responses, sample.weights)
         self.linear_columns = self.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
-        self._compressed: list[Rows] = []  # shared with the copies that have other nodes
+        self._kept: dict[str, Any] = {}  # shared with the copies that have other nodes
+        self._may_share = self.devices.plain and model.options.integration == "auto" and not model.options.nodes
 
     @property
     def rows(self) -> Rows:
         """As few as have the persons' likelihood."""
-        if not self._compressed:
+        if "rows" not in self._kept:
             closed_form = self.structure.closed_form
             rows = sufficient_rows(self.persons, self.linear_columns) if closed_form else merge_duplicates(self.persons)
-            self._compressed.append(rows)
-        return self._compressed[0]
+            self._kept["rows"] = rows
+        return self._kept["rows"]
+
+    @property
+    def shared_grid(self) -> SharedGrid | None:
+        """Where there is one, it takes the place of each person's own nodes at every vector that it can serve."""
+        if self._may_share and "grid" not in self._kept:
+            self._kept["grid"] = SharedGrid.if_worthwhile(self.structure, self.rows)
+        return self._kept["grid"] if self._may_share else None
+
+    def runner(self, rows: Rows) -> Runner:
+        return Runner(self.structure, self.nodes, self.devices, len(rows.weights))
 
     def with_nodes(self, nodes: Nodes) -> Likelihood:
         changed = copy.copy(self)
         changed.nodes = nodes
         return changed
 
-    def blocks(
-        self, vector: np.ndarray, rows: Rows, order: int, expected: bool = False
-    ) -> Iterator[tuple[slice, Derivatives]]:
-        """The kernel's results as NumPy arrays, a block of rows at a time."""
+    def adaptive(self) -> Likelihood:
+        """Always on each person's own nodes."""
+        changed = copy.copy(self)
+        changed._may_share = False
+        return changed
+
+    def subsample(self, count: int) -> Likelihood:
+        """On that many rows, drawn with a fixed seed and weighted to stand for all."""
+        totals, changed = np.cumsum(self.rows.weights), copy.copy(self)
+        chosen = np.searchsorted(totals, np.sort(np.random.default_rng(0).uniform(0, totals[-1], count)))
+        changed._kept = {"rows": self.rows.take(chosen)._replace(weights=np.full(count, totals[-1] / count))}
+        return changed
+
+    def _map(
+        self, vector: np.ndarray, rows: Rows, order: int, use: Callable[[Blocks], Used], expected: bool = False
+    ) -> Iterator[Used]:
+        """`use` gets a few blocks of the kernel's results at a time, on one of several threads."""
+        # Checking the nodes and restarting an optimiser ask again for the last gradients.
         key = (vector.tobytes(), self.nodes, id(rows))
-        if order <= GRADIENT and key in self._latest:
-            yield from self._latest[key]
+        if order <= GRADIENT and (latest := self._kept.get("latest")) and latest[0] == key:
+            yield use(iter(latest[1]))
             return
-        grids = grids_for(self.structure, self.nodes)
-        size, predictor = block_size(self.structure, grids), self.coefficients.at(vector)
-        spans = [slice(start, start + size) for start in range(0, len(rows.weights), size)]
-        grids = jax.device_put(grids) if len(spans) > 1 else grids
+        runner, predictor, count = self.runner(rows), self.coefficients.at(vector), len(rows.weights)
+        size, kept = runner.size, list[tuple[slice, Derivatives]]()
+        keep = order >= GRADIENT and rows is self._kept.get("rows") and count * self.structure.n_slots < KEPT
 
-        def start(span: slice) -> Derivatives:
-            slots, responses = padded(predictor(rows.design[:, span]), size), padded(rows.responses[:, span], size)
-            return run_block(self.structure, order, slots, responses, grids, expected)
+        def blocks(start: int) -> Blocks:
+            for first in range(start, min(start + step, count), size):
+                span = slice(first, min(first + size, count))
+                slots, responses = padded(predictor(rows.design[:, span]), size), padded(rows.responses[:, span], size)
+                found = runner.derivatives(order, slots, responses, expected)
+                by_row = [
+                    self.devices.fetch(part)[..., : span.stop - first] for part in found[: min(order, GRADIENT) + 1]
+                ]
+                kept.extend([(span, Derivatives(*by_row))] * keep)
+                yield span, Derivatives(*by_row)._replace(hessian=found.hessian)
 
-        worth_keeping = order >= GRADIENT and rows is self.rows and len(spans) * size * self.structure.n_slots < KEPT
-        kept = []
-        for span, result in zip(spans, pipelined(map(start, spans))):
-            found = Derivatives(*(np.asarray(part)[..., : len(rows.weights[span])] for part in result[: order + 1]))
-            kept += [(span, found._replace(hessian=None))] * worth_keeping
-            yield span, found
-        if worth_keeping:
-            self._latest.clear()
-            self._latest[key] = kept
+        step = size * min(max(count // size // TASKS, 1), MAX_BLOCKS_A_TASK)
+        yield from self.devices.map(lambda start: use(blocks(start)), range(0, count, step))
+        if keep:
+            self._kept["latest"] = key, sorted(kept, key=lambda block: block[0].start)
 
-    def warm_up(self, vector: np.ndarray, order: int) -> None:
-        """Compile a kernel ahead of its use."""
-        with computing():
-            grids = grids_for(self.structure, self.nodes)
-            list(self.blocks(vector, self.rows.take(slice(block_size(self.structure, grids) + 1)), order))
+    def _on_shared_grid(self, vector: np.ndarray, rows: Rows, scores: bool) -> Derivatives | None:
+        grid = self.shared_grid
+        if grid and rows is not self.rows:
+            grid = grid.for_rows(rows)
+        return grid.by_row(self.coefficients.at(vector)(rows.design[:, grid.first_rows]), scores) if grid else None
+
+    def is_on_shared_grid(self, vector: np.ndarray) -> bool:
+        found = self._on_shared_grid(vector, self.rows, scores=False)
+        return found is not None and bool(np.isfinite(found.loglik).all())
 
     def by_row(self, vector: np.ndarray, rows: Rows, reuse: bool = False) -> np.ndarray:
         """Unweighted. `reuse` takes the kernel that also gives gradients, which a fit has compiled already."""
-        return np.concatenate([result.loglik for _, result in self.blocks(vector, rows, GRADIENT if reuse else VALUE)])
+        if found := self._on_shared_grid(vector, rows, scores=False):
+            return found.loglik
+        parts = self._map(
+            vector, rows, GRADIENT if reuse else VALUE, lambda blocks: [each.loglik for _, each in blocks]
+        )
+        return np.concatenate([values for part in parts for values in part])
 
     def loglik(self, vector: np.ndarray) -> float:
-        return float(
-            np.nan_to_num(self.by_row(vector, self.rows, reuse=True) @ self.rows.weights, nan=-np.inf, neginf=-np.inf)
-        )
+        total = self.by_row(vector, self.rows, reuse=True) @ self.rows.weights
+        return float(np.nan_to_num(total, nan=-np.inf, neginf=-np.inf))
 
     def person_scores(
         self, vector: np.ndarray, basis: np.ndarray, rows: Rows
@@ -123,69 +148,41 @@ class Likelihood:
         """By block of rows, their unweighted log-likelihoods and their scores [person, basis column]."""
         terms = self.terms(vector, rows)
         jacobian = terms.jacobian @ basis
-        for span, result in self.blocks(vector, rows, GRADIENT):
-            yield span, result.loglik, (result.gradient[terms.slots] * terms.design[terms.columns, span]).T @ jacobian
+
+        def scores(blocks: Blocks, offset: int) -> list[tuple[slice, np.ndarray, np.ndarray]]:
+            moved = ((slice(span.start + offset, span.stop + offset), found) for span, found in blocks)
+            return [(span, found.loglik, terms.scores(found.gradient, span).T @ jacobian) for span, found in moved]
+
+        step = KEPT // self.structure.n_slots if self.shared_grid else len(rows.weights)
+        for start in range(0, len(rows.weights), step):
+            some = rows.take(slice(start, start + step)) if step < len(rows.weights) else rows
+            if found := self._on_shared_grid(vector, some, scores=True):
+                yield from scores(iter([(slice(0, len(some.weights)), found)]), start)
+            else:
+                for part in self._map(vector, some, GRADIENT, functools.partial(scores, offset=start)):
+                    yield from part
 
     def terms(self, vector: np.ndarray, rows: Rows) -> Terms:
-        if rows is self.rows and not self.coefficients.formulas:
-            return self._fixed_terms
-        return self._terms(self.coefficients.linearise(vector, rows.design, second_order=False), rows)
-
-    @cached_property
-    def _fixed_terms(self) -> Terms:
-        return self._terms(Linearised(self.rows.design, self.coefficients.free, np.zeros((0, 5))), self.rows)
-
-    def _terms(self, linearised: Linearised, rows: Rows) -> Terms:
-        """Columns far from 0, such as a year, are centred so that their products keep their digits."""
-        design, (slots, columns, entries), factors = (
-            linearised.design,
-            linearised.first[:, :3].astype(int).T,
-            linearised.first[:, 3],
-        )
-        means = design.mean(axis=1)
-        offsets = np.where(np.abs(means) > FAR_FROM_ZERO * design.std(axis=1), means, 0.0)
-        offsets[0] = 0.0
-        moved = offsets[columns] != 0
-        keys = np.concatenate([slots * len(design) + columns, slots[moved] * len(design)])
-        distinct, term = np.unique(keys, return_inverse=True)
-        jacobian = np.zeros((len(distinct), self.parameters.size))
-        np.add.at(
-            jacobian,
-            (term, np.concatenate([entries, entries[moved]])),
-            np.concatenate([factors, (factors * offsets[columns])[moved]]),
-        )
-        return Terms(*np.divmod(distinct, len(design)), jacobian, design - offsets[:, None] if moved.any() else design)
+        fixed = rows is self.rows and not self.coefficients.formulas
+        if fixed and "terms" in self._kept:
+            return self._kept["terms"]
+        terms = Terms(self.coefficients.linearise(vector, rows.design, second_order=False), self.parameters.size)
+        return self._kept.setdefault("terms", terms) if fixed else terms
 
     def evaluate(self, vector: np.ndarray, basis: np.ndarray, curvature: Curvature = "none") -> Evaluation:
-        rows, terms = self.rows, self.terms(vector, self.rows)
-        second_order = curvature in ("expected", "observed")
-        bending = self.coefficients.linearise(vector, rows.design, True) if curvature == "observed" else None
-        loglik, by_slot, by_bending = 0.0, 0.0, 0.0
-        products = np.zeros((len(terms.slots),) * 2)
-        contraction = _Contraction(terms, self.structure.n_slots) if second_order else None
-        for span, result in self.blocks(vector, rows, HESSIAN if second_order else GRADIENT, curvature == "expected"):
-            weights = rows.weights[span]
-            loglik += result.loglik @ weights
-            weighted = result.gradient * weights
-            by_slot += weighted @ terms.design[:, span].T
-            if bending and len(bending.second):
-                by_bending += weighted @ bending.design[:, span].T
-            if contraction:
-                contraction.add(result.hessian, span, weights)
-            elif curvature == "outer":
-                scores = result.gradient[terms.slots] * (terms.design[:, span] * np.sqrt(weights))[terms.columns]
-                products += scores @ scores.T
-
-        jacobian = terms.jacobian @ basis
-        gradient = np.asarray(by_slot)[terms.slots, terms.columns] @ jacobian
-        information = jacobian.T @ (-contraction.total() if contraction else products) @ jacobian
-        if bending and len(bending.second):
-            slots, columns, first, second = bending.second[:, :4].astype(int).T
-            information -= (basis[first].T * (np.asarray(by_bending)[slots, columns] * bending.second[:, 4])) @ basis[
-                second
-            ]
-        finite = np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(information).all()
-        return Evaluation(float(loglik) if finite else -np.inf, gradient, (information + information.T) / 2)
+        rows, terms, grid = self.rows, self.terms(vector, self.rows), self.shared_grid
+        bends = curvature == "observed" and self.coefficients.formulas
+        bending = self.coefficients.linearise(vector, rows.design, second_order=True) if bends else None
+        sums_of = functools.partial(Sums, terms, bending, self.devices)
+        if grid and (by_class := grid.sums(self.coefficients.at(vector)(rows.design[:, grid.first_rows]), curvature)):
+            sums = sums_of([(grid.first_rows, by_class)], None, outer=False)
+        else:
+            order = HESSIAN if curvature in ("expected", "observed") else GRADIENT
+            use = functools.partial(sums_of, weights=rows.weights, outer=curvature == "outer")
+            sums = functools.reduce(Sums.add, self._map(vector, rows, order, use, curvature == "expected"))
+        gradient, information = sums.along(basis)
+        finite = np.isfinite(sums.loglik) and np.isfinite(gradient).all() and np.isfinite(information).all()
+        return Evaluation(float(sums.loglik) if finite else -np.inf, gradient, information)
 
 
 def _variance_floors(layout: Layout, sample: Sample) -> dict[Slot, float]:
@@ -197,25 +194,3 @@ def _variance_floors(layout: Layout, sample: Sample) -> dict[Slot, float]:
         if item.normal and (seen := responses[~np.isnan(responses)]).size:
             scales[item.name] = float(seen.var()) or 1.0
     return {Slot("variance", name): float(np.log(NEARLY_ZERO * scale)) for name, scale in scales.items()}
-
-
-class _Contraction:
-    """Sums each pair of slots' second derivative against each product of two design columns that is not always 0."""
-
-    def __init__(self, terms: Terms, n_slots: int) -> None:
-        self.terms, self.n_slots = terms, n_slots
-        present = (terms.design != 0) * np.isin(np.arange(len(terms.design)), terms.columns)[:, None].astype(np.float32)
-        self.first, self.second = np.nonzero(np.triu(present @ present.T))
-        self.sums = np.zeros((n_slots**2, len(self.first) + 1))
-
-    def add(self, hessian: np.ndarray, span: slice, weights: np.ndarray) -> None:
-        design = self.terms.design[:, span]
-        self.sums[:, :-1] += (
-            hessian.reshape(len(self.sums), -1) @ (design[self.first] * design[self.second] * weights).T
-        )
-
-    def total(self) -> np.ndarray:
-        slots, columns = self.terms.slots, self.terms.columns
-        pair = np.full((len(self.terms.design),) * 2, -1)
-        pair[self.first, self.second] = pair[self.second, self.first] = np.arange(len(self.first))
-        return self.sums[slots[:, None] * self.n_slots + slots, pair[columns[:, None], columns]]

@@ -7,6 +7,9 @@ import pandas as pd
 
 from mnlfa_lang.data.moments import stand_ins
 
+ROWS_AT_ONCE = 8192
+WORTH_MERGING = 0.8  # of the rows are left, or fewer
+
 
 class Rows(NamedTuple):
     design: np.ndarray  # [column, row]; the first column is the constant
@@ -22,16 +25,27 @@ def triangular_root(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def row_classes(values: np.ndarray) -> np.ndarray:
-    """A number for each distinct row of [column, row] values, in order of first appearance."""
-    packed = np.ascontiguousarray(np.nan_to_num(values, nan=np.inf).T + 0.0)
-    return pd.factorize(packed.view(f"V{packed.shape[1] * 8}").ravel().astype(object))[0]
+def row_classes(*arrays: np.ndarray) -> np.ndarray:
+    """A number for each distinct row of [column, row] arrays, in order of first appearance.
+
+    Rows are told apart by 64-bit hashes, which take little memory. Among ten million rows, two share one by chance
+    about once in 300,000 data sets.
+    """
+    hashes = np.empty(arrays[0].shape[1], np.uint64)
+    for start in range(0, len(hashes), ROWS_AT_ONCE):
+        block = np.vstack([each[:, start : start + ROWS_AT_ONCE] for each in arrays], dtype=float) + 0.0
+        block[np.isnan(block)] = np.inf
+        salted = block.view(np.uint64) ^ pd.util.hash_array(np.arange(1, len(block) + 1))[:, None]
+        hashes[start : start + ROWS_AT_ONCE] = pd.util.hash_array(salted.ravel()).reshape(block.shape).sum(axis=0)
+    return pd.factorize(hashes)[0]
 
 
 def merge_duplicates(rows: Rows) -> Rows:
-    """The distinct rows, with their weights summed."""
-    classes = row_classes(np.vstack([rows.design, rows.responses]))
-    first = np.unique(classes, return_index=True)[1]
+    """The distinct rows, with their weights summed, unless that copy would save little."""
+    classes = row_classes(rows.design, rows.responses)
+    if len(classes) > ROWS_AT_ONCE and classes.max() > WORTH_MERGING * len(classes):
+        return rows
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(classes), prepend=-1))
     return rows.take(first)._replace(weights=np.bincount(classes, rows.weights))
 
 
@@ -40,14 +54,16 @@ def sufficient_rows(rows: Rows, linear: np.ndarray) -> Rows:
 
     `linear` marks the design columns that move only the means. Each large class of rows gives way to a few stand-ins.
     """
-    stacked = np.vstack([rows.design, rows.responses])
     observed = ~np.isnan(rows.responses)
-    classes = row_classes(np.vstack([rows.design[~linear], observed]))
+    classes = row_classes(rows.design[~linear], observed)
     sizes = np.bincount(classes)
     large = sizes[classes] > linear.sum() + observed.sum(axis=0) + 1
+    if not large.any():
+        return rows
+    stacked = np.vstack([rows.design, rows.responses])
     parts, weights = [stacked[:, ~large]], [rows.weights[~large]]
     ordered = np.flatnonzero(large)[np.argsort(classes[large], kind="stable")]
-    for members in np.split(ordered, np.flatnonzero(np.diff(classes[ordered])) + 1) if large.any() else []:
+    for members in np.split(ordered, np.flatnonzero(np.diff(classes[ordered])) + 1):
         varying = np.concatenate([linear, observed[:, members[0]]])
         values, share = stacked[np.ix_(varying, members)].T, rows.weights[members] / rows.weights[members].sum()
         mean = share @ values

@@ -13,6 +13,7 @@ from mnlfa_lang.families.family import Extra, Family
 
 _BUILT_IN = {family.name: family for family in (*numeric.FAMILIES, *categorical.FAMILIES)}
 FAMILIES: dict[str, Family] = dict(_BUILT_IN)
+REGISTERED: set[str] = set()
 RESERVED_NAMES: set[str] = set(_BUILT_IN)  # the table of options adds its own
 
 
@@ -41,6 +42,7 @@ def register_family(
         if link not in ("identity", "log") or not parameter.isidentifier() or re.fullmatch(r"t\d+|variance", parameter):
             remedy = 'Give a plain name other than t1, t2, ... or variance, and the link "identity" or "log".'
             raise OptionError(f"{parameter!r}: {link!r} cannot be a family's parameter", remedy)
+    REGISTERED.add(name)
     FAMILIES[name] = Family(
         name=name,
         extras=lambda n_categories: tuple(Extra(parameter, link) for parameter, link in links.items()),

@@ -1,0 +1,139 @@
+"""Compiled kernels, kept in memory and in the user's cache folder. They hold no data, names or estimates."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import platform
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+import platformdirs
+from jax.experimental import serialize_executable
+
+from mnlfa_lang.families import REGISTERED
+
+MAX_BYTES = 200_000_000
+MAX_IN_MEMORY = 256
+SUFFIX = ".kernel"
+# Each is used only where this JAX has it.
+CPU_OPTIONS: dict[str, Any] = {
+    # For products only: the library's reductions store what they sum, which is 40 times slower here.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_use_fusion_emitters": False,  # they double the time to compile
+    "xla_cpu_prefer_vector_width": 512,
+    # The one would undo `stored` before fusion; the other can take minutes to compile a sum over many nodes.
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
+}
+
+
+class _Entry:
+    """Threads that want the same kernel wait for one compilation."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.kernel: Any = None
+
+
+@functools.lru_cache(maxsize=MAX_IN_MEMORY)
+def _entry(key: object) -> _Entry:
+    return _Entry()
+
+
+_finding = threading.Lock()
+
+
+def compiled(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    """`function(*static, *arguments)`, on the CPU."""
+    return kernel_for(function, static, arguments)(*arguments)
+
+
+def kernel_for(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    """For arguments of these shapes, which may stand in for them."""
+    leaves, tree = jax.tree.flatten(arguments)
+    shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+    with _finding:
+        entry = _entry((function, static, tree, shapes))
+    if entry.kernel is None:
+        with entry.lock:
+            entry.kernel = entry.kernel or _obtain(function, static, arguments, f"{tree}{shapes}")
+    return entry.kernel
+
+
+def _obtain(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...], shapes: str) -> Any:
+    description, device = (
+        f"{function.__module__}.{function.__name__}{static}{shapes}",
+        jax.local_devices(backend="cpu")[0],
+    )
+    # A user's own family is code that nothing here can fingerprint.
+    path = None if any(f"Family({name})" in description for name in REGISTERED) else _path(description)
+    with contextlib.suppress(Exception):  # whatever is wrong with the file, compiling mends it
+        if path:
+            code, takes, gives = pickle.loads(zlib.decompress(path.read_bytes()))
+            kernel = serialize_executable.deserialize_and_load(code, takes, gives, "cpu", [device])
+            with contextlib.suppress(OSError):
+                path.touch()
+            return kernel
+    with jax.default_device(device), jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+        lowered = jax.jit(functools.partial(function, *static)).lower(*arguments)
+        kernel = lowered.compile(compiler_options("cpu"))
+    with contextlib.suppress(Exception):
+        if path:
+            _store(path, zlib.compress(pickle.dumps(serialize_executable.serialize(kernel)), 1))
+    return kernel
+
+
+@functools.cache
+def compiler_options(backend: str) -> dict[str, Any]:
+    def accepted(options: dict[str, Any]) -> bool:
+        try:
+            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+                jax.jit(lambda: None).lower().compile(options)
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    if backend != "cpu":
+        return {}
+    return CPU_OPTIONS if accepted(CPU_OPTIONS) else {k: v for k, v in CPU_OPTIONS.items() if accepted({k: v})}
+
+
+def _path(description: str) -> Path | None:
+    """None if the cache is off, or is a folder in which someone else could plant code."""
+    chosen = os.environ.get("MNLFA_CACHE") or platformdirs.user_cache_dir("mnlfa", appauthor=False)
+    if chosen.lower() == "off":
+        return None
+    try:
+        (folder := Path(chosen) / "kernels").mkdir(mode=0o700, parents=True, exist_ok=True)
+        if hasattr(os, "getuid") and (folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o022):
+            return None
+        return folder / (hashlib.sha256(f"{_fingerprint()}{description}".encode()).hexdigest()[:40] + SUFFIX)
+    except OSError:
+        return None
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """All else that a kernel depends on. Machine code for one processor can crash another that shares the folder."""
+    package = Path(__file__).parents[1]
+    sources = sorted(path for folder in ("compiler", "families") for path in (package / folder).glob("*.py"))
+    machine = (platform.node(), platform.machine(), np.show_config(mode="dicts")["SIMD Extensions"], os.cpu_count())
+    versions = (jax.__version__, jaxlib.__version__, platform.python_version(), os.environ.get("XLA_FLAGS"))
+    return hashlib.sha256(repr((machine, versions)).encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
+def _store(path: Path, content: bytes) -> None:
+    draft = path.with_name(f"{os.getpid()}-{path.name}")
+    draft.write_bytes(content)
+    draft.replace(path)
+    files = sorted(((each.stat(), each) for each in path.parent.glob(f"*{SUFFIX}")), key=lambda pair: -pair[0].st_mtime)
+    for (_, each), total in zip(files, np.cumsum([status.st_size for status, _ in files])):
+        if total > MAX_BYTES:
+            each.unlink(missing_ok=True)
