@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from mnlfa_lang.api.fitting import compare, compile, fit
     from mnlfa_lang.api.front import check, lower
     from mnlfa_lang.api.invariance import invariance
-    from mnlfa_lang.api.monte_carlo import monte_carlo
+    from mnlfa_lang.api.monte_carlo import Study, monte_carlo
     from mnlfa_lang.api.result import Fit
     from mnlfa_lang.api.score import load, score
     from mnlfa_lang.api.search import search
@@ -27,7 +27,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "api.dif": ["dif"],
     "api.search": ["search"],
-    "api.monte_carlo": ["monte_carlo"],
+    "api.monte_carlo": ["Study", "monte_carlo"],
     "api.score": ["load", "score"],
     "api.invariance": ["invariance"],
     "api.simulation": ["simulate"],
@@ -53,6 +53,7 @@ __all__ = [
     "OptionError",
     "ParseError",
     "Program",
+    "Study",
     "check",
     "compare",
     "compile",

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,7 +19,7 @@ from mnlfa_lang.api.front import ModelText
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.errors import Diagnosis, FitWarning, listing, located
 from mnlfa_lang.estimation.comparison import Test
-from mnlfa_lang.estimation.nested_tests import KINDS, NOTHING_TO_TEST, Kind
+from mnlfa_lang.estimation.nested_tests import KINDS, Kind, has_failed
 from mnlfa_lang.estimation.submodels import Submodel
 from mnlfa_lang.progress import progress
 from mnlfa_lang.report.dif import dif_overview, dif_text
@@ -97,7 +97,8 @@ def dif(
         check_choice(name, value, choices)
     check_proportion("alpha", alpha, 0.05)
     check_proportion("anchor_share", anchor_share, 0.2)
-    strategy = anchors if isinstance(anchors, str) and anchors in STRATEGIES else "named"
+    anchors = split_commas(anchors, "anchors")
+    strategy = anchors[0] if len(anchors) == 1 and anchors[0] in STRATEGIES else "named"
     examined = Examined(model, data, by, options)
 
     with located(examined.tree.source), computing(), progress("Testing items") as advance:
@@ -109,10 +110,11 @@ def dif(
             candidates = product_candidates(examined.model, examined.terms, moderated, extend)
         tester = ItemTester(candidates, cast(Kind, test), advance)
         chosen = tester.named_anchors(_names(anchors, candidates)) if strategy == "named" else []
-        diagnoses = list(tester.models.fitted.solution.diagnoses)
+        # No baseline is reported, so it does not matter where that lies.
+        diagnoses = [d for d in tester.models.fitted.solution.diagnoses if d.untrustworthy or d.kind != "far baseline"]
         tests: dict[str, ItemTests] = {}
         rounds: list[dict[str, Test]] = []
-        effects, free = pd.DataFrame(columns=COLUMNS), tester.base.free
+        effects = pd.DataFrame(columns=COLUMNS)
         if tester.base.converged:
             if strategy in ("rank", "iterative"):
                 chosen, rounds = (
@@ -122,17 +124,19 @@ def dif(
             for item in (item for item in candidates.items if item not in chosen):
                 overall = tester.overall(item, near)
                 tests[item] = tester.follow_up(item, near, overall) if follow_ups else ItemTests(overall, None, None)
+            diagnoses += tester.doubts(chosen, near) if rounds else []
             # Product indicators have no item curves, so their effect sizes are those of the model they stand for.
             tester = tester if candidates is moderated else ItemTester(moderated, "lrt", advance)
             effects = _effect_sizes(tester, chosen, examined)
 
     items = _item_table(tests, effects, adjust, alpha)
-    if candidates is not moderated:
-        free = tester.base.free
-    free = free.union(*(tester.effects[item] for item in items["name"][items["flagged"]]))
-    if failed := [item for item, found in tests.items() if found.overall.note not in ("", NOTHING_TO_TEST)]:
-        remedy = "Use fewer terms, more anchors, or another test."
-        diagnoses.append(Diagnosis("not tested", f"{tests[failed[0]].overall.note} for {listing(failed)}", remedy))
+    free = tester.base.free
+    for item in items[items["flagged"]].sort_values("p")["name"]:
+        if chosen or tester.can_free(item, free):  # against all the others, every item can be flagged
+            free |= tester.effects[item]
+    diagnoses += _failures(tests, rounds)
+    diagnoses += candidates.undecidable(list(items["name"][items["flagged"]])) if strategy != "named" else []
+    items.loc[items["name"].isin(moderated.held), "note"] = "its labelled or fixed DIF stays in, and is not tested"
     for diagnosis in diagnoses:
         warnings.warn(diagnosis.render(), FitWarning, stacklevel=2)
     screening = [
@@ -154,10 +158,24 @@ def dif(
     )
 
 
-def _names(anchors: str | Sequence[str], candidates: Candidates) -> list[str]:
+def _failures(tests: dict[str, ItemTests], rounds: list[dict[str, Test]]) -> Iterator[Diagnosis]:
+    """Only an item's own overall test is essential."""
+    stages = {
+        "test": [(item, found.overall) for item, found in tests.items()],
+        "follow-up": [(item, each) for item, found in tests.items() for each in found[1:] if each and found.overall.p >= 0],
+        "test in the choice of anchors": [pair for found in rounds for pair in found.items()],
+    }
+    for stage, pairs in stages.items():
+        if failed := {item: test.note for item, test in pairs if has_failed(test)}:
+            cause = f"there is no {stage} for {listing(failed)}, as {next(iter(failed.values()))}"
+            remedy = "Use fewer terms, more anchors, or another test."
+            yield Diagnosis("not tested", cause, remedy, untrustworthy=stage == "test")
+
+
+def _names(anchors: Sequence[str], candidates: Candidates) -> list[str]:
     """`x1..x3` stands for the items between the two in the model."""
     items, names = candidates.items, []
-    for text in split_commas(anchors, "anchors"):
+    for text in anchors:
         first, _, last = text.partition("..")
         between = items[items.index(first) : items.index(last) + 1] if first in items and last in items else []
         names += between or [text.strip("`")]

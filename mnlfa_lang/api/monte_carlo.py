@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.api.dif import Dif
+from mnlfa_lang.api.result import Fit
+from mnlfa_lang.api.search import Search
 from mnlfa_lang.compiler.runtime import one_blas_thread
 from mnlfa_lang.errors import MnlfaError, OptionError
 from mnlfa_lang.estimation.replication import Failure, replicate, replication_seeds
@@ -40,8 +43,8 @@ def monte_carlo(
 ) -> Study:
     """Run `analyse(simulate(seed))` with a new whole-number seed each time.
 
-    `analyse` returns a mapping (one row), a DataFrame, a fit (its parameters) or a DIF result (its items). A
-    replication fails if it raises an exception or returns a result that is not trustworthy.
+    `analyse` returns a mapping (one row), a DataFrame, a fit or a search (its parameters) or a DIF result (its items).
+    A replication fails if it raises an exception or returns a result that is not trustworthy.
     """
     if not (callable(simulate) and callable(analyse)):
         raise OptionError("a study needs two functions", "Pass simulate(seed) and analyse(data).")
@@ -66,10 +69,13 @@ def _once(simulate: Callable[[int], Any], analyse: Callable[[Any], Any], seed: n
     found = analyse(simulate(_whole(seed)))
     if isinstance(found, Mapping | pd.Series):
         found = pd.DataFrame([dict(found)])
-    elif hasattr(found, "trustworthy"):
+    elif isinstance(found, Fit | Dif | Search):
         if not found.trustworthy:
             raise MnlfaError("; ".join(each.kind for each in found.diagnoses if each.untrustworthy))
-        found = found.parameters if hasattr(found, "parameters") else found.items
+        found = found.items if isinstance(found, Dif) else (found.fit if isinstance(found, Search) else found).parameters
     if not isinstance(found, pd.DataFrame):
         raise OptionError(f"analyse returned a {type(found).__name__}, not a mapping, a DataFrame or a fit")
+    labelled = any(found.index.names) or not pd.api.types.is_integer_dtype(found.index)
+    if labelled and not {"name", *found.index.names} & set(found.columns):  # the rows' labels would be lost
+        found = found.reset_index(names=None if any(found.index.names) or found.index.nlevels > 1 else "name")
     return found.rename(columns={"replication": "replication_", "seed": "seed_"})

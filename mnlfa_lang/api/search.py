@@ -1,5 +1,6 @@
 """The search for a model with the DIF that the data support."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -14,7 +15,7 @@ from mnlfa_lang.api.fitting import quiet_fit, warned
 from mnlfa_lang.api.front import ModelText, extended
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.compiler.runtime import computing
-from mnlfa_lang.errors import Diagnosis, OptionError, located
+from mnlfa_lang.errors import Diagnosis, FitWarning, OptionError, located
 from mnlfa_lang.estimation.penalty import Penalty
 from mnlfa_lang.progress import progress
 from mnlfa_lang.report.dif import search_text
@@ -61,8 +62,8 @@ class Search(WithModel):
         return plot_path(self.path, self.path_effects)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path")}
-        return json_ready(parts) | {"fit": self.fit.to_dict()}
+        parts = {name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path", "trustworthy")}
+        return json_ready(parts | {"diagnoses": [each.record() for each in self.diagnoses]}) | {"fit": self.fit.to_dict()}
 
     def __str__(self) -> str:
         return search_text(self.log, self.model, self.anchors, self.fit.summary(), self.notes)
@@ -97,23 +98,27 @@ def search(
     with located(examined.tree.source), computing(), progress("Searching") as advance:
         candidates = moderated_candidates(examined.model, examined.terms, examined.extend, True, not penalty)
         if penalty:
-            free, path, effects, log, notes = regularise(candidates, cast(Penalty, penalty), steps, advance)
+            free, path, effects, log, diagnoses = regularise(candidates, cast(Penalty, penalty), steps, advance)
         else:
             stepwise = Stepwise(strategy == "simultaneous", alpha, advance)
-            free, path, effects, log, notes = stepwise.run(candidates), None, None, stepwise.log, stepwise.notes
+            free, path, effects = stepwise.run(candidates), None, None
+            log, diagnoses = stepwise.log, stepwise.diagnoses
         sections = candidates.statements(free)
         statements = "\n".join(line for lines in sections.values() for line in lines)
         fit = quiet_fit(extended(examined.tree.source, statements), examined.table, options, examined.data_path)
 
     with_dif = candidates.with_dif(free)
+    diagnoses += candidates.undecidable(candidates.with_dif(free - candidates.declared))
+    for diagnosis in diagnoses:
+        warnings.warn(diagnosis.render(), FitWarning, stacklevel=2)
     return Search(
         fit=warned(fit),
         dif=tuple(name for name in candidates.names(DIF_ROLES) if name in free),
         anchors=tuple(item for item in candidates.items if item not in with_dif),
         log=pd.DataFrame(log, columns=list(Decision._fields)).astype({"df": "Int64"}),
-        notes=(*notes, CAVEAT),
+        notes=(*(f"{each.kind.capitalize()}: {each.cause}." for each in diagnoses), CAVEAT),
         path=path,
         path_effects=effects,
-        diagnoses=fit.diagnoses,
+        diagnoses=(*diagnoses, *fit.diagnoses),
         **examined.written(sections),
     )

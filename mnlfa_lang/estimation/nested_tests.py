@@ -1,5 +1,6 @@
 """The likelihood-ratio, score and Wald tests between two submodels."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,11 @@ Scaling = Literal["none", "mlr", "mlm"]
 KINDS = {"lrt": "likelihood-ratio", "score": "score", "wald": "Wald"}
 NOTHING_TO_TEST = "the data say nothing about these effects"
 NOT_CONVERGED = "a fit did not converge"
+NO_WALD = "an estimate is infinite or hardly determined, so this is a likelihood-ratio test"
+
+
+def has_failed(test: Test) -> bool:
+    return bool(test.df and np.isnan(test.p))
 
 
 class Tester:
@@ -41,6 +47,9 @@ class Tester:
                 chisq = self._likelihood_ratio(fits[0], fits[1], df)
             else:
                 chisq = self._score(fits[0], large) if kind == "score" else self._wald(fits[0], large - small)
+            if kind == "wald" and np.isnan(chisq):
+                found = self.test("lrt", small, large, near)
+                return replace(found, note=found.note or NO_WALD)
         for fit in fits:
             if fit is not near and fit is not models.base:
                 fit.forget_derivatives()  # hundreds of fits would fill the memory
@@ -77,13 +86,20 @@ class Tester:
         return np.nan
 
     def _wald(self, large: Submodel, tested: Names) -> float:
+        """NaN where a standard error is over one standard unit. Under separation, say, it would mean nothing."""
         models, entries = self.models, self.models.entries(sorted(tested))
         axes = models.axes(large.free, large.vector)
-        information = large.point(self._curvature).information
         # Orthonormal contrasts keep their digits where terms are nearly collinear.
         contrasts, triangle = np.linalg.qr((models.basis[entries] @ axes).T)
-        pulled = axes @ _inverse(axes.T @ information @ axes) @ contrasts
-        variance = pulled.T @ (information if self.scaling == "none" else self._meat(large)) @ pulled
+        sizes, directions = large.spectrum(self._curvature)
+        along = directions.T @ contrasts
+        pulled = along / np.maximum(np.abs(sizes), 1e-9 * sizes[-1])[:, None]
+        variance = along.T @ pulled
+        if not np.linalg.eigvalsh(variance)[-1] < 1:
+            return np.nan
+        if self.scaling != "none":
+            pulled = axes @ (directions @ pulled)
+            variance = pulled.T @ self._meat(large) @ pulled
         return _quadratic_form(np.linalg.lstsq(triangle.T, large.vector[entries], rcond=1e-300)[0], variance)
 
     @property

@@ -20,7 +20,8 @@ MAX_INNER_STEPS = 2000
 
 class PathPoint(NamedTuple):
     strength: float  # for each row
-    effects: np.ndarray
+    position: np.ndarray
+    effects: np.ndarray  # its penalised part
     loglik: float
     converged: bool
 
@@ -56,10 +57,13 @@ class PenalisedProblem:
             predicted = point.gradient @ step - step @ point.information @ step / 2
             before, after = (weights @ self._norms(each) for each in (effects, effects + step[self.n_plain :]))
             if predicted + before - after < SETTLED:
-                return PathPoint(strength / self.n_obs, effects + step[self.n_plain :], point.loglik + predicted, True)
+                return self._point(strength, self.position + step, point.loglik + predicted, True)
             if not self._advance(step, weights):
                 break
-        return PathPoint(strength / self.n_obs, self.position[self.n_plain :], self.point.loglik, False)
+        return self._point(strength, self.position, self.point.loglik, False)
+
+    def _point(self, strength: float, position: np.ndarray, loglik: float, converged: bool) -> PathPoint:
+        return PathPoint(strength / self.n_obs, position, position[self.n_plain :], loglik, converged)
 
     def _advance(self, step: np.ndarray, weights: np.ndarray) -> bool:
         def objective(position: np.ndarray, loglik: float) -> float:

@@ -21,6 +21,7 @@ from mnlfa_lang.estimation import newton
 from mnlfa_lang.estimation.constrained import binding
 from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.information import score_covariance
+from mnlfa_lang.estimation.markers import find_markers
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.ir.model import Model
@@ -28,6 +29,7 @@ from mnlfa_lang.ir.model import Model
 Names = frozenset[str]
 
 CLOSE_ENOUGH = 1e-3  # squared standard errors from the maximum; the last step is then taken on trust
+SAME_FIT = 0.05  # of the log-likelihood
 SECANT_STEPS = 25
 LONGEST_GUESS = 3.0
 
@@ -39,6 +41,7 @@ class Submodel:
         self.free, self.vector, self.loglik, self.converged = free, vector, loglik, converged
         self._among = among
         self._points: dict[Curvature, Evaluation] = {}
+        self._spectra: dict[Curvature, tuple[np.ndarray, np.ndarray]] = {}
         self._meat: np.ndarray | None = None
 
     def point(self, curvature: Curvature = "observed") -> Evaluation:
@@ -46,29 +49,40 @@ class Submodel:
             self._points[curvature] = self._among.likelihood.evaluate(self.vector, self._among.basis, curvature)
         return self._points[curvature]
 
+    def spectrum(self, curvature: Curvature) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues and eigenvectors of the information along its own axes, which all its Wald tests share."""
+        if curvature not in self._spectra:
+            axes = self._among.axes(self.free, self.vector)
+            self._spectra[curvature] = np.linalg.eigh(np.nan_to_num(axes.T @ self.point(curvature).information @ axes))
+        return self._spectra[curvature]
+
     def meat(self) -> np.ndarray:
         if self._meat is None:
             self._meat = score_covariance(self._among.likelihood, self.vector, self._among.basis)
         return self._meat
 
     def forget_derivatives(self) -> None:
-        self._points, self._meat = {}, None
+        self._points, self._spectra, self._meat = {}, {}, None
 
 
 class Submodels:
     """`base` frees the rows in `first`, less any that the others leave undetermined. `fitted` has its diagnoses.
 
     Covariates whose mean is more than `far` SDs from 0 are centred where that changes only the factors' origin.
+    The factors' variances then set their scales, as they do if a marker is weak: its loading at the baseline could
+    pass through 0 from one submodel to the next.
     """
 
     def __init__(self, model: Model, sample: Sample, optional: Names, first: Iterable[str], far: float = FAR) -> None:
         self.optional, first = optional, list(first)
         self.likelihood = Likelihood(model, sample)
         self.fitted = self._solve(frozenset(first))
-        if (recentring := Recentring(self.likelihood.parameters, far_means(self.likelihood, far), {})).offsets:
+        means, weak = far_means(self.likelihood, far), any(d.kind == "weak marker" for d in self.fitted.solution.diagnoses)
+        recentring = Recentring(self.likelihood.parameters, means, find_markers(model) if means or weak else {})
+        if recentring.offsets or recentring.markers:
             uncentred, self.likelihood = self.likelihood, Likelihood(recentring.model, sample)
             centred, found = self._solve(frozenset(first)), self.fitted.solution
-            if not found.trustworthy or abs(centred.solution.loglik - found.loglik) < 0.05:
+            if not found.trustworthy or abs(centred.solution.loglik - found.loglik) < SAME_FIT:
                 self.fitted = centred
             else:
                 self.likelihood = uncentred
@@ -78,8 +92,10 @@ class Submodels:
         self._frame = cache(self._orthonormal)
         self._settle(frozenset(first))
         if self.fitted.solution.flat.size and len(kept := self.estimable(first, frozenset())) < len(first):
-            self.fitted = self._solve(kept)
-            self._settle(kept)
+            # An effect that has run to infinity is flat too, but cannot be held at 0 without loss.
+            if (smaller := self._solve(kept)).solution.loglik > self.fitted.solution.loglik - SAME_FIT:
+                self.fitted = smaller
+                self._settle(kept)
 
     def _settle(self, free: Names) -> None:
         fitted, vector = self.fitted, self._embedded(self.fitted)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mnlfa_lang.analysis.dif.by_terms import ByTerm
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import ModelError, OptionError
+from mnlfa_lang.errors import DataError, Diagnosis, ModelError, OptionError, listing
 from mnlfa_lang.estimation.nested_tests import Scaling, Tester
 from mnlfa_lang.estimation.nesting import row_key
 from mnlfa_lang.estimation.origin import FAR
@@ -26,6 +26,7 @@ Role = Literal["impact", "residual", "correlation", "uniform", "nonuniform"]
 Extend = Callable[[str], tuple[Model, Sample]]  # the user's model with further statements
 
 DIF_ROLES: tuple[Role, ...] = ("uniform", "nonuniform")
+FEW_ANCHORS = "too few anchors"
 TITLES = {
     "impact": "Impact: the factors' means and variances",
     "correlation": "The factors' correlations",
@@ -45,6 +46,13 @@ class Effect(NamedTuple):
     column: str
     declared: bool
 
+    def needs(self, lower: Effect) -> bool:
+        """Without its lower terms, or a loading's without the intercept's, an effect would depend on where 0 is."""
+        same_item = (self.role, lower.role, self.slot.target) == ("nonuniform", "uniform", lower.slot.target)
+        if self.term.text == lower.term.text:
+            return same_item and self.column == lower.column
+        return (same_item or self.slot == lower.slot) and self.term.contains(lower.term)
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -53,6 +61,7 @@ class Candidates:
     effects: tuple[Effect, ...]
     indicators: dict[str, list[str]]  # the studied items of each factor
     scaling: Scaling
+    held: frozenset[str] = frozenset()  # the items with DIF that the user has labelled or fixed, which always stays
 
     @property
     def items(self) -> list[str]:
@@ -69,10 +78,18 @@ class Candidates:
 
     def with_dif(self, free: Collection[str]) -> list[str]:
         found = {each.slot.target for each in self.effects if each.role in DIF_ROLES and each.name in free}
-        return [item for item in self.items if item in found]
+        return [item for item in self.items if item in found | self.held]
 
     def least_anchors(self, factor: str) -> int:
         return 2 if len(self.indicators[factor]) > 2 else 1
+
+    def undecidable(self, flagged: Collection[str]) -> list[Diagnosis]:
+        remedy = "The data cannot tell which of the two has it. Add items, or name an anchor that you trust."
+        return [
+            Diagnosis(FEW_ANCHORS, f"{factor} has DIF between its only items, {listing(names)}", remedy, untrustworthy=False)
+            for factor, names in self.indicators.items()
+            if len(names) == 2 and set(names) & set(flagged)
+        ]
 
     def tester(self, first: Iterable[str] | None = None, far: float = FAR) -> Tester:
         """Its base model has the rows in `first`: by default the declared DIF and the impact."""
@@ -166,10 +183,12 @@ def moderated_candidates(
     zero = {row.slot for row in model.parameters if not row.term and row.value == 0}
     varying = [slot for slot in model.slots if slot.kind in ("variance", "covariance") and slot not in zero]
 
-    roles: dict[Slot, Role] = {Slot("intercept", factor): "impact" for factor in indicators}
+    # A higher-order factor's mean is left out, as those of the factors below it do its work.
+    with_means = [*indicators, *(name for term in terms if term.latent for name in term.covariates)]
+    roles: dict[Slot, Role] = {Slot("intercept", factor): "impact" for factor in with_means}
     for slot in varying if variances else ():
-        if slot.kind == "variance" and slot.target in (*indicators, *items):
-            roles[slot] = "impact" if slot.target in indicators else "residual"
+        if slot.kind == "variance" and slot.target in (*model.factors, *items):
+            roles[slot] = "impact" if slot.target in model.factors else "residual"
         elif correlations and indicators.keys() >= set(slot.variables):
             roles[slot] = "correlation"
     roles |= {Slot("intercept", name): "uniform" for name in items}
@@ -190,8 +209,18 @@ def moderated_candidates(
         return (roles[slot], term) if term and slot in roles else None
 
     largest, sample = extend("\n".join(lines))
-    scaling: Scaling = "mlr" if model.options.robust else "none"
-    return Candidates(largest, sample, optional_effects(model, largest, part_of), indicators, scaling)
+    for term in observed:
+        if not np.ptp(sample.covariates.design(list(term.columns.values())), axis=1).any():
+            raise DataError(f"{term.text} is the same in every row that is used", "Leave it out, or check the data.")
+    effects = optional_effects(model, largest, part_of)
+    optional = {effect.name for effect in effects}
+    held = frozenset(
+        row.slot.target
+        for row in largest.parameters
+        if row.slot and row.value != 0 and row.name not in optional
+        if (part := part_of(row.slot, row.term)) and part[0] in DIF_ROLES
+    )
+    return Candidates(largest, sample, effects, indicators, "mlr" if model.options.robust else "none", held)
 
 
 def optional_effects(

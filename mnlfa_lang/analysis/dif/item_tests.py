@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import Candidates
-from mnlfa_lang.errors import OptionError, listing, suggest
+from mnlfa_lang.errors import Diagnosis, OptionError, listing, suggest
 from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.nested_tests import Kind, Tester
 from mnlfa_lang.estimation.submodels import Names, Submodel
 from mnlfa_lang.progress import Advance
 
 STRATEGIES = ("rank", "iterative", "others")
+CLEAR_DIF = 0.001
 
 
 class ItemTests(NamedTuple):
@@ -121,6 +122,16 @@ class ItemTester:
                 break
             anchors, current = [item for item in anchors if item != worst], following
         return self.named_anchors(anchors), rounds
+
+    def doubts(self, anchors: Collection[str], near: Submodel) -> list[Diagnosis]:
+        """Whether anchors differ from one another, by score tests, which need no further fit."""
+        spare = (item for item in anchors if near.converged and self.can_free(item, near.free))
+        tests = {item: self.tester.test("score", near.free, near.free | self.effects[item], near) for item in spare}
+        if not (found := [item for item, test in tests.items() if test.p < CLEAR_DIF]):
+            return []
+        cause = f"{listing(found)} would show DIF against the other anchors (p < {CLEAR_DIF})"
+        remedy = "The other items' tests may be biased. Name anchors that you trust, or try `search`."
+        return [Diagnosis("doubtful anchors", cause, remedy, untrustworthy=False)]
 
     def worst(self, tests: dict[str, Test], anchors: Collection[str], free: Names, alpha: float) -> str | None:
         """The item with the most significant DIF, among those that the anchors can do without."""

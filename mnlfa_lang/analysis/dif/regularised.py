@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
-from mnlfa_lang.analysis.dif.stepwise import Decision
-from mnlfa_lang.errors import OptionError
+from mnlfa_lang.analysis.dif.stepwise import INCOMPLETE, SIMPLIFY, Decision
+from mnlfa_lang.errors import Diagnosis, OptionError
 from mnlfa_lang.estimation.penalty import PenalisedProblem, Penalty
 from mnlfa_lang.estimation.submodels import Names, Submodels
 from mnlfa_lang.progress import Advance
@@ -21,7 +21,7 @@ class Regularised(NamedTuple):
     path: pd.DataFrame
     effects: pd.DataFrame
     log: list[Decision]
-    notes: list[str]
+    diagnoses: list[Diagnosis]
 
 
 def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Advance) -> Regularised:
@@ -40,17 +40,15 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     }
     if not (base.converged and by_entry):
         reason = "there is no DIF to estimate" if base.converged else "the model without DIF cannot be trusted"
-        return Regularised(base.free, pd.DataFrame(), pd.DataFrame(), [], [f"No path was computed: {reason}."])
+        no_path = Diagnosis(INCOMPLETE, f"no path was computed, as {reason}", SIMPLIFY, untrustworthy=not base.converged)
+        return Regularised(base.free, pd.DataFrame(), pd.DataFrame(), [], [no_path])
 
-    effects, names, notes = list(by_entry.values()), np.array([effect.name for effect in by_entry.values()]), []
+    effects, names = list(by_entry.values()), np.array([effect.name for effect in by_entry.values()])
     points, identified = [], {frozenset[str]()}
     for point in _problem(models, by_entry, penalty).path(steps):
         advance(f"strength {point.strength:.2g}")
         chosen = frozenset(names[point.effects != 0].tolist())
-        if chosen not in identified and models.estimable(sorted(chosen), base.free) != chosen:
-            break
-        if not point.converged:
-            notes.append(f"The path ends at the strength {point.strength:.3g}, where the fit did not converge.")
+        if not point.converged or (chosen not in identified and models.estimable(sorted(chosen), base.free) != chosen):
             break
         identified.add(chosen)
         points.append(point)
@@ -61,19 +59,22 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     n_parameters = models.fitted.solution.n_parameters + path["n_effects"]
     path["bic"] = -2 * path["loglik"] + n_parameters * math.log(candidates.sample.n_obs)
     path["chosen"] = path.index == (best := path["bic"].idxmin() if points else -1)
-    if 0 < best == len(path) - 1:
-        notes.append("BIC is lowest at the end of the path, beyond which too few anchors may remain.")
+    diagnoses = []
+    if best == len(path) - 1:
+        beyond = "too few anchors may remain" if point.converged else "the fit did not converge"
+        cause = f"BIC is lowest at the end of the path, beyond which {beyond}"
+        remedy = "Centre covariates that are in powers or products, or search by tests."
+        diagnoses.append(Diagnosis(INCOMPLETE, cause, remedy, untrustworthy=not point.converged))
     selected = [effect for effect in effects if points and table.at[best, effect.name] != 0]
     log = [_decision(penalty, "select", each, f"standardised {table.at[best, each.name]:.3f}") for each in selected]
 
     free = base.free.union(*(_in_every_group(candidates, effect) for effect in selected))
-    wanted = {(effect.slot.target, effect.column) for effect in selected}
     for effect in effects:
-        companion = effect.role == "uniform" and (effect.slot.target, effect.column) in wanted
-        if companion and effect.name not in free and models.estimable([effect.name], free):
+        higher = next((each for each in selected if each.needs(effect)), None)
+        if higher and effect.name not in free and models.estimable([effect.name], free):
             free |= _in_every_group(candidates, effect)
-            log.append(_decision(penalty, "add", effect, "it goes with the loading's effect"))
-    return Regularised(free, path, table, log, notes)
+            log.append(_decision(penalty, "add", effect, f"it goes with {higher.name}"))
+    return Regularised(free, path, table, log, diagnoses)
 
 
 def _problem(models: Submodels, by_entry: dict[int, Effect], penalty: Penalty) -> PenalisedProblem:
@@ -87,7 +88,7 @@ def _problem(models: Submodels, by_entry: dict[int, Effect], penalty: Penalty) -
     axes = models.axes(base.free, base.vector)
     moved = np.eye(models.parameters.size)[:, list(by_entry)] * sizes
     moved -= models.basis @ axes @ (axes.T @ models.coordinates @ moved)  # the baselines take up each term's mean
-    keys = [(each.slot.target, each.column) if penalty == "group" else each.name for each in by_entry.values()]
+    keys = [(each.slot.target, each.term.text) if penalty == "group" else each.name for each in by_entry.values()]
     groups = pd.factorize(pd.Series(keys, dtype=object))[0]
     return PenalisedProblem(models.likelihood, base.vector, np.hstack([models.basis @ axes, moved]), groups, penalty)
 

@@ -4,14 +4,17 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect, Role
+from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, FEW_ANCHORS, Candidates, Effect, Role
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
+from mnlfa_lang.errors import Diagnosis, listing
 from mnlfa_lang.estimation.comparison import Test
-from mnlfa_lang.estimation.nested_tests import Kind, Tester
+from mnlfa_lang.estimation.nested_tests import Kind, Tester, has_failed
 from mnlfa_lang.estimation.submodels import Names, Submodel
 from mnlfa_lang.progress import Advance
 
 JOINT = "joint"
+INCOMPLETE = "search incomplete"
+SIMPLIFY = "Use fewer terms, or mend the model first."
 
 
 class Decision(NamedTuple):
@@ -26,12 +29,12 @@ class Decision(NamedTuple):
 
 
 class Stepwise:
-    """After `run`, `log` has every decision and `notes` what the user should know."""
+    """After `run`, `log` has every decision and `diagnoses` what kept the search from its course."""
 
     def __init__(self, simultaneous: bool, alpha: float, advance: Advance) -> None:
         self.simultaneous, self.alpha, self.advance = simultaneous, alpha, advance
         self.log: list[Decision] = []
-        self.notes: list[str] = []
+        self.diagnoses: list[Diagnosis] = []
         self._stage = ""
 
     def run(self, candidates: Candidates) -> Names:
@@ -45,7 +48,7 @@ class Stepwise:
         items = ItemTester(part, "lrt", self.advance)
         if not items.base.converged:
             causes = "; ".join(each.cause for each in items.models.fitted.solution.diagnoses if each.untrustworthy)
-            self._note("stop", self._stage, f"no DIF was sought, as the model without it cannot be trusted: {causes}")
+            self._stop(f"no DIF was sought, as the model without it cannot be trusted: {causes}")
             return items.base.free
         self._record("add", "impact", None, "kept at this stage whatever its significance")
         current = self._flag_together(items) if self.simultaneous else self._flag_in_turn(items)
@@ -72,13 +75,15 @@ class Stepwise:
         return items.freeing(flagged, items.base)
 
     def _leave_as_anchors(self, tests: dict[str, Test]) -> None:
+        held = [item for item, test in tests.items() if test.p < self.alpha]
         for item in sorted(tests, key=lambda item: evidence(tests[item])):
-            if tests[item].p < self.alpha:
-                self._note("anchor", item, "it shows DIF, but too few anchors remain to free it", tests[item])
-            elif math.isnan(tests[item].p):
-                self._note("anchor", item, f"it was not tested, as {tests[item].note}", tests[item])
-            else:
-                self._record("anchor", item, tests[item])
+            self._record("anchor", item, tests[item], FEW_ANCHORS if item in held else tests[item].note)
+        if held:
+            cause = f"{self._stage} has too few anchors left to free the DIF of {listing(held)}"
+            remedy = "The scale rests on items with DIF, so the impact may be biased. Add items, or use fewer terms."
+            self.diagnoses.append(Diagnosis(FEW_ANCHORS, cause, remedy, untrustworthy=False))
+        if failed := [item for item, test in tests.items() if has_failed(test)]:
+            self._stop(f"{listing(failed)} could not be tested, as {tests[failed[0]].note}")
 
     def _together(self, candidates: Candidates, free: Names, correlations: list[str]) -> Names:
         self._stage = JOINT
@@ -91,8 +96,11 @@ class Stepwise:
                 roles: list[Role] = [*DIF_ROLES, "residual", "impact", "correlation"]
                 return self._trim(joint, tester, tester.models.base, roles).free
             if added:
-                remedy = "; `@correlations positive` may help" * (len(candidates.indicators) > 2)
-                self._note("stop", "correlations", f"they stay constant, as moderating them gave no sound fit{remedy}")
+                cause = "the correlations stay constant, as moderating them gave no sound fit"
+                remedy = "Try `@correlations positive`." if len(candidates.indicators) > 2 else "Use fewer terms."
+                self._record("stop", "correlations", None, cause)
+                self.diagnoses.append(Diagnosis(INCOMPLETE, cause, remedy, untrustworthy=False))
+        self._stop("the effects were not trimmed, as the fit cannot be trusted")
         return free
 
     def _trim(self, candidates: Candidates, tester: Tester, current: Submodel, roles: Collection[Role]) -> Submodel:
@@ -118,34 +126,27 @@ class Stepwise:
                 for name, test in kept.items():
                     self._record("keep", name, test, test.note)
                 return current
-        self._note("stop", self._stage, "its effects were not trimmed, as the fit did not converge")
+        self._stop("the effects were not trimmed, as the fit did not converge")
         return current
 
     def _record(self, action: str, name: str, test: Test | None, note: str = "") -> None:
         test = test or Test(math.nan, 0, math.nan, "")
         self.log.append(Decision(self._stage, action, name, test.method, test.chisq, test.df or None, test.p, note))
 
-    def _note(self, action: str, name: str, note: str, test: Test | None = None) -> None:
-        self._record(action, name, test, note)
-        self.notes.append(f"{name}: {note}.")
+    def _stop(self, cause: str) -> None:
+        self._record("stop", self._stage, None, cause)
+        self.diagnoses.append(Diagnosis(INCOMPLETE, f"in the stage {self._stage}, {cause}", SIMPLIFY))
 
 
 def _removable(present: list[Effect], roles: Collection[Role]) -> dict[str, Names]:
-    """A term stays while a higher one does, and an intercept's while the loading's does. So does impact's main one."""
-
-    def needs(higher: Effect, lower: Effect) -> bool:
-        if higher.slot == lower.slot:
-            return higher.term.text != lower.term.text and higher.term.contains(lower.term)
-        same_item = (higher.role, lower.role, higher.slot.target) == ("nonuniform", "uniform", lower.slot.target)
-        return same_item and higher.term.contains(lower.term)
-
+    """A term's columns go together. They stay if another effect needs one, as do the main terms of impact."""
     groups: dict[str, list[Effect]] = {}
     for effect in present:
         stays = effect.role in ("impact", "correlation") and effect.term.is_main
-        if effect.role in roles and not stays and not any(needs(other, effect) for other in present):
+        if effect.role in roles and not stays:
             groups.setdefault(effect.slot.parameter_name(effect.term.text), []).append(effect)
     return {
         name: frozenset(effect.name for effect in effects)
         for name, effects in groups.items()
-        if not any(effect.declared for effect in effects)
+        if not any(effect.declared or any(other.needs(effect) for other in present) for effect in effects)
     }
