@@ -19,7 +19,6 @@ import pandas as pd
 
 import mnlfa_lang as mnlfa
 
-
 MODEL = "trait =~ x1..x10"
 ITEMS = [f"x{number}" for number in range(1, 11)]
 WITH_DIF = {"x2": "uniform", "x3": "non-uniform", "x4": "both"}
@@ -80,7 +79,11 @@ def analyse(anchors: str, method: str, data: pd.DataFrame) -> pd.DataFrame:
 def run(anchors: Sequence[str], methods: Sequence[str], replications: int, executor: Executor | None) -> Studies:
     return {
         (choice, method, *condition): mnlfa.monte_carlo(
-            functools.partial(draw, *condition), functools.partial(analyse, choice, method), replications, seed, executor
+            functools.partial(draw, *condition),
+            functools.partial(analyse, choice, method),
+            replications,
+            seed,
+            executor,
         )
         for choice, method, (seed, condition) in itertools.product(anchors, methods, enumerate(CONDITIONS, 1))
     }

@@ -162,7 +162,9 @@ def _failures(tests: dict[str, ItemTests], rounds: list[dict[str, Test]]) -> Ite
     """Only an item's own overall test is essential."""
     stages = {
         "test": [(item, found.overall) for item, found in tests.items()],
-        "follow-up": [(item, each) for item, found in tests.items() for each in found[1:] if each and found.overall.p >= 0],
+        "follow-up": [
+            (item, each) for item, found in tests.items() for each in found[1:] if each and found.overall.p >= 0
+        ],
         "test in the choice of anchors": [pair for found in rounds for pair in found.items()],
     }
     for stage, pairs in stages.items():

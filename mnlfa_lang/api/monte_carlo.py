@@ -72,7 +72,9 @@ def _once(simulate: Callable[[int], Any], analyse: Callable[[Any], Any], seed: n
     elif isinstance(found, Fit | Dif | Search):
         if not found.trustworthy:
             raise MnlfaError("; ".join(each.kind for each in found.diagnoses if each.untrustworthy))
-        found = found.items if isinstance(found, Dif) else (found.fit if isinstance(found, Search) else found).parameters
+        found = (
+            found.items if isinstance(found, Dif) else (found.fit if isinstance(found, Search) else found).parameters
+        )
     if not isinstance(found, pd.DataFrame):
         raise OptionError(f"analyse returned a {type(found).__name__}, not a mapping, a DataFrame or a fit")
     labelled = any(found.index.names) or not pd.api.types.is_integer_dtype(found.index)

@@ -62,8 +62,12 @@ class Search(WithModel):
         return plot_path(self.path, self.path_effects)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path", "trustworthy")}
-        return json_ready(parts | {"diagnoses": [each.record() for each in self.diagnoses]}) | {"fit": self.fit.to_dict()}
+        parts = {
+            name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path", "trustworthy")
+        }
+        return json_ready(parts | {"diagnoses": [each.record() for each in self.diagnoses]}) | {
+            "fit": self.fit.to_dict()
+        }
 
     def __str__(self) -> str:
         return search_text(self.log, self.model, self.anchors, self.fit.summary(), self.notes)

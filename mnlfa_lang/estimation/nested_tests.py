@@ -66,7 +66,7 @@ class Tester:
             return max(chisq, 0.0)
         # Satorra and Bentler's 2001 difference, or where that is not positive their 2010 one.
         difference = self._own_trace(large) - self._own_trace(small) if self.scaling == "mlr" else 0.0
-        for curvature in dict.fromkeys([self._curvature, self._positive_curvature]):
+        for curvature in (self._curvature, self._positive_curvature):
             if not difference > 0:
                 difference = self._trace(small, large.free, curvature) - self._trace(small, small.free, curvature)
         return max(chisq, 0.0) * df / difference if difference > 0 else np.nan
@@ -75,8 +75,7 @@ class Tester:
         own, wider = (self.models.axes(free, small.vector) for free in (small.free, large))
         added = np.linalg.svd(wider - own @ (own.T @ wider), full_matrices=False).U[:, : wider.shape[1] - own.shape[1]]
         # Outer products overstate a score test in small samples, so they serve only where the Hessian cannot.
-        closed_form = self.models.likelihood.structure.closed_form
-        choices: list[Curvature] = ["expected"] if closed_form else ["observed", "outer"]
+        choices: list[Curvature] = ["expected"] if self._positive_curvature == "expected" else ["observed", "outer"]
         for curvature in choices:
             point = small.point(curvature)
             efficient = added - own @ _inverse(own.T @ point.information @ own) @ (own.T @ point.information @ added)
@@ -104,7 +103,7 @@ class Tester:
 
     @property
     def _positive_curvature(self) -> Curvature:
-        return "expected" if self.models.likelihood.structure.closed_form else "observed"
+        return "expected" if self.models.likelihood.structure.closed_form else "outer"
 
     def _own_trace(self, fit: Submodel) -> float:
         if fit.free not in self._traces:

@@ -77,7 +77,10 @@ class Submodels:
         self.optional, first = optional, list(first)
         self.likelihood = Likelihood(model, sample)
         self.fitted = self._solve(frozenset(first))
-        means, weak = far_means(self.likelihood, far), any(d.kind == "weak marker" for d in self.fitted.solution.diagnoses)
+        means, weak = (
+            far_means(self.likelihood, far),
+            any(d.kind == "weak marker" for d in self.fitted.solution.diagnoses),
+        )
         recentring = Recentring(self.likelihood.parameters, means, find_markers(model) if means or weak else {})
         if recentring.offsets or recentring.markers:
             uncentred, self.likelihood = self.likelihood, Likelihood(recentring.model, sample)
@@ -93,7 +96,8 @@ class Submodels:
         self._settle(frozenset(first))
         if self.fitted.solution.flat.size and len(kept := self.estimable(first, frozenset())) < len(first):
             # An effect that has run to infinity is flat too, but cannot be held at 0 without loss.
-            if (smaller := self._solve(kept)).solution.loglik > self.fitted.solution.loglik - SAME_FIT:
+            smaller = self._solve(kept)
+            if smaller.solution.loglik > self.fitted.solution.loglik - SAME_FIT:
                 self.fitted = smaller
                 self._settle(kept)
 

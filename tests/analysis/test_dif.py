@@ -114,10 +114,11 @@ def test_iterative_anchors_stop_at_no_evidence_or_at_half(data):
 
 
 @pytest.mark.parametrize("std_lv", [False, True])
-@pytest.mark.parametrize("test", ["lrt", "score"])
+@pytest.mark.parametrize("test", ["lrt", "score", "wald"])
 def test_a_covariates_units_do_not_matter(data, test, std_lv):
-    plain = mnlfa.dif(MODEL, data, "x,x^2", ANCHORS, test).items
-    raw = mnlfa.dif(MODEL, data.assign(x=1980 + 10 * data["x"]), "x,x^2", ANCHORS, test, std_lv=std_lv).items
+    by = "x" if test == "wald" else "x,x^2"  # a Wald test depends a little on where the factor's scale is set
+    plain = mnlfa.dif(MODEL, data.assign(x=data["x"] - data["x"].mean()), by, ANCHORS, test, std_lv=True).items
+    raw = mnlfa.dif(MODEL, data.assign(x=1980 + 10 * data["x"]), by, ANCHORS, test, std_lv=std_lv).items
     for column in ("chisq", "df", "d_macs"):
         assert list(raw[column]) == close(list(plain[column]))
 
@@ -150,6 +151,38 @@ def test_the_model_is_identified_even_if_every_item_is_flagged(data):
     assert mnlfa.fit(found.model, data).trustworthy
 
 
+def test_labelled_dif_stays_and_is_no_anchor(data):
+    model = f"{MODEL}; y2 ~ b*g"
+    assert mnlfa.dif(model, data, "g").items.at["y2", "df"] == 1
+    assert "y2" not in mnlfa.search(model, data, "g").anchors
+
+
+def test_it_warns_of_anchors_that_differ_or_stand_alone(data):
+    with pytest.warns(mnlfa.FitWarning, match="doubtful anchors"):
+        mnlfa.dif(MODEL, data, "g,x", anchor_share=0.9)
+    with pytest.warns(mnlfa.FitWarning, match="cannot tell which"):
+        mnlfa.dif("f =~ y1 + y2", data, "g,x")
+
+
+def test_separation():
+    data = people(800, binary=True)
+    one = data.assign(y4=data["y4"] * (data["site"] != "B"))
+    lrt, wald = (mnlfa.dif(MODEL, one, "site", test=test, std_lv=True).items.loc["y4"] for test in ("lrt", "wald"))
+    assert wald["chisq"] == close(lrt["chisq"])
+    assert wald["flagged"]
+    assert "likelihood-ratio" in wald["note"]
+    with pytest.warns(mnlfa.FitWarning) as caught:
+        found = mnlfa.search(MODEL, one, "site", std_lv=True)
+    assert "y4~site[B]" in found.dif
+    assert "separation" in str(caught[-1].message)
+    assert not found.trustworthy
+
+
+def test_a_higher_order_factors_variance_is_impact(pupils):
+    model = "a =~ x1..x3; b =~ x4..x6; c =~ x7..x9; g =~ a + b + c"
+    assert "var(g)" in mnlfa.dif(model, pupils, "male", "x1,x2,x4,x5,x8,x9", follow_ups=False).model
+
+
 def test_nothing_is_tested_on_a_fit_that_cannot_be_trusted(data):
     with pytest.warns(mnlfa.FitWarning, match="not converged"):
         found = mnlfa.dif(MODEL, data, "g", max_iterations=1)
@@ -161,7 +194,7 @@ def test_refits_compile_nothing(data, compilations):
     mnlfa.fit(with_dif(impact("g"), "g", ["y1"]), data, se="robust")
     mnlfa.dif(MODEL, data, "g", ANCHORS)
     compilations.clear()
-    other = people(333, seed=2)
+    other = people(555, seed=2)
     mnlfa.dif(MODEL, other, "x,site", "iterative", cluster="school")
     mnlfa.search(MODEL, other, "g*x")
     mnlfa.search(MODEL, other, "g,x", penalty="mcp", steps=10)
@@ -174,6 +207,7 @@ def test_refits_compile_nothing(data, compilations):
         ({"by": None}, "needs covariates"),
         ({"by": "sight"}, "not a column"),
         ({"by": "y1"}, "is a response"),
+        ({"by": "one"}, "same in every row"),
         ({"by": 3}, "as text"),
         ({"by": "g; y1 ~ x"}, "not a term"),
         ({"anchors": "y9"}, "not an item"),
@@ -186,4 +220,4 @@ def test_refits_compile_nothing(data, compilations):
 )
 def test_mistakes(data, arguments, message):
     with pytest.raises(mnlfa.MnlfaError, match=message):
-        mnlfa.dif(MODEL, data, **{"by": "g"} | arguments)
+        mnlfa.dif(MODEL, data.assign(one=1), **{"by": "g"} | arguments)

@@ -43,6 +43,11 @@ def test_trimming_respects_the_hierarchy(data, strategy):
     assert "f~g:x^2" not in found.fit.parameters.index
 
 
+def test_a_penaltys_refit_gains_the_lower_terms(data):
+    data = data.assign(y5=data["y5"] + 0.3 * data["x"] ** 2)
+    assert {"y5~x", "y5~x^2"} <= set(mnlfa.search(MODEL, data, "g,x,x^2", penalty="mcp", steps=20).dif)
+
+
 def test_factors_are_searched_alone_and_then_together(pupils):
     model = "visual =~ x1..x3; textual =~ x4..x6"
     found = mnlfa.search(model, pupils, "male", alpha=0.01)

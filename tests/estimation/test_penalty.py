@@ -22,7 +22,7 @@ def test_each_point_meets_the_karush_kuhn_tucker_conditions(penalty, binary):
 
     with computing():
         problem, zeros = PenalisedProblem(likelihood, origin, basis, groups, penalty), set()
-        for point in problem.path(4):
+        for point in problem.path(6):
             assert point.converged
             vector = origin + basis @ point.position
             slope = np.array([likelihood.loglik(vector + d) - likelihood.loglik(vector - d) for d in 1e-4 * basis.T])
@@ -34,6 +34,8 @@ def test_each_point_meets_the_karush_kuhn_tucker_conditions(penalty, binary):
                 size, limit = np.linalg.norm(own), point.strength * len(data) * np.sqrt(len(own))
                 if penalty == "mcp":
                     limit = max(limit - problem.curvatures[group] * size / CONCAVITY, 0)
-                assert pull == pytest.approx(limit * own / size, abs=0.1) if size else np.linalg.norm(pull) < limit + 0.1
+                assert (
+                    pull == pytest.approx(limit * own / size, abs=0.1) if size else np.linalg.norm(pull) < limit + 0.1
+                )
             zeros.add((point.effects == 0).sum())
     assert len(zeros) > 2

@@ -86,7 +86,9 @@ class Candidates:
     def undecidable(self, flagged: Collection[str]) -> list[Diagnosis]:
         remedy = "The data cannot tell which of the two has it. Add items, or name an anchor that you trust."
         return [
-            Diagnosis(FEW_ANCHORS, f"{factor} has DIF between its only items, {listing(names)}", remedy, untrustworthy=False)
+            Diagnosis(
+                FEW_ANCHORS, f"{factor} has DIF between its only items, {listing(names)}", remedy, untrustworthy=False
+            )
             for factor, names in self.indicators.items()
             if len(names) == 2 and set(names) & set(flagged)
         ]

@@ -40,7 +40,9 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     }
     if not (base.converged and by_entry):
         reason = "there is no DIF to estimate" if base.converged else "the model without DIF cannot be trusted"
-        no_path = Diagnosis(INCOMPLETE, f"no path was computed, as {reason}", SIMPLIFY, untrustworthy=not base.converged)
+        no_path = Diagnosis(
+            INCOMPLETE, f"no path was computed, as {reason}", SIMPLIFY, untrustworthy=not base.converged
+        )
         return Regularised(base.free, pd.DataFrame(), pd.DataFrame(), [], [no_path])
 
     effects, names = list(by_entry.values()), np.array([effect.name for effect in by_entry.values()])

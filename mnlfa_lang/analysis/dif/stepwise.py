@@ -71,8 +71,12 @@ class Stepwise:
         while worst := items.worst(tests, list(tests), free, self.alpha):
             self._record("add", worst, tests.pop(worst))
             flagged, free = [*flagged, worst], free | items.effects[worst]
-        self._leave_as_anchors(tests)
-        return items.freeing(flagged, items.base)
+        current = items.freeing(flagged, items.base)
+        # An anchor may have been significant only because the flagged items were held equal.
+        self._leave_as_anchors(
+            tests | {item: items.overall(item, current) for item in tests if tests[item].p < self.alpha}
+        )
+        return current
 
     def _leave_as_anchors(self, tests: dict[str, Test]) -> None:
         held = [item for item, test in tests.items() if test.p < self.alpha]
@@ -125,6 +129,11 @@ class Stepwise:
             else:
                 for name, test in kept.items():
                     self._record("keep", name, test, test.note)
+                if failed := [name for name, test in kept.items() if has_failed(test)]:
+                    cause = f"{listing(failed)} stayed in the stage {self._stage}, as {kept[failed[0]].note}"
+                    self.diagnoses.append(
+                        Diagnosis("not tested", cause, "Check it in the final fit.", untrustworthy=False)
+                    )
                 return current
         self._stop("the effects were not trimmed, as the fit did not converge")
         return current
