@@ -74,15 +74,12 @@ class Tester:
     def _score(self, small: Submodel, large: Names) -> float:
         own, wider = (self.models.axes(free, small.vector) for free in (small.free, large))
         added = np.linalg.svd(wider - own @ (own.T @ wider), full_matrices=False).U[:, : wider.shape[1] - own.shape[1]]
-        # Outer products overstate a score test in small samples, so they serve only where the Hessian cannot.
-        choices: list[Curvature] = ["expected"] if self._positive_curvature == "expected" else ["observed", "outer"]
-        for curvature in choices:
-            point = small.point(curvature)
-            efficient = added - own @ _inverse(own.T @ point.information @ own) @ (own.T @ point.information @ added)
-            variance = efficient.T @ (point.information if self.scaling == "none" else self._meat(small)) @ efficient
-            if np.isfinite(chisq := _quadratic_form(point.gradient @ efficient, variance)):
-                return chisq
-        return np.nan
+        closed_form = self.models.likelihood.structure.closed_form
+        point = small.point("expected" if closed_form else "observed")
+        efficient = added - own @ _inverse(own.T @ point.information @ own) @ (own.T @ point.information @ added)
+        # As the score's variance, the observed information rejects twice too often at the 1% level.
+        variance = point.information if closed_form and self.scaling == "none" else self._meat(small)
+        return _quadratic_form(point.gradient @ efficient, efficient.T @ variance @ efficient)
 
     def _wald(self, large: Submodel, tested: Names) -> float:
         """NaN where a standard error is over one standard unit. Under separation, say, it would mean nothing."""

@@ -66,8 +66,8 @@ def test_binary_items(options):
     )
     assert lrt["chisq"] == close(mnlfa.compare(small, large).chisq)
     assert wald["chisq"] == close(large.wald("y2~g", "loading(y2)~g").chisq)
-    if "cluster" in options:  # without, the two take different estimates of the information
-        assert score["uniform_chisq"] == close(small.score_tests("y2 ~ g")["chisq"].iloc[0])
+    robust = mnlfa.fit(base, data, se="robust", **options)
+    assert score["uniform_chisq"] == close(robust.score_tests("y2 ~ g")["chisq"].iloc[0])
 
 
 def test_lms_moderates_no_variance(data):
