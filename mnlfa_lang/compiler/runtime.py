@@ -1,10 +1,9 @@
 """Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
 
 import functools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,22 +11,16 @@ from threadpoolctl import ThreadpoolController
 
 from mnlfa_lang.compiler import kernel
 from mnlfa_lang.compiler.arrays import Array
+from mnlfa_lang.compiler.cache import compiled, kernel_for
+from mnlfa_lang.compiler.devices import Devices
 from mnlfa_lang.compiler.grids import Grid, make_grid, product_grid
 from mnlfa_lang.compiler.kernel import Derivatives
 from mnlfa_lang.compiler.positive import through_positive
 from mnlfa_lang.compiler.products import Products
 from mnlfa_lang.compiler.structure import Structure
 
-# Each is used only where this JAX has it.
-CPU_OPTIONS: dict[str, Any] = {
-    # For products only: the library's reductions store what they sum, which is 40 times slower here.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_use_fusion_emitters": False,  # they double the time to compile
-    "xla_cpu_prefer_vector_width": 512,
-    # The one would undo `stored` before fusion; the other can take minutes to compile a sum over many nodes.
-    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
-}
-BLOCKS_IN_FLIGHT = 3
+MANY_ROWS = 23_000  # from which larger blocks repay a compilation of their own
+ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
 
 
 class Nodes(NamedTuple):
@@ -52,6 +45,12 @@ def grids_for(structure: Structure, nodes: Nodes) -> Grids:
     return Grids(items, product_grid(nodes.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
 
 
+@functools.lru_cache(maxsize=8)
+def _on_device(structure: Structure, nodes: Nodes) -> Grids:
+    with jax.enable_x64(True):
+        return jax.device_put(grids_for(structure, nodes), jax.local_devices(backend="cpu")[0])
+
+
 def derivatives(
     structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: Array
 ) -> Derivatives:
@@ -70,60 +69,61 @@ def derivatives(
         return through_positive(structure, order, pairwise, slots, expected) if structure.positive else pairwise(slots)
 
 
-@functools.cache
-def _compiler_options(platform: str) -> dict[str, Any]:
-    def accepted(options: dict[str, Any]) -> bool:
-        try:
-            jax.jit(lambda: None).lower().compile(options)
-        except jax.errors.JaxRuntimeError:
-            return False
-        return True
+class Runner:
+    """A structure's kernels on given nodes and devices. They take blocks of `size` rows."""
 
-    if platform != "cpu":
-        return {}
-    return CPU_OPTIONS if accepted(CPU_OPTIONS) else {k: v for k, v in CPU_OPTIONS.items() if accepted({k: v})}
+    def __init__(self, structure: Structure, nodes: Nodes, devices: Devices, n_rows: int) -> None:
+        self.structure, self.devices, self.grids = structure, devices, grids_for(structure, nodes)
+        self.nodes = nodes
+        self.size = block_size(structure, self.grids, devices.accelerated, n_rows > MANY_ROWS) * devices.count
+        self._in_two = (
+            devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.positive)
+        )
+
+    @functools.cached_property
+    def placed_grids(self) -> Grids:
+        return _on_device(self.structure, self.nodes) if self.devices.plain else self.grids
+
+    def derivatives(self, order: int, slots: np.ndarray, responses: np.ndarray, expected: bool) -> Derivatives:
+        structure, grids, flag = self.structure, self.placed_grids, np.bool_(expected)
+        if not self._in_two:
+            return self.devices.run(derivatives, (structure, order), (slots, responses), grids, flag)
+        prepared = compiled(kernel.prepare, (structure,), (slots, responses))
+        return compiled(kernel.finish, (structure, order), (prepared, slots, responses, grids.items, flag))
+
+    def compile(self, order: int, n_responses: int) -> None:
+        """Ahead of its use. Shapes stand in for `prepare`'s results, so that the two compile at the same time."""
+        if self._in_two:
+            rows = np.zeros((self.structure.n_slots, self.size)), np.zeros((n_responses, self.size))
+            prepared = _prepared_shapes(self.structure, *(each.shape for each in rows))
+            kernel_for(kernel.finish, (self.structure, order), (prepared, *rows, self.grids.items, np.bool_(False)))
 
 
-@functools.cache
-def jitted(function: Callable[..., Any], n_static: int) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=range(n_static), compiler_options=_compiler_options(jax.default_backend()))
+@functools.lru_cache(maxsize=8)
+def _prepared_shapes(structure: Structure, *shapes: tuple[int, ...]) -> kernel.Prepared:
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+        return jax.eval_shape(functools.partial(kernel.prepare, structure), *map(np.zeros, shapes))
 
 
-def run_block(
-    structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: bool
-) -> Derivatives:
-    if structure.quadrature and not structure.n_conditioned and not structure.positive:
-        prepared = jitted(kernel.prepare, 1)(structure, slots, responses)
-        return jitted(kernel.finish, 2)(structure, order, prepared, slots, responses, grids.items, expected)
-    return jitted(derivatives, 2)(structure, order, slots, responses, grids, expected)
-
-
-def block_size(structure: Structure, grids: Grids) -> int:
-    """It depends on the model and not on the data, and rarely on the nodes, so that little needs compiling anew."""
-    floats = structure.n_slots**2
-    if not (structure.quadrature and grids.items):
-        return int(np.clip(2 ** int(np.log2(2**20 / floats)), 8, 128))
-    grid = grids.items
-    for items in structure.quadrature.sets:
-        floats += items.n_inputs * items.n_items * (grid.outer if items.sites is None else grid.inner).shape[1]
-    floats += grid.outer.shape[1] * structure.quadrature.n_axes**2 // 2
-    return next((size for size in (256, 64, 16) if floats * size < 2**22), 8)
+def block_size(structure: Structure, grids: Grids, accelerated: bool = False, many_rows: bool = False) -> int:
+    """It hardly depends on the data, and rarely on the nodes, so that little needs compiling anew."""
+    floats, grid = structure.n_slots**2, grids.items
+    if structure.quadrature and grid:
+        for items in structure.quadrature.sets:
+            floats += items.n_inputs * items.n_items * (grid.outer if items.sites is None else grid.inner).shape[1]
+        floats += grid.outer.shape[1] * structure.quadrature.n_axes**2 // 2
+    if accelerated:
+        return int(np.clip(2 ** int(np.log2(ACCELERATOR_FLOATS / floats)), 8, ACCELERATOR_ROWS))
+    if grid:
+        return next((size for size in (256, 64, 16) if floats * size < 2**22), 8)
+    return int(np.clip(2 ** int(np.log2(2 ** (20 if many_rows else 18) / floats)), 8, 256 if many_rows else 64))
 
 
 def padded(values: np.ndarray, size: int) -> np.ndarray:
-    """A short last block repeats its last person."""
-    short = size - values.shape[-1]
-    return np.concatenate([values, np.repeat(values[..., -1:], short, axis=-1)], axis=-1) if short else values
-
-
-def pipelined(results: Iterable[Any]) -> Iterator[Any]:
-    """Start the next blocks before handing one over, so that the device works while NumPy does."""
-    started: deque[Any] = deque()
-    for result in results:
-        started.append(result)
-        if len(started) == BLOCKS_IN_FLIGHT:
-            yield started.popleft()
-    yield from started
+    """As contiguous doubles. A short last block repeats its last person."""
+    block, count = np.empty((*values.shape[:-1], size)), values.shape[-1]
+    block[..., :count], block[..., count:] = values, values[..., -1:]
+    return block
 
 
 @functools.cache
