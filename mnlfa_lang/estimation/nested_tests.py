@@ -1,5 +1,6 @@
 """The likelihood-ratio, score and Wald tests between two submodels."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,11 @@ Scaling = Literal["none", "mlr", "mlm"]
 KINDS = {"lrt": "likelihood-ratio", "score": "score", "wald": "Wald"}
 NOTHING_TO_TEST = "the data say nothing about these effects"
 NOT_CONVERGED = "a fit did not converge"
+NO_WALD = "an estimate is infinite or hardly determined, so this is a likelihood-ratio test"
+
+
+def has_failed(test: Test) -> bool:
+    return bool(test.df and np.isnan(test.p))
 
 
 class Tester:
@@ -41,6 +47,9 @@ class Tester:
                 chisq = self._likelihood_ratio(fits[0], fits[1], df)
             else:
                 chisq = self._score(fits[0], large) if kind == "score" else self._wald(fits[0], large - small)
+            if kind == "wald" and np.isnan(chisq):
+                found = self.test("lrt", small, large, near)
+                return replace(found, note=found.note or NO_WALD)
         for fit in fits:
             if fit is not near and fit is not models.base:
                 fit.forget_derivatives()  # hundreds of fits would fill the memory
@@ -57,7 +66,7 @@ class Tester:
             return max(chisq, 0.0)
         # Satorra and Bentler's 2001 difference, or where that is not positive their 2010 one.
         difference = self._own_trace(large) - self._own_trace(small) if self.scaling == "mlr" else 0.0
-        for curvature in dict.fromkeys([self._curvature, self._positive_curvature]):
+        for curvature in (self._curvature, self._positive_curvature):
             if not difference > 0:
                 difference = self._trace(small, large.free, curvature) - self._trace(small, small.free, curvature)
         return max(chisq, 0.0) * df / difference if difference > 0 else np.nan
@@ -65,30 +74,33 @@ class Tester:
     def _score(self, small: Submodel, large: Names) -> float:
         own, wider = (self.models.axes(free, small.vector) for free in (small.free, large))
         added = np.linalg.svd(wider - own @ (own.T @ wider), full_matrices=False).U[:, : wider.shape[1] - own.shape[1]]
-        # Outer products overstate a score test in small samples, so they serve only where the Hessian cannot.
         closed_form = self.models.likelihood.structure.closed_form
-        choices: list[Curvature] = ["expected"] if closed_form else ["observed", "outer"]
-        for curvature in choices:
-            point = small.point(curvature)
-            efficient = added - own @ _inverse(own.T @ point.information @ own) @ (own.T @ point.information @ added)
-            variance = efficient.T @ (point.information if self.scaling == "none" else self._meat(small)) @ efficient
-            if np.isfinite(chisq := _quadratic_form(point.gradient @ efficient, variance)):
-                return chisq
-        return np.nan
+        point = small.point("expected" if closed_form else "observed")
+        efficient = added - own @ _inverse(own.T @ point.information @ own) @ (own.T @ point.information @ added)
+        # As the score's variance, the observed information rejects twice too often at the 1% level.
+        variance = point.information if closed_form and self.scaling == "none" else self._meat(small)
+        return _quadratic_form(point.gradient @ efficient, efficient.T @ variance @ efficient)
 
     def _wald(self, large: Submodel, tested: Names) -> float:
+        """NaN where a standard error is over one standard unit. Under separation, say, it would mean nothing."""
         models, entries = self.models, self.models.entries(sorted(tested))
         axes = models.axes(large.free, large.vector)
-        information = large.point(self._curvature).information
         # Orthonormal contrasts keep their digits where terms are nearly collinear.
         contrasts, triangle = np.linalg.qr((models.basis[entries] @ axes).T)
-        pulled = axes @ _inverse(axes.T @ information @ axes) @ contrasts
-        variance = pulled.T @ (information if self.scaling == "none" else self._meat(large)) @ pulled
+        sizes, directions = large.spectrum(self._curvature)
+        along = directions.T @ contrasts
+        pulled = along / np.maximum(np.abs(sizes), 1e-9 * sizes[-1])[:, None]
+        variance = along.T @ pulled
+        if not np.linalg.eigvalsh(variance)[-1] < 1:
+            return np.nan
+        if self.scaling != "none":
+            pulled = axes @ (directions @ pulled)
+            variance = pulled.T @ self._meat(large) @ pulled
         return _quadratic_form(np.linalg.lstsq(triangle.T, large.vector[entries], rcond=1e-300)[0], variance)
 
     @property
     def _positive_curvature(self) -> Curvature:
-        return "expected" if self.models.likelihood.structure.closed_form else "observed"
+        return "expected" if self.models.likelihood.structure.closed_form else "outer"
 
     def _own_trace(self, fit: Submodel) -> float:
         if fit.free not in self._traces:
