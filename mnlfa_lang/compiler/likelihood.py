@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from mnlfa_lang.compiler.alike import slot_scores
 from mnlfa_lang.compiler.coefficients import Coefficients
 from mnlfa_lang.compiler.contraction import Sums, Terms
 from mnlfa_lang.compiler.devices import devices_of
@@ -161,6 +162,15 @@ class Likelihood:
             else:
                 for part in self._map(vector, some, GRADIENT, functools.partial(scores, offset=start)):
                     yield from part
+
+    def all_scores(self, vector: np.ndarray, basis: np.ndarray) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """Every person's unweighted scores [person, basis column] with their positions, in any order."""
+        if not self.structure.closed_form or self.structure.positive or self.rows is self.persons:
+            yield from ((span, scores) for span, _, scores in self.person_scores(vector, basis, self.persons))
+            return
+        terms, runner = self.terms(vector, self.persons), self.runner(self.rows)
+        for some, scores in slot_scores(runner, self.coefficients.at(vector), self.persons, self.linear_columns):
+            yield some, terms.scores(scores, some).T @ terms.along(basis)
 
     def terms(self, vector: np.ndarray, rows: Rows) -> Terms:
         fixed = rows is self.rows and not self.coefficients.formulas

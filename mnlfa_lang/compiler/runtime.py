@@ -121,7 +121,7 @@ def block_size(
     if grid:
         return next((size for size in (256, 64, 16) if floats * size < 2**22), 8)
     if order < kernel.HESSIAN:
-        return 256 if many_rows else 64
+        return 256 if many_rows else 64 if floats < 2**13 else 32
     return int(np.clip(2 ** int(np.log2(2 ** (20 if many_rows else 18) / floats)), 8, 256 if many_rows else 64))
 
 

@@ -49,22 +49,28 @@ def merge_duplicates(rows: Rows) -> Rows:
     return rows.take(first)._replace(weights=np.bincount(classes, rows.weights))
 
 
-def sufficient_rows(rows: Rows, linear: np.ndarray) -> Rows:
-    """For normal items: rows that share a covariance matrix matter only through their means and covariances.
+def alike_rows(rows: Rows, linear: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """For normal items: each large class of rows that share a covariance matrix, and the other rows.
 
-    `linear` marks the design columns that move only the means. Each large class of rows gives way to a few stand-ins.
+    `linear` marks the design columns that move only the means.
     """
     observed = ~np.isnan(rows.responses)
     classes = row_classes(rows.design[~linear], observed)
-    sizes = np.bincount(classes)
-    large = sizes[classes] > linear.sum() + observed.sum(axis=0) + 1
-    if not large.any():
+    large = np.bincount(classes)[classes] > linear.sum() + observed.sum(axis=0) + 1
+    ordered = np.flatnonzero(large)[np.argsort(classes[large], kind="stable")]
+    members = np.split(ordered, np.flatnonzero(np.diff(classes[ordered])) + 1) if large.any() else []
+    return members, np.flatnonzero(~large)
+
+
+def sufficient_rows(rows: Rows, linear: np.ndarray) -> Rows:
+    """Alike rows matter only through their means and covariances, so each class gives way to a few stand-ins."""
+    classes, others = alike_rows(rows, linear)
+    if not classes:
         return rows
     stacked = np.vstack([rows.design, rows.responses])
-    parts, weights = [stacked[:, ~large]], [rows.weights[~large]]
-    ordered = np.flatnonzero(large)[np.argsort(classes[large], kind="stable")]
-    for members in np.split(ordered, np.flatnonzero(np.diff(classes[ordered])) + 1):
-        varying = np.concatenate([linear, observed[:, members[0]]])
+    parts, weights = [stacked[:, others]], [rows.weights[others]]
+    for members in classes:
+        varying = np.concatenate([linear, ~np.isnan(rows.responses[:, members[0]])])
         values, share = stacked[np.ix_(varying, members)].T, rows.weights[members] / rows.weights[members].sum()
         mean = share @ values
         points = stand_ins(mean, triangular_root((values - mean) * np.sqrt(share)[:, None]))

@@ -47,7 +47,7 @@ def score_covariance(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarr
     """The sum of the weighted scores' outer products, by person or by cluster."""
     sample = likelihood.sample
     accumulator = ScoreSums(sample.clusters, basis.shape[1])
-    for span, _, scores in likelihood.person_scores(vector, basis, likelihood.persons):
+    for span, scores in likelihood.all_scores(vector, basis):
         accumulator.add(span, scores * sample.weights[span, None])
     return accumulator.covariance(sample.groups)
 

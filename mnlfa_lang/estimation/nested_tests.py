@@ -8,6 +8,7 @@ import numpy as np
 from mnlfa_lang.compiler.likelihood import Curvature
 from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.indices import chi_square_p
+from mnlfa_lang.estimation.newton import is_above
 from mnlfa_lang.estimation.submodels import Names, Submodel, Submodels
 
 Kind = Literal["lrt", "score", "wald"]
@@ -122,6 +123,8 @@ class Tester:
 
 def _inverse(information: np.ndarray) -> np.ndarray:
     """A direction that has run to an edge, such as a variance of 0, counts as fixed."""
+    if is_above(information, 1e-9 * np.trace(information)):
+        return np.linalg.inv(information)
     return np.linalg.pinv(np.nan_to_num(information), rcond=1e-9, hermitian=True)
 
 

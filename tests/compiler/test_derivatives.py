@@ -35,6 +35,19 @@ def test_expected_information_of_a_regression_is_the_textbook_one():
     np.testing.assert_allclose(found[2], [0, 0, len(data) / 2], atol=1e-9)
 
 
+@pytest.mark.parametrize("model", ["f =~ c1 + c2 + c3; f + c1 ~ x; c1 ~~ c4", "c1 ~ c2 + x; c2 ~ c1 + c3; c1 ~~ c2"])
+def test_the_scores_of_alike_rows_are_the_kernels(model):
+    with computing():
+        likelihood, vector = zoo.problem(model, zoo.arbitrary_data(200))
+        basis = np.eye(len(vector))
+        expected = np.vstack([block for _, _, block in likelihood.person_scores(vector, basis, likelihood.persons)])
+        found = np.full_like(expected, np.nan)
+        for rows, scores in likelihood.all_scores(vector, basis):
+            found[rows] = scores
+    assert len(likelihood.rows.weights) < 100
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
 def test_scores_add_up_to_the_gradient_and_the_outer_product():
     with computing():
         likelihood, vector = zoo.problem(zoo.NORMAL["moderated"], zoo.arbitrary_data())
