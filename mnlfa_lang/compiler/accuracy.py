@@ -179,8 +179,11 @@ def _climb(
             known = finer.by_row(vector, rows)
             gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
-            # An interpolation that is about to fail spoils the derivatives first. A steep item's gaps say nothing.
-            fragile = bool(likelihood.nodes.fine and not steep and np.abs(known - coarse).max() > FRAGILE)
+            # An interpolation that is about to fail spoils the derivatives first.
+            # Against a plain grid, a steep item's gaps are that grid's own.
+            fragile = bool(
+                likelihood.nodes.fine and (finer.nodes.fine or not steep) and np.abs(known - coarse).max() > FRAGILE
+            )
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
             last |= may_switch and field == "items" and error > HOPELESS * allowed
         if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:
