@@ -181,9 +181,8 @@ def _climb(
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
             # An interpolation that is about to fail spoils the derivatives first.
             # Against a plain grid, a steep item's gaps are that grid's own.
-            fragile = bool(
-                likelihood.nodes.fine and (finer.nodes.fine or not steep) and np.abs(known - coarse).max() > FRAGILE
-            )
+            comparable = bool(likelihood.nodes.fine and (finer.nodes.fine or not steep))
+            fragile = comparable and np.abs(known - coarse).max() > FRAGILE / (10 if steep else 1)
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
             last |= may_switch and field == "items" and error > HOPELESS * allowed
         if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:
