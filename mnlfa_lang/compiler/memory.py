@@ -13,6 +13,7 @@ ROWS_TO_SCAN = 5000
 ROW_COPIES = 5
 BLOCK_COPIES = 6
 SUM_COPIES = 2
+PRODUCT_COPIES = 3
 MATRIX_COPIES = 14
 
 Needs = dict[str, float]  # bytes, by the remedy that would save them
@@ -31,7 +32,7 @@ def for_information(likelihood: Likelihood) -> Needs:
     block = likelihood.runner(likelihood.rows).size
     return {
         "Use fewer items or categories, or fit the scales one at a time.": BLOCK_COPIES * block * hessian,
-        "Use fewer terms, levels or items.": SUM_COPIES * column_pairs * hessian,
+        "Use fewer terms, levels or items.": column_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
         "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
     }
 
