@@ -19,17 +19,17 @@ LADDERS = {
     5: (7, 9, 11, 13),
 }
 # Cheaper first steps where each item is on one axis of a deep aligned grid: these nodes carry only the correlations.
-# With strong correlations the interpolation does not converge, so the ladder goes on without it.
-INTERPOLATED = {4: (5, 6), 5: (5, 6)}
+# With strong correlations a plain grid soon does better, so the ladder goes on without them, unless an item is steep.
+INTERPOLATED = {4: (7,), 5: (5, 6, 7)}
 FINE_NODES = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
 _FINE_LADDER = [{"fine": count} for count in FINE_NODES]
 STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
 CHECKED_STEEPNESS = 3.0
 SHARP = 2e-4  # the error that leaves a nearly flat likelihood its curvature
-FRAGILE = 0.002  # in one row's log-likelihood
+FRAGILE = 2e-4  # in one row's log-likelihood; the information's relative error can be 300 times as large
 RUNAWAY = 8.0  # past this, no other kind of grid does better
-ROUGH_NODES = {2: 9, 3: 7, 4: 5, 5: 4}
-WORTH_ROUGHING = 3e6  # points times rows
+ROUGH_NODES, ROUGH_INTERPOLATED = {2: 9, 3: 7, 4: 5, 5: 4}, {4: 4, 5: 3}
+WORTH_ROUGHING, WORTH_ROUGHING_INTERPOLATED = 3e6, 8e6  # points times rows
 QMC_POINTS = (1024, 4096)
 QMC_LENIENCE = 4  # halving its error takes four times the work, so it is reported and not chased
 QMC_REPLICATES = 4
@@ -63,14 +63,20 @@ def allowed_error(likelihood: Likelihood) -> float:
     return 0.01 * max(1.0, likelihood.sample.n_obs / 5000) * (10 if many else 1)
 
 
-def _ladders(likelihood: Likelihood) -> dict[str, list[dict[str, int]]]:
-    """For each of the two integrals, the steps by which its nodes can be raised."""
-    quadrature, nested = likelihood.structure.quadrature, depth(likelihood)
-    items = [{"items": count, "fine": 0} for count in (QMC_POINTS if is_qmc(likelihood) else LADDERS.get(nested, (1,)))]
+def _interpolates(likelihood: Likelihood) -> bool:
+    quadrature = likelihood.structure.quadrature
     one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)
-    if one_axis_each and nested in INTERPOLATED:
+    return bool(one_axis_each) and depth(likelihood) in INTERPOLATED and not likelihood.model.options.nodes
+
+
+def _ladders(likelihood: Likelihood, steep: bool = False) -> dict[str, list[dict[str, int]]]:
+    """For each of the two integrals, the steps by which its nodes can be raised."""
+    nested = depth(likelihood)
+    items = [{"items": count, "fine": 0} for count in (QMC_POINTS if is_qmc(likelihood) else LADDERS.get(nested, (1,)))]
+    if _interpolates(likelihood):
         fine = max(likelihood.nodes.fine, FINE_NODES[0])
-        items = [{"items": count, "fine": fine} for count in INTERPOLATED[nested]] + items[1:]
+        later = [{"items": count, "fine": fine * (steep and count < FINE_NODES[0])} for count in LADDERS[nested][1:]]
+        items = [{"items": count, "fine": fine} for count in INTERPOLATED[nested]] + later
     products = PRODUCT_LADDERS.get(likelihood.structure.n_conditioned, (0,))
     return {"products": [{"products": count} for count in products], "items": items}
 
@@ -96,10 +102,10 @@ def with_first_nodes(likelihood: Likelihood) -> Likelihood:
 
 def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
     """A cheaper grid for the first steps, where it saves more time than compiling it takes."""
-    if n_points(likelihood) * len(likelihood.rows.weights) < WORTH_ROUGHING or depth(likelihood) < 2:
+    nodes, work = likelihood.nodes, n_points(likelihood) * len(likelihood.rows.weights)
+    if work < (WORTH_ROUGHING_INTERPOLATED if nodes.fine else WORTH_ROUGHING) or depth(likelihood) < 2:
         return likelihood
-    nodes = likelihood.nodes
-    rough = 128 if is_qmc(likelihood) else 3 if nodes.fine else ROUGH_NODES[depth(likelihood)]
+    rough = 128 if is_qmc(likelihood) else (ROUGH_INTERPOLATED if nodes.fine else ROUGH_NODES)[depth(likelihood)]
     return likelihood.with_nodes(nodes._replace(items=min(rough, nodes.items), fine=min(9, nodes.fine)))
 
 
@@ -129,12 +135,13 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
         return Accuracy(likelihood, likelihood.shared_grid.error, True)
     allowed, total = allowed_error(likelihood), 0.0
     steepest = max(steepness(likelihood, vector).values(), default=0.0)
-    if likelihood.nodes.fine and steepest > STEEP:
+    if steepest > STEEP and _interpolates(likelihood) and likelihood.nodes.items < FINE_NODES[0]:
+        likelihood = likelihood.with_nodes(likelihood.nodes._replace(fine=max(likelihood.nodes.fine, FINE_NODES[1])))
         # These nodes are cheap, and a steep item's likelihood is so flat that a small error makes a false maximum.
         likelihood, total = _climb(likelihood, vector, "fine", _FINE_LADDER, allowed / 10)
         if total > allowed / 10:
             return Accuracy(likelihood, total, False)
-    for field, ladder in _ladders(likelihood).items():
+    for field, ladder in _ladders(likelihood, steepest > STEEP).items():
         if len(ladder) > 1:
             share = allowed * SAFETY / margin / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
             likelihood, error = _climb(likelihood, vector, field, ladder, share, steep=steepest > STEEP)
@@ -179,10 +186,10 @@ def _climb(
             known = finer.by_row(vector, rows)
             gaps = np.nan_to_num(known - coarse, nan=np.inf) * rows.weights
             error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
-            # An interpolation that is about to fail spoils the derivatives first.
+            # An interpolation spoils the information about correlations long before the log-likelihood.
             # Against a plain grid, a steep item's gaps are that grid's own.
-            comparable = bool(likelihood.nodes.fine and (finer.nodes.fine or not steep))
-            fragile = comparable and np.abs(known - coarse).max() > FRAGILE / (10 if steep else 1)
+            comparable = bool(field != "products" and likelihood.nodes.fine and (finer.nodes.fine or not steep))
+            fragile = comparable and np.abs(known - coarse).max() > FRAGILE
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
             last |= may_switch and field == "items" and error > HOPELESS * allowed
         if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:

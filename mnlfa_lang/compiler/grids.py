@@ -11,7 +11,9 @@ from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.structure import Method
 
 QMC_WIDENING = 1.2
-INTERPOLATION_WIDENING = 1.04  # posteriors have heavier tails than their curvature at the mode implies
+# Of the interpolation's nodes, by their number. A few must be wide to reach the posterior's tails. More must be narrow,
+# or the correlations' factor is so large in the grid's corners that the interpolation diverges.
+INTERPOLATION_WIDTHS, NARROW = {3: 1.04, 5: 1.04, 6: 1.0, 11: 0.85}, 0.9
 
 
 class Grid(NamedTuple):
@@ -63,7 +65,7 @@ def make_grid(method: Method, n_axes: int, n_sites: int, count: int, fine: int, 
     interpolation = None
     if method == "aligned":
         index, outer, outer_weights = product_grid(count, n_axes)
-        inner, coarse = np.tile(nodes, (n_axes, 1)), hermite(count)[0] * INTERPOLATION_WIDENING
+        inner, coarse = np.tile(nodes, (n_axes, 1)), hermite(count)[0] * INTERPOLATION_WIDTHS.get(count, NARROW)
         if fine:
             outer, others = coarse[index], ~np.eye(count, dtype=bool)
             ratios = (nodes[:, None, None] - coarse) / np.where(others, coarse[:, None] - coarse, 1.0)

@@ -382,3 +382,25 @@ def test_a_steep_item_among_four_factors_is_integrated_accurately():
         given_z = (1 / (1 + np.exp(-signs * (np.outer(sizes, z) - 0.5)))).prod(axis=1)
         expected += np.log(given_z @ np.exp(-(z**2) / 2) * (z[1] - z[0]) / np.sqrt(2 * np.pi)).sum()
     assert mnlfa.fit(text, data, integration="aligned").loglik == pytest.approx(expected, abs=0.02)
+
+
+def test_the_error_of_a_high_correlation_among_four_factors():
+    """Equal correlations are one general factor's doing, so the truth is an integral in two dimensions."""
+    items = "\n".join(f"{f} =~ 3*{f}1 + 2*{f}2; {f}1 + {f}2 | 0.5*t1" for f in "fghk")
+    text = f"@std_lv\n{items}\nf ~~ r*g + r*h + r*k; g ~~ r*h + r*k; h ~~ r*k"
+    data = mnlfa.simulate(text.replace("r*", "0.75*"), n=300, seed=0)
+    z, weights = np.polynomial.hermite_e.hermegauss(60)
+    weights /= weights.sum()
+
+    def loglik(r):
+        factor, given_general = np.sqrt(r) * z[:, None] + np.sqrt(1 - r) * z, 1.0
+        for f in "fghk":
+            signs = 2 * data[[f"{f}1", f"{f}2"]].to_numpy()[:, :, None, None] - 1
+            chances = 1 / (1 + np.exp(-signs * (np.multiply.outer([3, 2], factor) - 0.5)))
+            given_general *= chances.prod(axis=1) @ weights
+        return np.log(given_general @ weights).sum()
+
+    est, se = mnlfa.fit(text, data, integration="aligned").parameters.loc["f~~g", ["est", "se"]]
+    down, centre, up = (loglik(est + step * se) for step in (-0.1, 0, 0.1))
+    assert (up - down) / 0.2 == pytest.approx(0, abs=0.03)
+    assert (up - 2 * centre + down) / 0.01 == pytest.approx(-1, abs=0.01)

@@ -1,9 +1,11 @@
-"""The stress study: `python tests/studies/stress.py [FIRST STOP]` judges the cases with those seeds.
+"""The stress study: `python tests/studies/stress.py [FIRST STOP [LOG]]` judges the cases with those seeds.
 
 Each case is fitted as a user would, from the default start and in raw units. The judge fits the same model in standard
-units from the true values. docs/robustness.md defines the verdicts.
+units from the true values. docs/robustness.md defines the verdicts. Each verdict is appended to LOG, and seeds that are
+there already are not run again.
 """
 
+import os
 import signal
 import sys
 import time
@@ -114,25 +116,36 @@ def _give_up(*_):
     raise TimeoutError
 
 
-def main(seeds):
+def timed(seed):
+    """One line: the seed, its processor time, its verdict and what the fit said."""
+    started = time.process_time()
     signal.signal(signal.SIGPROF, _give_up)
-    verdicts = Counter()
-    for seed in seeds:
-        if seed % CASES_A_STRUCTURE == 0:
-            jax.clear_caches()
-        started = time.process_time()
-        signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE, 1)  # repeats, as JAX can swallow an exception
-        try:
-            verdict, said = judge(seed)
-        except TimeoutError:
-            verdict, said = "too slow", ""
-        except Exception:
-            verdict, said = "traceback", traceback.format_exc()
+    signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE, 1)  # repeats, as JAX can swallow an exception
+    try:
+        verdict, said = judge(seed)
+    except TimeoutError:
+        verdict, said = "too slow", ""
+    except Exception:
+        verdict, said = "traceback", traceback.format_exc()
+    finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-        verdicts[verdict] += 1
-        print(f"{seed}\t{time.process_time() - started:.1f} s\t{verdict}\t{said}", flush=True)
-    print(dict(verdicts), f"in {time.process_time() / 60:.1f} minutes of processor time")
+    return f"{seed}\t{time.process_time() - started:.1f} s\t{verdict}\t{' '.join(said.split())}"
+
+
+def main(seeds, log=os.devnull):
+    with open(log, "a+", buffering=1) as file:
+        file.seek(0)
+        lines = {int(line.split()[0]): line for line in file}
+        for seed in (seed for seed in seeds if seed not in lines):
+            if seed % CASES_A_STRUCTURE == 0:
+                jax.clear_caches()
+            lines[seed] = timed(seed)
+            print(lines[seed], file=file)
+            print(lines[seed], flush=True)
+    fields = [lines[seed].split("\t") for seed in seeds]
+    minutes = sum(float(each[1].removesuffix(" s")) for each in fields) / 60
+    print(dict(Counter(each[2] for each in fields)), f"in {minutes:.1f} minutes of processor time")
 
 
 if __name__ == "__main__":
-    main(range(*map(int, sys.argv[1:3] or (0, 1000))))
+    main(range(*map(int, sys.argv[1:3] or (0, 1000))), *sys.argv[3:])
