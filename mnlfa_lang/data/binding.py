@@ -19,7 +19,7 @@ from mnlfa_lang.ir.schema import Schema
 from mnlfa_lang.ir.scope import Scope, count_up
 from mnlfa_lang.syntax.tree import Tree
 
-Data = pd.DataFrame | str | os.PathLike[str] | Moments | Table
+COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def load_table(data: Any, options: Options) -> Table:
@@ -38,7 +38,8 @@ def load_table(data: Any, options: Options) -> Table:
     if not isinstance(data, pd.DataFrame):
         remedy = "Pass a pandas or polars DataFrame, an Arrow table or a file's path."
         raise DataError(f"the data cannot be a {type(data).__name__}", remedy)
-    return Table(data, options.missing)
+    # A fit reads its data again later, by when the caller may have sorted or recoded them in place.
+    return Table(data.copy(deep=not COPIES_ON_WRITE), options.missing)
 
 
 def _expanded(names: Iterable[str]) -> list[str]:

@@ -178,3 +178,12 @@ def test_summary_statistics_become_rows_with_those_moments():
     assert sample.n_obs == 50
     np.testing.assert_allclose(sample.responses.mean(axis=1), [3, 4])
     np.testing.assert_allclose(np.cov(sample.responses, ddof=0), covariance * 49 / 50)
+
+
+def test_a_fit_is_untouched_by_later_changes_to_the_frame(pupils):
+    text, data = "f =~ x1 + x2 + x3; f ~ age", pupils.copy()
+    fit, untouched = mnlfa.fit(text, data), mnlfa.fit(text, pupils)
+    data.loc[:, "age"] = 12 * data["age"]
+    data.index = data.index[::-1]
+    pd.testing.assert_frame_equal(fit.scores(), untouched.scores())
+    pd.testing.assert_frame_equal(fit.impact(), untouched.impact())
