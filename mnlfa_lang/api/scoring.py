@@ -18,7 +18,7 @@ from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, listing
 from mnlfa_lang.estimation.replication import seed_sequence
-from mnlfa_lang.ir.items import check_values
+from mnlfa_lang.ir.items import checked_responses
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import READING_OPTIONS, Options
 
@@ -116,7 +116,7 @@ def _every_row(model: Model, table: Table, fitted: bool) -> tuple[Sample, dict[s
     for at, item in enumerate(model.items):
         responses[at] = column(item.name, item.categories)
         if not item.traits.categorical:
-            check_values(item, responses[at][~np.isnan(responses[at])], None)
+            responses[at] = checked_responses(item, responses[at])
     levels = {each.name: each.levels for each in conditioned_on(model)}
     values = {name: column(name, each) for name, each in levels.items()}
     return Sample.of(responses, Covariates(values, levels, len(table))), notes

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mnlfa_lang.data.layout import BLANKS
 from mnlfa_lang.errors import DataError
-from mnlfa_lang.ir.schema import level_text
+from mnlfa_lang.ir.schema import in_single_precision, level_text
 from mnlfa_lang.syntax.formatter import quote
 
 FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?[-+]?\d[\d.,' ]*[%$€£)-]?")
@@ -40,8 +40,9 @@ def read_cells(series: pd.Series, missing: Sequence[str]) -> Cells:
     series = series.infer_objects() if series.dtype == object else series
     if series.dtype.kind in "fiub":
         values = series.to_numpy(dtype=float, na_value=np.nan)
-        if str(series.dtype).lower() == "float32":  # where -99.9 is not quite -99.9
-            codes = np.array(codes, np.float32).tolist()
+        # In single precision -99.9 is not quite -99.9, and it stays so when a Stata file is read as doubles.
+        single = str(series.dtype).lower() == "float32"
+        codes += [in_single_precision(code) for code in codes if single or code % 1]
         return Cells(np.where(np.isin(values, codes), np.nan, values) if codes else values)
     found, texts = _distinct_texts(series)
     blanks = {*BLANKS, *map(level_text, missing)}

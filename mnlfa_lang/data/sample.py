@@ -11,6 +11,7 @@ import numpy as np
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.ir.expression import Expr, evaluate, show
+from mnlfa_lang.ir.items import checked_responses
 from mnlfa_lang.ir.model import Covariate, Item, Model
 
 
@@ -84,7 +85,9 @@ def read_covariates(model: Model, table: Table, covariates: Sequence[Covariate] 
 
 
 def read_response(item: Item, table: Table) -> np.ndarray:
-    return table.codes(item.name, item.categories) if item.traits.categorical else table.numbers(item.name)
+    if item.traits.categorical:
+        return table.codes(item.name, item.categories)
+    return checked_responses(item, table.numbers(item.name))
 
 
 def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:

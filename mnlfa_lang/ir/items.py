@@ -10,6 +10,7 @@ from mnlfa_lang.families import FAMILIES
 from mnlfa_lang.ir.expression import constant
 from mnlfa_lang.ir.model import Item
 from mnlfa_lang.ir.modifiers import Modifiers
+from mnlfa_lang.ir.schema import in_single_precision
 from mnlfa_lang.ir.scope import Scope, count_up, summands
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import quote
@@ -122,7 +123,7 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
             remedy = f"It is for covariates. For an item, write `@ordinal {name}` or `@nominal {name}`."
             raise OptionError(f"`@categorical` does not apply to the item {name}", remedy, scope.categorical[name])
         if column.values is not None:
-            check_values(item, column.values[~np.isnan(column.values)], span)
+            checked_responses(item, column.values, span)
         return item
 
     unused: tuple[str, ...] = ()
@@ -143,11 +144,15 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
     return Item(name, family, categories, unused)
 
 
-def check_values(item: Item, values: np.ndarray, span: Span | None) -> None:
-    if item.traits.counts and (bad := values[(values < 0) | (values != np.round(values))]).size:
+def checked_responses(item: Item, values: np.ndarray, span: Span | None = None) -> np.ndarray:
+    """Numeric responses, with those that a file kept at a limit in single precision put exactly there."""
+    for limit in (limit for limit in (item.lower, item.upper) if limit is not None):
+        values = np.where(values == in_single_precision(limit), limit, values)
+    if item.traits.counts and (bad := values[(values < 0) | (values > np.floor(values))]).size:
         remedy = "Counts are whole numbers from 0. Correct it, or declare it with `@missing`."
         raise DataError(f"the count {item.name} has the value {bad[0]:g}", remedy, span)
     lower, upper = -np.inf if item.lower is None else item.lower, np.inf if item.upper is None else item.upper
     if (bad := values[(values < lower) | (values > upper)]).size:
         remedy = "Correct the limit or the value, or declare it with `@missing`."
         raise DataError(f"{item.name} has the value {bad[0]:g}, beyond its censoring limit", remedy, span)
+    return values

@@ -21,6 +21,11 @@ def level_text(value: object) -> str:
     return tidy(str(value))
 
 
+def in_single_precision(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))
+
+
 @dataclass(frozen=True)
 class Column:
     """`levels` are the distinct values in order, or None where they are unknown or more than MAX_LEVELS.

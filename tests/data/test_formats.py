@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.data.binding import load_table
+from mnlfa_lang.data.sample import make_sample
 from mnlfa_lang.ir.options import Options
 
 PEOPLE = pd.DataFrame({"id": [7, 12, 30], "a": [1.5, -3, 4], "b": [2, np.nan, 5], "site": ["Rome", "Oslo", "Rome"]})
@@ -217,3 +218,10 @@ def test_a_csv_file_needs_no_other_reader():
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr
+
+
+def test_codes_and_limits_are_found_in_single_precision(tmp_path):
+    path = tmp_path / "floats.dta"
+    pd.DataFrame({"y": [0.1, 1.5, 2.3, -99.9]}, dtype="float32").to_stata(path, write_index=False)
+    model = mnlfa.lower("y ~ 1; @censored y lower=0.1 upper=2.3; @missing -99.9", path)
+    assert make_sample(model, load_table(path, model.options)).responses.tolist() == [[0.1, 1.5, 2.3]]
