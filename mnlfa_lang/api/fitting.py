@@ -15,7 +15,7 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import build, feasible_start
 from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.runtime import computing
-from mnlfa_lang.data.binding import bind, load_table
+from mnlfa_lang.data.binding import bind, table_for
 from mnlfa_lang.data.sample import Sample, conditioned_on, make_sample
 from mnlfa_lang.errors import DataError, FitWarning, ModelError, OptionError, located
 from mnlfa_lang.estimation.comparison import Test, likelihood_ratio
@@ -45,7 +45,7 @@ def quiet_fit(model: ModelText | Model, data: Any, options: dict[str, Any], orig
     elif options:
         raise OptionError("the IR has its options already", "Pass them to `lower`.")
     else:
-        table = load_table(data, model.options)
+        table = table_for(model, data)
     with located(model.source), computing():
         fitted = solve(build(model, make_sample(model, table)), optimizer)
     paths = [each for each in (data, origin, model.options.data) if isinstance(each, str | os.PathLike)]
@@ -63,7 +63,7 @@ def compile(model: Model, data: Any = None) -> Program:
     if not isinstance(model, Model):
         raise ModelError(f"compile takes the IR, not a {type(model).__name__}", "Call `lower` first.")
     with located(model.source), computing():
-        problem = build(model, make_sample(model, load_table(data, model.options)))
+        problem = build(model, make_sample(model, table_for(model, data)))
         start = feasible_start(problem)
         return Program(accuracy.refine(problem.likelihood.adaptive(), start, margin=5).likelihood, start)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from mnlfa_lang.data.checks import check_columns
+from mnlfa_lang.data.checks import check_codes, check_columns
 from mnlfa_lang.data.formats import from_arrow, is_arrow, read_table
 from mnlfa_lang.data.moments import Moments, moments_table
-from mnlfa_lang.data.sample import unusable_rows, usable
+from mnlfa_lang.data.sample import conditioned_on, unusable_rows, usable
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, MnlfaError, located
 from mnlfa_lang.ir.lower import lower_tree
@@ -63,8 +63,20 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
             model = lower_tree(tree, used.schema(), declared)
         scope = Scope(tree, table.schema(), declared)
         listed = scope.listed(use.words[0] for use in declared.uses if use.name == "levels")
-        check_columns(model, used, scope.continuous, listed)
+        check_columns(model, used)
+        check_codes(model, used, listed)
         return model, table
+
+
+def table_for(model: Model, data: Any) -> Table:
+    """Data for a model that is lowered already. Its categories and levels are settled, so they need no check."""
+    with located(model.source):
+        table = load_table(data, model.options)
+        listed = [item.name for item in model.items if item.categories]
+        listed += [covariate.name for covariate in conditioned_on(model) if covariate.levels]
+        listed += [name for name, *_ in model.options.levels]
+        check_codes(model, table.subset(usable(unusable_rows(model, table), table)), listed)
+        return table
 
 
 def is_description(data: Any) -> bool:

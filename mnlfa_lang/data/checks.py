@@ -27,12 +27,8 @@ NO_ANSWER = re.compile(
 Role = Literal["number", "skewed", "categories", "levels"]
 
 
-def check_columns(model: Model, table: Table, continuous: Collection[str], listed: Collection[str]) -> None:
-    """The model vouches for the values of the columns that it declares `continuous`, or whose levels are `listed`."""
-    spans: dict[str, Span | None] = {}
-    for row in model.parameters:
-        for name in row.slot.variables if row.slot else ():
-            spans[name] = spans.get(name) or row.span
+def check_columns(model: Model, table: Table) -> None:
+    spans = _spans(model)
     estimated = {row.slot.target for row in model.parameters if row.slot and row.free is not None}
     for item in model.items:
         observed = table.column(item.name).observed
@@ -41,6 +37,13 @@ def check_columns(model: Model, table: Table, continuous: Collection[str], liste
             raise DataError(cause, "Remove it from the model: it says nothing about anyone.", spans.get(item.name))
     if model.options.id:
         table.series(model.options.id)  # refuses a repeated name
+
+
+def check_codes(model: Model, table: Table, listed: Collection[str]) -> None:
+    """The model vouches for the values of the columns that it declares continuous, or whose levels are `listed`."""
+    if (continuous := model.continuous) is None:
+        return
+    spans = _spans(model)
     for name, role in _roles(model).items():
         if name in listed or not (column := table.column(name)).numeric or column.values is None:
             continue
@@ -49,6 +52,14 @@ def check_columns(model: Model, table: Table, continuous: Collection[str], liste
             _check_labels(name, column, role, table, spans.get(name))
         if name not in continuous and not (role == "levels" and column.all_labelled):
             _check_missing_codes(name, column, role, table, spans.get(name))
+
+
+def _spans(model: Model) -> dict[str, Span | None]:
+    spans: dict[str, Span | None] = {}
+    for row in model.parameters:
+        for name in row.slot.variables if row.slot else ():
+            spans[name] = spans.get(name) or row.span
+    return spans
 
 
 def _roles(model: Model) -> dict[str, Role]:

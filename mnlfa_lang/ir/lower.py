@@ -56,6 +56,7 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
             constraints=tuple(constraints),
             options=declared.options,
             source=tree.source,
+            continuous=tuple(scope.continuous),
         )
         validate(model)
         return model

@@ -148,6 +148,7 @@ class Model(Struct, frozen=True):
     constraints: tuple[Constraint, ...]
     options: Options
     source: Source
+    continuous: tuple[str, ...] | None = None  # the columns declared so; None in JSON that does not record them
 
     @property
     def groups(self) -> tuple[str | None, ...]:

@@ -187,3 +187,14 @@ def test_a_fit_is_untouched_by_later_changes_to_the_frame(pupils):
     data.index = data.index[::-1]
     pd.testing.assert_frame_equal(fit.scores(), untouched.scores())
     pd.testing.assert_frame_equal(fit.impact(), untouched.impact())
+
+
+@pytest.mark.parametrize("use", [mnlfa.fit, mnlfa.compile])
+def test_the_ir_checks_the_data_that_it_meets(pupils, use):
+    text, coded = "f =~ x1 + x2 + x3", pupils.assign(x2=pupils["x2"].mask(pupils.index == 5, 99))
+    with pytest.raises(mnlfa.DataError, match=r"x2 runs from .* is 99 in row 5"):
+        use(mnlfa.lower(text, pupils), coded)
+    with pytest.raises(mnlfa.DataError, match="the count x2 has the value"):
+        use(mnlfa.lower(text, poisson="x2"), pupils)
+    vouched = mnlfa.Model.from_json(mnlfa.lower(text, pupils, continuous="x2").to_json())
+    assert mnlfa.compile(vouched, coded).rows.size == len(pupils)
