@@ -57,7 +57,13 @@ def category_scores(item: Item) -> np.ndarray:
     try:
         return np.array([float(label) for label in item.categories])
     except ValueError:
-        return np.arange(len(item.categories), dtype=float)
+        return np.array([(item.declared or item.categories).index(label) for label in item.categories], float)
+
+
+def direction(item: Item) -> float:
+    """-1 where the categories' numbers descend, so that the score falls as the predictor rises."""
+    scores = category_scores(item)
+    return -1.0 if len(scores) and scores[-1] < scores[0] else 1.0
 
 
 @dataclass(frozen=True)

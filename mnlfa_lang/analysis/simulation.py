@@ -182,7 +182,8 @@ def _labelled(item: Item, values: np.ndarray) -> Any:
     codes = np.nan_to_num(values, nan=-1).astype(int)
     labels = pd.to_numeric(pd.Series(item.categories), errors="coerce")
     if labels.isna().any():
-        return pd.Categorical.from_codes(codes, pd.Index(item.categories), ordered=True)
+        column = pd.Categorical.from_codes(codes, pd.Index(item.categories), ordered=True)
+        return column.set_categories(pd.Index(item.declared or item.categories))
     numbers = np.append(labels, np.nan)[codes]
     return _whole(numbers) if (labels % 1 == 0).all() else numbers
 

@@ -127,7 +127,7 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
         return item
 
     unused: tuple[str, ...] = ()
-    categories = levels or column.levels
+    categories = listed = levels or column.levels
     if categories is None and column.values is None:
         binary = declared is not None and declared.family == "binary"
         categories = tuple(map(str, range(min(max(highest_threshold, binary), MAX_CATEGORIES) + 1)))
@@ -141,7 +141,7 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
     if family == "binary" and len(categories) > 2:
         remedy = "Declare it `@ordinal`, or declare a code for missing values with `@missing`."
         raise DataError(f"the binary item {name} has the values {listing(categories)}", remedy, span)
-    return Item(name, family, categories, unused)
+    return Item(name, family, categories, unused, declared=listed if listed and unused else ())
 
 
 def checked_responses(item: Item, values: np.ndarray, span: Span | None = None) -> np.ndarray:

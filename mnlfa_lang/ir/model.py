@@ -71,7 +71,10 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
 
 
 class Item(Struct, frozen=True, omit_defaults=True):
-    """An observed response: an indicator or an outcome. `unused` are declared categories that nobody chose."""
+    """An observed response: an indicator or an outcome.
+
+    `unused` are declared categories that nobody chose. Where there are any, `declared` has them all in order.
+    """
 
     name: str
     family: str
@@ -79,6 +82,7 @@ class Item(Struct, frozen=True, omit_defaults=True):
     unused: tuple[str, ...] = ()
     lower: float | None = None
     upper: float | None = None
+    declared: tuple[str, ...] = ()
 
     @property
     def traits(self) -> Family:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.analysis.classification.composite import Composite, Implied
+from mnlfa_lang.analysis.measurement import direction
 from mnlfa_lang.compiler.implied import slope_matrix
 from mnlfa_lang.ir.model import Model
 
 
 class Key(NamedTuple):
     factor: str
-    loading: float
+    loading: float  # negative where the item's score falls as the factor rises
 
 
 def measured_factors(model: Model) -> list[str]:
@@ -31,7 +32,7 @@ def item_keys(model: Model, implied: Implied, shares: np.ndarray, factors: list[
     total = np.linalg.inv(np.eye(len(names)) - slope_matrix(loadings, names, ()))[len(model.factors) :, used] * sd
     strongest = np.abs(total).argmax(axis=1)
     return {
-        item.name: Key(factors[at], float(row[at]))
+        item.name: Key(factors[at], direction(item) * float(row[at]))
         for item, row, at in zip(model.items, total, strongest)
         if abs(row[at]) > 1e-12
     }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.measurement import ItemCurve, factor_points
+from mnlfa_lang.analysis.measurement import ItemCurve, direction, factor_points
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.compiler.implied import SlotValues, slot_values
 from mnlfa_lang.compiler.parameters import Parameters
@@ -131,7 +131,7 @@ def _scores(curve: ItemCurve, at_reference: ItemCurve, factors: dict[str, np.nda
 def _key(curve: ItemCurve, people: Population) -> float:
     """-1 for a reverse-worded item, which a total score would reverse."""
     loadings = [people.weights @ curve.values[slot][:, 0] for slot in curve.slopes if slot.kind == "loading"]
-    return -1.0 if max(loadings, key=abs) < 0 else 1.0
+    return direction(curve.item) * (-1.0 if max(loadings, key=abs) < 0 else 1.0)
 
 
 def _pooled_sd(
