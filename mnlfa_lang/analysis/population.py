@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mnlfa_lang.data.compression import row_classes
 from mnlfa_lang.data.sample import Covariates
 
 MAX_VALUES = 32  # of one covariate
@@ -72,10 +71,8 @@ def describe_population(covariates: Covariates, weights: np.ndarray) -> Populati
         name: column if covariates.levels[name] else coarsened(column, shares)
         for name, column in covariates.values.items()
     }
-    classes = row_classes(np.array([np.zeros(len(shares)), *values.values()]))
-    first = np.unique(classes, return_index=True)[1]
-    distinct = Covariates(values, covariates.levels, len(shares)).take(first)
-    order = np.lexsort([np.zeros(len(first)), *distinct.values.values()])  # so that it hides the order of the rows
+    distinct, classes = Covariates(values, covariates.levels, len(shares)).distinct()
+    order = np.lexsort([np.zeros(distinct.n_rows), *distinct.values.values()])  # so that it hides the order of the rows
     return Population(distinct.take(order), np.bincount(classes, shares)[order]).thinned(MAX_ROWS)
 
 

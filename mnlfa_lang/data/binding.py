@@ -75,7 +75,8 @@ def table_for(model: Model, data: Any) -> Table:
         listed = [item.name for item in model.items if item.categories]
         listed += [covariate.name for covariate in conditioned_on(model) if covariate.levels]
         listed += [name for name, *_ in model.options.levels]
-        check_codes(model, table.subset(usable(unusable_rows(model, table), table)), listed)
+        reasons = unusable_rows(model, table)
+        check_codes(model, table.subset(usable(reasons, table)) if reasons else table, listed)
         return table
 
 

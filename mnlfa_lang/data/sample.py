@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mnlfa_lang.data.compression import row_classes
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.ir.expression import Expr, evaluate, show
@@ -38,6 +39,11 @@ class Covariates:
     def take(self, rows: np.ndarray) -> Covariates:
         values = {name: column[rows] for name, column in self.values.items()}
         return Covariates(values, self.levels, len(np.arange(self.n_rows)[rows]))
+
+    def distinct(self) -> tuple[Covariates, np.ndarray]:
+        """The distinct rows, and each row's position among them."""
+        classes = row_classes(np.array([np.zeros(self.n_rows), *self.values.values()]))
+        return self.take(np.unique(classes, return_index=True)[1]), classes
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr, number
 from mnlfa_lang.ir.model import Term
 from mnlfa_lang.ir.scope import Scope, summands
-from mnlfa_lang.ir.transforms import NUMBERED_COLUMNS, TRANSFORMS, Argument
+from mnlfa_lang.ir.transforms import TRANSFORMS, Argument
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import quote, quote_level, spell
 
@@ -41,6 +41,11 @@ def product_name(atoms: Product) -> str:
     return ":".join(atom.spelled(atom.name) for atom in atoms)
 
 
+def product_term(atoms: Product) -> Term:
+    expression = algebra.product([atom.expression ** number(atom.power) for atom in atoms])
+    return Term(product_name(atoms), expression, ":".join(atom.spelled(atom.written) for atom in atoms))
+
+
 class Terms:
     """Expands terms, and remembers the design columns that the model uses."""
 
@@ -55,9 +60,7 @@ class Terms:
             for atom in atoms:
                 if atom.variable:
                     self.scope.covariate(atom.variable, span)
-            expression = algebra.product([atom.expression ** number(atom.power) for atom in atoms])
-            written = ":".join(atom.spelled(atom.written) for atom in atoms)
-            self.used[key] = Term(product_name(atoms), expression, written)
+            self.used[key] = product_term(atoms)
             _bound(len(self.used), span)
         return self.used[key].name if atoms else ""
 
@@ -105,9 +108,8 @@ class Terms:
             case [[(atom,)]] if atom.power == 1:
                 return atom
             case [[atoms]]:
-                expression = algebra.product([atom.expression ** number(atom.power) for atom in atoms])
-                written = ":".join(atom.spelled(atom.written) for atom in atoms)
-                return Atom(f"({product_name(atoms)})", expression, f"({written})")
+                term = product_term(atoms)
+                return Atom(f"({term.name})", term.expression, f"({term.written})")
         remedy = "Use a numeric column, or one dummy code such as site[B]."
         if isinstance(node, syntax.Name) and self.scope.column(node.text, node.span).names_categories:
             remedy = f"Its values have labels. Add `@continuous {spell(node)}` to use their codes as numbers."
@@ -143,7 +145,7 @@ class Terms:
         return [Atom(quote(name), Expr("data", name=name), quote(name), name)]
 
     def _level(self, node: syntax.Level) -> Atom:
-        if isinstance(node.operand, syntax.Call) and node.operand.function in NUMBERED_COLUMNS:
+        if isinstance(node.operand, syntax.Call) and _is_numbered(node.operand):
             choices = {str(k): atom for k, atom in enumerate(self._call(node.operand), start=1)}
             level = node.level
         elif isinstance(node.operand, syntax.Name):
@@ -185,10 +187,10 @@ class Terms:
         expression, written = self.arithmetic(node.arguments[0])
         argument = Argument(expression, written, lambda: self._values(expression, node))
         with np.errstate(all="ignore"):  # `bounded` refuses what overflows
-            columns = TRANSFORMS[node.function](node, argument)
+            columns = TRANSFORMS[node.function].columns(node, argument)
         for learned, _ in columns:
             algebra.bounded(learned, node.span)
-        if node.function in NUMBERED_COLUMNS:
+        if _is_numbered(node):
             return [Atom(f"{name}[{k}]", *column) for k, column in enumerate(columns, start=1)]
         return [Atom(name, *columns[0])]
 
@@ -202,6 +204,10 @@ class Terms:
                 return values[np.isfinite(values)]
         remedy = "Give data in which it has values, or write out what it learns, as in center(age, 15)."
         raise DataError(f"`{spell(call)}` has no values to learn from", remedy, call.span)
+
+
+def _is_numbered(call: syntax.Call) -> bool:
+    return call.function in TRANSFORMS and TRANSFORMS[call.function].numbered
 
 
 def _dummy(name: str, level: str) -> Atom:

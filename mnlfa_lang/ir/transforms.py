@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -90,9 +91,9 @@ def _spline(call: syntax.Call, x: Argument) -> Columns:
     ]
 
 
-TRANSFORMS: dict[str, Callable[[syntax.Call, Argument], Columns]] = {
-    "center": _center,
-    "scale": _scale,
-    "spline": _spline,
-}
-NUMBERED_COLUMNS = {"spline"}
+class Transform(NamedTuple):
+    columns: Callable[[syntax.Call, Argument], Columns]
+    numbered: bool = False  # it gives several, named [1], [2], ...
+
+
+TRANSFORMS = {"center": Transform(_center), "scale": Transform(_scale), "spline": Transform(_spline, numbered=True)}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mnlfa_lang.analysis.population import Population
-from mnlfa_lang.data.compression import row_classes
 from mnlfa_lang.data.sample import Covariates
 
 MAX_ROWS = 100_000
@@ -91,11 +90,9 @@ class Comparison:
 
 def _merged(population: Population, names: list[str]) -> Population:
     """The distribution of some covariates. The others keep arbitrary values."""
-    covariates = population.covariates
-    classes = row_classes(np.array([np.zeros(covariates.n_rows), *(covariates.values[name] for name in names)]))
-    first = np.unique(classes, return_index=True)[1]
-    constant = {name: column[0] for name, column in covariates.values.items() if name not in names}
-    return Population(covariates.take(first), np.bincount(classes, population.weights)).setting(constant)
+    constant = {name: column[0] for name, column in population.covariates.values.items() if name not in names}
+    distinct, classes = population.setting(constant).covariates.distinct()
+    return Population(distinct, np.bincount(classes, population.weights))
 
 
 class _Rows:
@@ -112,6 +109,4 @@ class _Rows:
 
     def distinct(self) -> tuple[Covariates, np.ndarray]:
         values = {name: np.concatenate([block.values[name] for block in self.blocks]) for name in self.like.values}
-        classes = row_classes(np.array([np.zeros(self.count), *values.values()]))
-        first = np.unique(classes, return_index=True)[1]
-        return Covariates(values, self.like.levels, self.count).take(first), classes
+        return Covariates(values, self.like.levels, self.count).distinct()

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mnlfa_lang.errors import OptionError, Source, located
-from mnlfa_lang.ir.expression import Expr, leaves, number, product
+from mnlfa_lang.ir.expression import Expr, leaves
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
 from mnlfa_lang.ir.scope import Scope
-from mnlfa_lang.ir.terms import Atom, Product, Terms, product_name
+from mnlfa_lang.ir.terms import Atom, Product, Terms, product_name, product_term
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Relation, Tree
 
@@ -66,7 +66,7 @@ def _by_term(columns: list[Product], written: str, model: Model) -> ByTerm:
         raise OptionError(f"DIF by a factor cannot be on {product_name(atoms)}", "Name the factor alone.")
     return ByTerm(
         ":".join(atom.spelled(whole(atom)) for atom in atoms),
-        {product_name(each): product([atom.expression ** number(atom.power) for atom in each]) for each in columns},
+        {term.name: term.expression for term in map(product_term, columns)},
         {whole(atom): atom.power for atom in atoms},
         latent,
     )
