@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mnlfa_lang.syntax.formatter import format_model
     from mnlfa_lang.syntax.parser import parse
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that parsing and checking never pay for JAX.
 _HOMES = {

@@ -20,6 +20,11 @@ def stored(*arrays: Array) -> Any:
     return lax.optimization_barrier(arrays if len(arrays) > 1 else arrays[0])
 
 
+def beside(result: Array, operand: Array) -> Array:
+    """The result, kept out of the operand's memory. XLA would work in place, and such a loop does not vectorise."""
+    return stored(result, operand)[0]
+
+
 def joined(arrays: Sequence[Array], axis: int = 0) -> Array:
     """A concatenation as a plain copy. Fused with other work, it would stop that work from vectorising."""
     arrays = [array for array in arrays if array.shape[axis]] or arrays[:1]

@@ -85,7 +85,8 @@ def _obtain(function: Callable[..., Any], static: tuple[Any, ...], arguments: tu
         lowered = jax.jit(functools.partial(function, *static)).lower(*arguments)
         kernel = lowered.compile(compiler_options("cpu"))
     with contextlib.suppress(Exception):
-        if path:
+        # A kernel that came from JAX's own cache would be stored without its code.
+        if path and not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
             _store(path, zlib.compress(pickle.dumps(serialize_executable.serialize(kernel)), 1))
     return kernel
 

@@ -1,13 +1,17 @@
 """The items that need quadrature: their densities at the nodes, and by autodiff their derivatives."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from mnlfa_lang.compiler.arrays import Array, take
+from mnlfa_lang.compiler.arrays import Array, beside, take
 from mnlfa_lang.compiler.structure import ItemSet, Quadrature
+
+LEAST_TO_LOOP, MOST_TO_LOOP = 256, 2**15  # responses in a block; only an accelerator has more
 
 
 class Items(NamedTuple):
@@ -51,15 +55,38 @@ class Items(NamedTuple):
 
     def expected_scores(self, inputs: Array, nodes: Array, weights: Array) -> Array:
         """[input, item, person]"""
-        return jax.vjp(lambda inputs: self.at_nodes(inputs, nodes), inputs)[1](weights)[0]
+
+        def over(nodes: Array, weights: Array) -> Array:
+            return jax.vjp(lambda inputs: self.at_nodes(inputs, nodes), inputs)[1](weights)[0]
+
+        return self._summed(over, inputs.shape, nodes, weights)
 
     def expected_curvature(self, nodes: Array, weights: Array) -> Array:
         """[input, input, item, person]"""
 
-        def along(direction: Array) -> Array:
-            return jax.jvp(lambda inputs: self.expected_scores(inputs, nodes, weights), (self.inputs,), (direction,))[1]
+        def over(nodes: Array, weights: Array) -> Array:
+            def along(direction: Array) -> Array:
+                return jax.jvp(lambda at: self.expected_scores(at, nodes, weights), (self.inputs,), (direction,))[1]
 
-        return jax.vmap(along)(self._directions())
+            return jax.vmap(along)(self._directions())
+
+        return self._summed(over, (len(self.inputs), *self.inputs.shape), nodes, weights)
+
+    def _summed(
+        self, over: Callable[[Array, Array], Array], shape: tuple[int, ...], nodes: Array, weights: Array
+    ) -> Array:
+        """`over` sums over the nodes that it gets. For binary items, one node at a time vectorises better."""
+        if (
+            nodes.shape[1] == 1
+            or self.kind.n_categories != 2
+            or not LEAST_TO_LOOP <= self.responses.size < MOST_TO_LOOP
+        ):
+            return over(nodes, weights)
+
+        def add(at: Array, total: Array) -> Array:
+            return beside(total + over(*(lax.dynamic_slice_in_dim(each, at, 1, 1) for each in (nodes, weights))), total)
+
+        return lax.fori_loop(0, nodes.shape[1], add, jnp.zeros(shape))
 
     def ordered(self) -> Array:
         """Whether each person's thresholds ascend."""

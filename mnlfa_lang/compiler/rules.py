@@ -13,6 +13,7 @@ from jax import lax
 
 from mnlfa_lang.compiler.arrays import (
     Array,
+    beside,
     flat,
     joined,
     lookup,
@@ -82,7 +83,7 @@ class Aligned(Rule):
         by_site = self._with_prior(inner, exponent) + grid.inner_weights[None, :, None]
         if grid.interpolation is None:
             split, given_node = size * self.count, None
-            density = jnp.exp(grid.outer_table @ jnp.concatenate([flat(by_site), exponent[n_inner:]]) + outer)
+            density = _exp(grid.outer_table @ jnp.concatenate([flat(by_site), exponent[n_inner:]]) + outer)
         else:
             split, middle = size * len(grid.interpolation), lax.stop_gradient(by_site[:, self.count // 2])
             fine = jnp.exp(by_site - middle[:, None])
@@ -157,7 +158,7 @@ class Rotated(Rule):
             by_site += grid.inner_weights[None, None, :, None]
             site_totals = jax.nn.logsumexp(by_site, axis=2)
             log_density += site_totals.sum(axis=0)
-        density = jnp.exp(log_density)
+        density = _exp(log_density)
         total = summed(density)
         weights = density / total[None]
         if not self.n_sites:
@@ -200,6 +201,10 @@ class Rotated(Rule):
         )
         index = scatter_index((len(values),) * 2, rows, others)
         return _packed(times(values * weights[None], transposed(values)) + lookup(joined(within), index))
+
+
+def _exp(logarithms: Array) -> Array:
+    return beside(jnp.exp(logarithms), logarithms)
 
 
 def _each_site(matrix: Array, values: Array) -> Array:

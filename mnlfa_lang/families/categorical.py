@@ -11,15 +11,17 @@ import numpy as np
 
 from mnlfa_lang.families.family import Array, Extra, Family, Settings, Start
 
+LARGE = 40.0  # logits, past which 1 + exp(-x) is 1
 LOGIT_SCALE = 1.7  # the logistic curve is close to a normal one with this SD
 
 
-def _softplus(x: Array) -> Array:
-    """log(1 + exp(x)). Unlike JAX's own, its derivative reuses the one exponential."""
+def _softplus(*values: Array) -> Array:
+    """The sum of log(1 + exp(x)), by one logarithm. That is the slow part, and the exponentials are kept out of it."""
     import jax.numpy as jnp
+    from jax import lax
 
-    large = x > 40
-    return jnp.where(large, x, jnp.log(1 + jnp.exp(jnp.where(large, 0.0, x))))
+    factors = [1 + lax.optimization_barrier(jnp.exp(jnp.where(x > LARGE, -LARGE, x))) for x in values]
+    return sum((jnp.where(x > LARGE, x, 0.0) for x in values), jnp.log(math.prod(factors[1:], start=factors[0])))
 
 
 def _pick(values: Sequence[Array], index: Array) -> Array:
@@ -50,8 +52,9 @@ def _cumulative_density(y: Array, predictor: Array, thresholds: Sequence[Array],
         return near + jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, far - near, -1.0))), 0.0)
     # F(a) - F(b) = F(a) F(-b) (1 - exp(b - a)), which never cancels.
     width = jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, lower - upper, -1.0))), 0.0)
-    above = jnp.where(has_lower, _softplus(lower - predictor), 0.0)
-    return width - above - jnp.where(has_upper, _softplus(predictor - upper), 0.0)
+    return width - _softplus(
+        jnp.where(has_lower, lower - predictor, -LARGE), jnp.where(has_upper, predictor - upper, -LARGE)
+    )
 
 
 def _cumulative_sample(rng: np.random.Generator, predictor: Array, cuts: Sequence[Array], settings: Settings) -> Array:
