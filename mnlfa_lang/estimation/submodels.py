@@ -16,7 +16,7 @@ from mnlfa_lang.compiler.build import Problem, build
 from mnlfa_lang.compiler.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import MnlfaError
+from mnlfa_lang.errors import MnlfaError, ModelError
 from mnlfa_lang.estimation import newton
 from mnlfa_lang.estimation.constrained import binding
 from mnlfa_lang.estimation.geometry import geometry
@@ -76,19 +76,7 @@ class Submodels:
     def __init__(self, model: Model, sample: Sample, optional: Names, first: Iterable[str], far: float = FAR) -> None:
         self.optional, first = optional, list(first)
         self.likelihood = Likelihood(model, sample)
-        self.fitted = self._solve(frozenset(first))
-        means, weak = (
-            far_means(self.likelihood, far),
-            any(d.kind == "weak marker" for d in self.fitted.solution.diagnoses),
-        )
-        recentring = Recentring(self.likelihood.parameters, means, find_markers(model) if means or weak else {})
-        if recentring.offsets or recentring.markers:
-            uncentred, self.likelihood = self.likelihood, Likelihood(recentring.model, sample)
-            centred, found = self._solve(frozenset(first)), self.fitted.solution
-            if not found.trustworthy or abs(centred.solution.loglik - found.loglik) < SAME_FIT:
-                self.fitted = centred
-            else:
-                self.likelihood = uncentred
+        self.fitted = self._solve_and_centre(frozenset(first), far)
         self.parameters = self.likelihood.parameters
         self._entry = {row.name: int(at) for row, at in zip(model.parameters, self.parameters.index)}
         self._required = sorted(set(range(self.parameters.size)) - {self._entry[name] for name in optional})
@@ -100,6 +88,27 @@ class Submodels:
             if smaller.solution.loglik > self.fitted.solution.loglik - SAME_FIT:
                 self.fitted = smaller
                 self._settle(kept)
+
+    def _solve_and_centre(self, free: Names, far: float) -> Fitted:
+        """`likelihood` becomes the centred one, unless that proves to be another model."""
+        uncentred, means = self.likelihood, far_means(self.likelihood, far)
+        try:
+            fitted = self._solve(free)
+        except ModelError:  # values at a far baseline can be beyond the range of numbers
+            if not means:
+                raise
+            fitted = None
+        if fitted and not means and all(each.kind != "weak marker" for each in fitted.solution.diagnoses):
+            return fitted
+        recentring = Recentring(uncentred.parameters, means, find_markers(uncentred.model))
+        if fitted and not (recentring.offsets or recentring.markers):
+            return fitted
+        self.likelihood = Likelihood(recentring.model, uncentred.sample)
+        centred = self._solve(free)
+        if fitted and fitted.solution.trustworthy and abs(centred.solution.loglik - fitted.solution.loglik) > SAME_FIT:
+            self.likelihood = uncentred
+            return fitted
+        return centred
 
     def _settle(self, free: Names) -> None:
         fitted, vector = self.fitted, self._embedded(self.fitted)
