@@ -70,6 +70,10 @@ class OptionError(MnlfaError):
     """A directive, keyword or flag is unknown or has a bad value."""
 
 
+class ForkedProcess(OptionError):
+    """An executor's workers cannot compute, so no replication could succeed."""
+
+
 class DataError(MnlfaError):
     """The data cannot be read or do not suit the model."""
 

@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from mnlfa_lang.analysis.measurement import matrix_root
 from mnlfa_lang.compiler import posterior
-from mnlfa_lang.compiler.cache import compiled
 from mnlfa_lang.compiler.kernel import VALUE
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import is_positive_definite
@@ -58,14 +58,17 @@ class Scorer:
 
     def draws(self, count: int, rng: np.random.Generator) -> Scored:
         """Each is the end of an independence Metropolis chain of its own."""
-        quadrature, scored = self.structure.quadrature, self._empty(count)
+        quadrature, scored, devices = self.structure.quadrature, self._empty(count), self.runner.devices
         shape = (quadrature.n_axes, CHAIN_LENGTH, self.size) if quadrature else (0, 1, self.size)
         for span, slots, responses in self._blocks(scored):
             drawn = []
             for _ in range(count):
                 t = rng.standard_normal(shape) / np.sqrt(rng.chisquare(PROPOSAL_DF, shape[1:]) / PROPOSAL_DF)
-                found = compiled(
-                    posterior.propose, (self.structure, self.n_factors), (slots, responses, PROPOSAL_WIDTH * t)
+                found = jax.tree.map(
+                    devices.fetch,
+                    devices.run(
+                        posterior.propose, (self.structure, self.n_factors), (slots, responses, PROPOSAL_WIDTH * t)
+                    ),
                 )
                 log_proposal = -(PROPOSAL_DF + len(t)) / 2 * np.log1p((t**2).sum(axis=0) / PROPOSAL_DF)
                 last = _last_accepted(np.asarray(found.log_density) - log_proposal, rng)

@@ -12,7 +12,6 @@ import pandas as pd
 from mnlfa_lang.api.dif import Dif
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.api.search import Search
-from mnlfa_lang.compiler.runtime import one_blas_thread
 from mnlfa_lang.errors import MnlfaError, OptionError
 from mnlfa_lang.estimation.replication import Failure, replicate, replication_seeds
 
@@ -49,13 +48,12 @@ def monte_carlo(
     if not (callable(simulate) and callable(analyse)):
         raise OptionError("a study needs two functions", "Pass simulate(seed) and analyse(data).")
     seeds, frames, failures = replication_seeds(replications, seed), {}, []
-    with one_blas_thread():  # outermost, so that an executor's threads cannot leave it so
-        once = functools.partial(_once, simulate, analyse)
-        for at, found in enumerate(replicate("Replications", once, seeds, executor, Exception)):
-            if isinstance(found, Failure):
-                failures.append((at, _whole(seeds[at]), found.reason))
-            else:
-                frames[at, _whole(seeds[at])] = found
+    once = functools.partial(_once, simulate, analyse)
+    for at, found in enumerate(replicate("Replications", once, seeds, executor, Exception)):
+        if isinstance(found, Failure):
+            failures.append((at, _whole(seeds[at]), found.reason))
+        else:
+            frames[at, _whole(seeds[at])] = found
     keys = ["replication", "seed"]
     results = pd.concat(frames, names=keys).reset_index(keys) if frames else pd.DataFrame(columns=keys)
     return Study(results.reset_index(drop=True), pd.DataFrame(failures, columns=[*keys, "reason"]), replications)

@@ -87,7 +87,7 @@ class Record:
     @cached_property
     def integration(self) -> Integration:
         with computing():
-            return Integration.of(for_any_rows(self.fitted.likelihood, self.fitted.solution.vector))
+            return Integration.of(for_any_rows(self.fitted.likelihood, self.fitted.solution.vector, only_scores=True))
 
 
 class _Header(Struct):

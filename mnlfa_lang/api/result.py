@@ -225,8 +225,7 @@ class Fit(Tabular):
         self, replications: int = 1000, seed: int | None = None, level: float = 0.95, executor: Executor | None = None
     ) -> Bootstrap:
         """Refit to resampled clusters, or rows where there are none, for percentile intervals."""
-        with computing():  # outermost, so that an executor's threads cannot leave BLAS on one thread
-            return bootstrap(self._fitted, replications, seed, level, executor)
+        return bootstrap(self._fitted, replications, seed, level, executor)
 
     @property
     def _fitted(self) -> Fitted:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import Nodes
-from mnlfa_lang.compiler.steepness import steepness
+from mnlfa_lang.compiler.steepness import least_spread, steepness
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.errors import OptionError
 
@@ -24,7 +24,7 @@ INTERPOLATED = {4: (5, 6), 5: (5, 6)}
 FINE_NODES = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
 _FINE_LADDER = [{"fine": count} for count in FINE_NODES]
 STEEP = 4.0  # logits for each SD of a factor, below which 15 nodes are ample
-CHECKED_STEEPNESS = 3.0
+GENTLE = 3.0  # below which the first nodes serve for scores unchecked
 SHARP = 2e-4  # the error that leaves a nearly flat likelihood its curvature
 FRAGILE = 0.002  # in one row's log-likelihood
 RUNAWAY = 8.0  # past this, no other kind of grid does better
@@ -114,11 +114,16 @@ def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
     return likelihood
 
 
-def for_any_rows(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
+def for_any_rows(likelihood: Likelihood, vector: np.ndarray, only_scores: bool = False) -> Likelihood:
     """On each person's own nodes, as scoring and a program need. After a shared grid, those are yet to be checked."""
-    if likelihood.shared_grid and max(steepness(likelihood, vector).values(), default=0.0) > CHECKED_STEEPNESS:
-        return refine(likelihood.adaptive(), vector, margin=5).likelihood
-    return likelihood.adaptive()
+    if not likelihood.shared_grid:
+        return likelihood.adaptive()
+    gentle = (
+        max(steepness(likelihood, vector).values(), default=0.0) < GENTLE and least_spread(likelihood, vector) > 0.1
+    )
+    return (
+        likelihood.adaptive() if gentle and only_scores else refine(likelihood.adaptive(), vector, margin=5).likelihood
+    )
 
 
 def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Accuracy:
@@ -212,7 +217,7 @@ def describe(likelihood: Likelihood) -> str:
     layout, nodes, quadrature = likelihood.layout, likelihood.nodes, likelihood.structure.quadrature
     parts = []
     if (grid := likelihood.shared_grid) and grid.serves:
-        parts.append(f"an even grid of {len(grid.nodes)} nodes" + " on each of 2 axes" * (len(grid.axes) == 2))
+        parts.append(f"an even grid of {grid.n_nodes} nodes" + " on each of 2 axes" * (len(grid.axes) == 2))
     elif quadrature and is_qmc(likelihood):
         parts.append(f"quasi-Monte Carlo over {quadrature.n_axes} dimensions, {nodes.items} points")
     elif quadrature and depth(likelihood):

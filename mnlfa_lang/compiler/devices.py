@@ -19,7 +19,11 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 MAX_THREADS = 8  # more would only wait for the interpreter
-ROWS, EVERYWHERE = PartitionSpec(None, "rows"), PartitionSpec()
+EVERYWHERE = PartitionSpec()
+
+
+def _rows_last(array: Array) -> PartitionSpec:
+    return PartitionSpec(*[None] * (array.ndim - 1), "rows")
 
 
 class Devices:
@@ -35,7 +39,7 @@ class Devices:
         """`function(*static, *by_row, *shared)`, whose arguments [..., row] and results have the rows last."""
         if self.plain:
             return compiled(function, static, (*by_row, *shared))
-        placed = jax.device_put(by_row, NamedSharding(self._mesh, ROWS))
+        placed = tuple(jax.device_put(each, NamedSharding(self._mesh, _rows_last(each))) for each in by_row)
         return self._sharded(function, static)(placed, shared)
 
     def fetch(self, array: Array) -> np.ndarray:
@@ -46,7 +50,9 @@ class Devices:
         """[..., row] by [k, row], where the values are: only the sums leave a device."""
         if self.plain:
             return np.asarray(values).reshape(-1, values.shape[-1]) @ weights.T
-        return np.array(self._contracted(values, jax.device_put(weights, NamedSharding(self._mesh, ROWS))))
+        return np.array(
+            self._contracted(values, jax.device_put(weights, NamedSharding(self._mesh, _rows_last(weights))))
+        )
 
     @functools.cached_property
     def _gathered(self) -> Callable[[Array], Array]:
@@ -65,8 +71,8 @@ class Devices:
 
         def whole(by_row: tuple[Array, ...], shared: tuple[Any, ...]) -> Any:
             results = jax.eval_shape(local, by_row, shared)
-            rows_last = jax.tree.map(lambda each: PartitionSpec(*[None] * (each.ndim - 1), "rows"), results)
-            specs = {"in_specs": (ROWS, EVERYWHERE), "out_specs": rows_last, "check_vma": False}
+            taken, given = jax.tree.map(_rows_last, (by_row, results))
+            specs = {"in_specs": (taken, EVERYWHERE), "out_specs": given, "check_vma": False}
             return jax.shard_map(local, mesh=self._mesh, **specs)(by_row, shared)
 
         return jax.jit(whole, compiler_options=compiler_options(self._platform))
@@ -95,8 +101,7 @@ def n_threads() -> int:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """A forked process needs its own."""
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads(), thread_name_prefix="mnlfa")
 
 
@@ -113,7 +118,7 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterat
 
     waiting: deque[Future[Result]] = deque()
     for task in tasks:
-        waiting.append(_pool(os.getpid()).submit(scoped, task))
+        waiting.append(_pool().submit(scoped, task))
         if len(waiting) > 2 * n_threads():
             yield waiting.popleft().result()
     while waiting:

@@ -70,6 +70,11 @@ class Likelihood:
             self._kept["grid"] = SharedGrid.if_worthwhile(self.structure, self.rows)
         return self._kept["grid"] if self._may_share else None
 
+    @property
+    def positive_curvature(self) -> Curvature:
+        """An information that is never negative, wherever it is taken."""
+        return "expected" if self.structure.closed_form else "outer"
+
     def runner(self, rows: Rows, order: int = HESSIAN) -> Runner:
         return Runner(self.structure, self.nodes, self.devices, len(rows.weights), order)
 

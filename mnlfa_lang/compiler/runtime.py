@@ -1,8 +1,10 @@
 """Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
 
 import functools
+import os
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import jax
@@ -18,6 +20,7 @@ from mnlfa_lang.compiler.kernel import Derivatives
 from mnlfa_lang.compiler.positive import through_positive
 from mnlfa_lang.compiler.products import Products
 from mnlfa_lang.compiler.structure import Structure
+from mnlfa_lang.errors import ForkedProcess
 
 MANY_ROWS = 23_000  # from which larger blocks repay a compilation of their own
 ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
@@ -137,13 +140,35 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
-    """BLAS's idle threads spin, and starve JAX's."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+class _OneBlasThread:
+    """BLAS's idle threads spin, and starve JAX's. The last thread to leave restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._depth = threading.Lock(), 0
+        self._limit: Any = None
+        self._process: int | None = None
+
+    def __enter__(self) -> None:
+        if self._process not in (None, os.getpid()):  # JAX would hang
+            remedy = 'Start the workers afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+            raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)
+        with self._lock:
+            self._process, self._depth = os.getpid(), self._depth + 1
+            if self._depth == 1:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if not self._depth:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 @contextmanager
 def computing() -> Iterator[None]:
     """Double precision, for this work only."""
-    with one_blas_thread(), jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
+    with _one_blas_thread, jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
         yield

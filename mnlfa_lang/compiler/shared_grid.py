@@ -1,17 +1,20 @@
-"""The sums over persons on a grid that they share: Fisher's and Louis's identities as matrix products."""
+"""One even grid for all rows with the same slots, made as fine as each evaluation needs.
+
+On an even grid the error falls exponentially with the spacing, and the difference between the odd and the even nodes
+measures it.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.devices import in_parallel
-from mnlfa_lang.compiler.kernel import Derivatives
+from mnlfa_lang.compiler.grid_sums import Axis, Chunk, Posterior, Tabulated, person_scores, weighted_sums
+from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN, Derivatives
 from mnlfa_lang.compiler.structure import Structure
-from mnlfa_lang.compiler.tables import Tables, can_tabulate, item_layout, tabulate
+from mnlfa_lang.compiler.tables import can_tabulate, item_layout, tabulate
 from mnlfa_lang.data.compression import Rows, row_classes
 
 MAX_CLASSES = 64
@@ -23,191 +26,34 @@ REACHES = (6.0, 8.0, 11.0)
 # The odd nodes' sum against the even ones': the error is about its square at worst, and its fourth power mostly.
 UNEVEN, VERY_UNEVEN, VERY_EVEN = 1.5e-3, 0.02, 1e-6
 AT_THE_EDGE = 2e-5
-IN_CACHE = 1_000_000  # numbers
-NEGLIGIBLE = 1e-9  # a node's posterior weight
-LOWEST = -150.0  # logarithms are kept above it, as the smallest numbers are slow
+
+Add = Callable[[Derivatives, int, Chunk, Posterior], None]
 
 
-class _Axis(NamedTuple):
-    """Its items and a last, made-up one, whose two scores are z and z^2 and whose response is always 0."""
+class Setting(NamedTuple):
+    """Positions in SPACINGS and REACHES."""
 
-    items: np.ndarray
-    slots: np.ndarray  # [item, input]
-
-
-class _Chunk:
-    """Rows with the same slots. `cells` [person, item] are positions in an axis's flattened table."""
-
-    def __init__(self, rows: Rows, members: np.ndarray, axes: list[_Axis], n_categories: int, keep: bool) -> None:
-        self.members, self.weights, self.size = members, rows.weights[members], n_categories + 1
-        self._responses, self._axes, self._keep = rows.responses, axes, keep
-        self._kept: list[tuple[np.ndarray, np.ndarray]] = []
-
-    def coded(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each axis, the cells and their indicators [person, cell]."""
-        if self._kept:
-            return self._kept
-        codes, found = np.nan_to_num(self._responses[:, self.members], nan=self.size - 1).astype(np.intp), []
-        for axis in self._axes:
-            cells = np.vstack([codes[axis.items], 0 * codes[0]]).T + self.size * np.arange(len(axis.items) + 1)
-            indicators = np.zeros((len(cells), cells.shape[1] * self.size))
-            np.put_along_axis(indicators, cells, 1.0, axis=1)
-            found.append((np.ascontiguousarray(cells), indicators))
-        self._kept = found if self._keep else []
-        return found
-
-
-class _Class:
-    """One set of slots, tabulated. A feature is an input's score on some axis, or the product of the two axes' z."""
-
-    def __init__(self, tables: Tables, axes: list[_Axis], z: np.ndarray, spacing: float, n_slots: int) -> None:
-        self.z, self.tables, self.axes, self.n_slots = z, tables, axes, n_slots
-        (values, scores, *_), coefficients = tables.items, tables.prior[0]
-        self.values, self.scores = [], []
-        for axis in axes:
-            own = [np.zeros((len(z), len(axis.slots), *each.shape[2:])) for each in (values, scores)]
-            own[0][:, :-1], own[1][:, :-1] = values[:, axis.items], scores[:, axis.items]
-            own[1][:, -1, 0, 0], own[1][:, -1, 0, 1] = z, z**2
-            if len(axes) == 1:
-                own[0][:, -1, 0] = coefficients[0] + coefficients[1] * z + coefficients[2] * z**2 + np.log(spacing)
-            self.values.append(own[0].reshape(len(z), -1))
-            self.scores.append(own[1].reshape(len(z), -1, scores.shape[-1]))
-        if len(axes) == 2:
-            first, second = (coefficients[at] * z + coefficients[at + 1] * z**2 for at in (1, 3))
-            log_prior = coefficients[0] + first[:, None] + second + coefficients[5] * np.outer(z, z)
-            self.prior = np.exp(np.maximum(log_prior, LOWEST)) * spacing**2
-        self.possible = bool(np.isfinite(values).all() and np.isfinite(coefficients).all())
-
-    @functools.cached_property
-    def to_slots(self) -> np.ndarray:
-        """[feature, slot]. The scores by the slots are the features times this, plus `constant`."""
-        places = np.concatenate([*(axis.slots.ravel() for axis in self.axes), [-1] * (len(self.axes) - 1)]).astype(int)
-        matrix = np.zeros((len(places), self.n_slots + 1))
-        matrix[np.arange(len(places)), places] = 1.0
-        matrix[self.monomials, : self.tables.prior[1].shape[1]] = self.tables.prior[1][1:]
-        return matrix[:, :-1]
-
-    @functools.cached_property
-    def constant(self) -> np.ndarray:
-        found = np.zeros(self.n_slots)
-        found[: self.tables.prior[1].shape[1]] = self.tables.prior[1][0]
-        return found
-
-    @functools.cached_property
-    def monomials(self) -> list[int]:
-        """Their positions among the features."""
-        ends, width = np.cumsum([axis.slots.size for axis in self.axes]), self.axes[0].slots.shape[1]
-        return [*(end - width + power for end in ends for power in (0, 1)), *ends[1:]]
-
-
-class _Posterior:
-    """Of one chunk. `marginals` are each axis's weights [person, node]."""
-
-    def __init__(self, chunk: _Chunk, own: _Class) -> None:
-        self.own, self.weights = own, chunk.weights
-        self.cells, self.indicators = zip(*chunk.coded())
-        self.densities, self.loglik = [], np.zeros(len(chunk.weights))
-        for indicators, values in zip(self.indicators, own.values):
-            logs = values @ indicators.T  # with persons last, the maximum vectorises
-            logs -= (peak := logs.max(axis=0))
-            self.densities.append(np.exp(np.maximum(logs, LOWEST, out=logs), out=logs).T)
-            self.loglik += peak
-        self.marginals = self._joint(1.0)
-        self.total = self.marginals[0].sum(axis=1)
-        self.marginals = [each / self.total[:, None] for each in self.marginals]
-        self.loglik += np.log(self.total)
-
-    def _joint(self, factor: np.ndarray | float) -> list[np.ndarray]:
-        """For each axis, the integrand summed over the other one, with both multiplied by a factor at their nodes."""
-        if len(self.densities) == 1:
-            return self.densities
-        first, second = (each * factor for each in self.densities)
-        return [first * (self.own.prior @ second.T).T, second * (self.own.prior.T @ first.T).T]
-
-    @functools.cached_property
-    def by_product(self) -> list[np.ndarray]:
-        """The marginals, weighted by the product of the two z."""
-        return [each / self.total[:, None] for each in self._joint(self.own.z)]
-
-    def unevenness(self) -> np.ndarray:
-        signs = 1.0 - 2 * (np.arange(len(self.own.z)) % 2)
-        found = [np.abs(each @ signs) for each in self.marginals]
-        if len(found) == 2:  # a narrow ridge along a diagonal
-            found.append(np.abs(self._joint(signs)[0].sum(axis=1)) / self.total)
-        return np.where(self.total > np.exp(LOWEST / 2), functools.reduce(np.maximum, found), np.inf)
-
-    def at_the_edge(self) -> float:
-        return max(max(each[:, 0].max(), each[:, -1].max()) for each in self.marginals)
-
-    def counts(self, by_node: list[np.ndarray]) -> list[np.ndarray]:
-        """For each axis, [node, cell]."""
-        return [(each.T * self.weights) @ indicators for each, indicators in zip(by_node, self.indicators)]
-
-    def feature_sums(self, counts: list[np.ndarray]) -> np.ndarray:
-        by_cell = [np.matmul(own.T[:, None], scores.swapaxes(0, 1)) for own, scores in zip(counts, self.own.scores)]
-        by_item = [each.reshape(len(axis.slots), -1, each.shape[-1]) for each, axis in zip(by_cell, self.own.axes)]
-        return np.concatenate([each.sum(axis=1).ravel() for each in by_item])
-
-    def features(self) -> np.ndarray:
-        """Each person's posterior means [person, feature]."""
-        found = []
-        for weights, scores, cells in zip(self.marginals, self.own.scores, self.cells):
-            by_cell = (weights @ scores.reshape(len(scores), -1)).reshape(-1, scores.shape[-1])
-            own = cells + scores.shape[1] * np.arange(len(cells))[:, None]
-            found.append(by_cell.take(own, axis=0).reshape(len(cells), -1))
-        return np.hstack([*found, *([self.by_product[0].sum(axis=1, keepdims=True)] if len(found) == 2 else [])])
-
-    def products(self) -> np.ndarray:
-        """The weighted sum of the features' expected products."""
-        step = max(IN_CACHE // (len(self.own.z) * len(self.own.to_slots)), 16)
-        parts = (slice(start, start + step) for start in range(0, len(self.weights), step))
-        total = functools.reduce(np.add, in_parallel(self._products, parts))
-        if len(self.marginals) == 1:
-            return total
-        with_product = self.feature_sums(self.counts(self.by_product))[:, None]
-        square = total[self.own.monomials[1], self.own.monomials[3]]
-        return np.block([[total, with_product], [with_product.T, square]])
-
-    def _products(self, persons: slice) -> np.ndarray:
-        """Without the product of the two z."""
-        own, weights, within, dense = self.own, self.weights[persons], [], []
-        for marginal, scores, cells, densities in zip(self.marginals, own.scores, self.cells, self.densities):
-            nodes, who = np.nonzero(marginal[persons].T > NEGLIGIBLE)
-            positions = cells[persons].take(who, axis=0) + scores.shape[1] * nodes[:, None]
-            rows = scores.reshape(-1, scores.shape[-1]).take(positions, axis=0).reshape(len(nodes), -1)
-            rows *= np.sqrt(marginal[persons][who, nodes] * weights[who])[:, None]
-            within.append(rows.T @ rows)
-            if len(own.axes) == 2:
-                dense.append(scores.take(cells[persons], axis=1).reshape(len(scores), len(weights), -1))
-                dense[-1] *= (densities[persons].T * np.sqrt(weights / self.total[persons]))[:, :, None]
-        if not dense:
-            return within[0]
-        first, second = dense
-        spread = (own.prior @ second.reshape(len(second), -1)).reshape(-1, second.shape[-1])
-        across = first.reshape(-1, first.shape[-1]).T @ spread
-        return np.block([[within[0], across], [across.T, within[1]]])
+    fineness: int = 0
+    reach: int = 0
 
 
 class SharedGrid:
-    """Its methods return None where no affordable grid is fine enough, as with a very steep item."""
+    """Its methods return None where no affordable grid is fine enough, as with a very steep item.
 
-    def __init__(self, structure: Structure, rows: Rows, classes: np.ndarray) -> None:
-        self.structure, self.rows = structure, rows
+    `serves`, `n_nodes` and `error` describe the last evaluation, and `setting` is where the next one starts.
+    """
+
+    def __init__(self, structure: Structure, rows: Rows, classes: np.ndarray, setting: Setting) -> None:
+        self.structure, self.rows, self.total_weight = structure, rows, float(rows.weights.sum())
         on_axis, slots, n_categories = item_layout(structure)
         members = (np.flatnonzero(on_axis == axis) for axis in range(structure.gaussian.n_core))
-        self.axes = [_Axis(own, np.vstack([slots[own], np.full(slots.shape[1], -1)])) for own in members]
-        self.spacings, self.fineness, self.reach, self.error = SPACINGS[len(self.axes)], 0, 0, 0.0
-        self.serves, self._again = True, False  # at the last slots
+        self.axes = [Axis(own, np.vstack([slots[own], np.full(slots.shape[1], -1)])) for own in members]
+        self.setting, self.serves, self.n_nodes, self.error = setting, True, 0, 0.0
         keep, order = rows.responses.size * n_categories < KEPT, np.argsort(classes, kind="stable")
         by_class = np.split(order, np.cumsum(np.bincount(classes))[:-1])
         self.first_rows = np.array([each[0] for each in by_class])
-        self.chunks = [
-            [
-                _Chunk(rows, part, self.axes, n_categories, keep)
-                for part in np.array_split(each, -(-len(each) // ROWS_AT_ONCE))
-            ]
-            for each in by_class
-        ]
+        parts = (np.array_split(each, -(-len(each) // ROWS_AT_ONCE)) for each in by_class)
+        self.chunks = [[Chunk(rows, part, self.axes, n_categories, keep) for part in each] for each in parts]
 
     @classmethod
     def if_worthwhile(cls, structure: Structure, rows: Rows) -> SharedGrid | None:
@@ -215,104 +61,63 @@ class SharedGrid:
             return None
         classes = row_classes(rows.design)
         worthwhile = classes.max() < min(MAX_CLASSES, max(rows.weights.sum() / ROWS_A_CLASS, 1))
-        return cls(structure, rows, classes) if worthwhile else None
+        return cls(structure, rows, classes, Setting()) if worthwhile else None
 
     def for_rows(self, rows: Rows) -> SharedGrid | None:
-        """For others of the same people, starting on these nodes."""
-        if (classes := row_classes(rows.design)).max() >= MAX_CLASSES:
-            return None
-        other = SharedGrid(self.structure, rows, classes)
-        other.fineness, other.reach = self.fineness, self.reach
-        return other
-
-    @property
-    def nodes(self) -> np.ndarray:
-        spacing = self.spacings[self.fineness]
-        count = int(2 * REACHES[self.reach] / spacing) + 1
-        return (np.arange(count) - (count - 1) / 2) * spacing
+        """For others of the same people."""
+        classes = row_classes(rows.design)
+        return SharedGrid(self.structure, rows, classes, self.setting) if classes.max() < MAX_CLASSES else None
 
     def sums(self, slots: np.ndarray, curvature: str) -> Derivatives | None:
         """By class, from their slots [slot, class]. The outer product comes negated, in place of the Hessian."""
-        size, count = len(slots), len(self.chunks)
-        while True:
-            found = Derivatives(
-                np.zeros(count), np.zeros((size, count)), None if curvature == "none" else np.zeros((size, size, count))
-            )
-            for at, _, posterior in self._posteriors(slots, 2 if curvature == "observed" else 1):
-                if posterior is None:
-                    return found._replace(loglik=found.loglik + np.nan)
-                for total, part in zip(found, _sums(posterior, curvature)):
-                    total[..., at] += part
-            if not self._again:
-                return found if self.serves else None
+
+        def add(found: Derivatives, at: int, chunk: Chunk, posterior: Posterior) -> None:
+            for total, part in zip(found, weighted_sums(posterior, curvature)):
+                total[..., at] += part
+
+        shapes = [(len(slots),) * order + (len(self.chunks),) for order in range(2 + (curvature != "none"))]
+        return self._settled(slots, HESSIAN if curvature == "observed" else GRADIENT, shapes, add)
 
     def by_row(self, slots: np.ndarray, scores: bool) -> Derivatives | None:
-        count = len(self.rows.weights)
-        while True:
-            found = Derivatives(np.empty(count), np.empty((len(slots), count)) if scores else None)
-            for _, chunk, posterior in self._posteriors(slots, 1):
-                found.loglik[chunk.members] = np.nan if posterior is None else posterior.loglik
-                if scores:
-                    found.gradient[:, chunk.members] = (
-                        np.nan if posterior is None else _scores(posterior, posterior.features()).T
-                    )
-            if not self._again:
-                return found if self.serves else None
+        def add(found: Derivatives, at: int, chunk: Chunk, posterior: Posterior) -> None:
+            found.loglik[chunk.members] = posterior.loglik
+            if scores:
+                found.gradient[:, chunk.members] = person_scores(posterior).T
 
-    def _posteriors(self, slots: np.ndarray, order: int) -> Iterator[tuple[int, _Chunk, _Posterior | None]]:
-        """None where the slots are impossible. It stops early if the grid is too coarse or too short."""
-        z, squares, self.serves, self._again = self.nodes, 0.0, True, False
+        shapes = [(len(slots),) * order + (len(self.rows.weights),) for order in range(1 + scores)]
+        return self._settled(slots, GRADIENT, shapes, add)
+
+    def _settled(self, slots: np.ndarray, order: int, shapes: list[tuple[int, ...]], add: Add) -> Derivatives | None:
+        setting = self.setting
+        while setting.fineness < len(SPACINGS[len(self.axes)]) and setting.reach < len(REACHES):
+            self.setting, found = setting, Derivatives(*map(np.zeros, shapes))
+            if (wanted := self._attempt(setting, slots, order, found, add)) is None:
+                self.serves = True
+                return found
+            setting = wanted
+        self.serves = False
+        return None
+
+    def _attempt(self, setting: Setting, slots: np.ndarray, order: int, found: Derivatives, add: Add) -> Setting | None:
+        """Fills `found`, or stops and returns the setting to try next."""
+        spacing, squares = SPACINGS[len(self.axes)][setting.fineness], 0.0
+        count = int(2 * REACHES[setting.reach] / spacing) + 1
+        z = (np.arange(count) - (count - 1) / 2) * spacing
         for at, chunks in enumerate(self.chunks):
             tables = tabulate(self.structure, order, np.ascontiguousarray(slots[:, at]), z)
-            own = _Class(tables, self.axes, z, self.spacings[self.fineness], len(slots))
+            own = Tabulated(tables, self.axes, z, spacing, len(slots))
+            if not own.possible:
+                found.loglik[:] = np.nan
+                return None
             for chunk in chunks:
-                posterior = _Posterior(chunk, own) if own.possible else None
-                if posterior:
-                    unevenness = posterior.unevenness()
-                    squares += chunk.weights @ unevenness**2
-                    if posterior.at_the_edge() > AT_THE_EDGE and unevenness.max() < VERY_UNEVEN:
-                        self._change(reach=1)
-                        return
-                    if not unevenness.max() < VERY_UNEVEN or squares > UNEVEN**2 * self._total_weight:
-                        self._change(fineness=1)
-                        return
-                yield at, chunk, posterior
-        self.error = squares
-        if 0 < squares < VERY_EVEN**2 * self._total_weight:
-            self.fineness = max(self.fineness - 1, 0)
-
-    @functools.cached_property
-    def _total_weight(self) -> float:
-        return float(self.rows.weights.sum())
-
-    def _change(self, fineness: int = 0, reach: int = 0) -> None:
-        self.serves = self._again = self.fineness + fineness < len(self.spacings) and self.reach + reach < len(REACHES)
-        if self._again:
-            self.fineness, self.reach = self.fineness + fineness, self.reach + reach
-
-
-def _scores(posterior: _Posterior, features: np.ndarray) -> np.ndarray:
-    return features @ posterior.own.to_slots + posterior.own.constant
-
-
-def _sums(posterior: _Posterior, curvature: str) -> list[np.ndarray]:
-    own, weights = posterior.own, posterior.weights
-    counts = posterior.counts(posterior.marginals)
-    features = posterior.feature_sums(counts)
-    if len(counts) == 2:
-        features = np.append(features, weights @ posterior.by_product[0].sum(axis=1))
-    found = [posterior.loglik @ weights, features @ own.to_slots + weights.sum() * own.constant]
-    if curvature == "outer":
-        scores = _scores(posterior, posterior.features()) * np.sqrt(weights)[:, None]
-        found.append(-scores.T @ scores)
-    elif curvature == "observed":
-        means = posterior.features() * np.sqrt(weights)[:, None]
-        hessian = np.pad(own.to_slots.T @ (posterior.products() - means.T @ means) @ own.to_slots, (0, 1))
-        of_prior = np.tensordot([weights.sum(), *features[own.monomials]], own.tables.prior[2], 1)
-        hessian[: len(of_prior), : len(of_prior)] += of_prior
-        for axis, by_cell in zip(own.axes, counts):
-            by_item = by_cell.reshape(len(by_cell), len(axis.slots), -1)[:, :-1]
-            blocks = np.einsum("njc,njcik->jik", by_item, own.tables.items[2][:, axis.items])
-            hessian[axis.slots[:-1, :, None], axis.slots[:-1, None]] += blocks
-        found.append(hessian[:-1, :-1])
-    return found
+                unevenness = (posterior := Posterior(chunk, own)).unevenness()
+                squares += chunk.weights @ unevenness**2
+                if posterior.at_the_edge() > AT_THE_EDGE and unevenness.max() < VERY_UNEVEN:
+                    return setting._replace(reach=setting.reach + 1)
+                if not unevenness.max() < VERY_UNEVEN or squares > UNEVEN**2 * self.total_weight:
+                    return setting._replace(fineness=setting.fineness + 1)
+                add(found, at, chunk, posterior)
+        self.n_nodes, self.error = count, float(squares)
+        if squares < VERY_EVEN**2 * self.total_weight:
+            self.setting = setting._replace(fineness=max(setting.fineness - 1, 0))
+        return None

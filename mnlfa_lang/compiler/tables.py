@@ -1,8 +1,6 @@
 """Categorical items on one or two factors, where many rows have the same slots.
 
-Such rows can share one even grid. Each category's log-density is then tabulated once at each node, and the sums over
-persons are matrix products. On an even grid the error falls exponentially with the spacing, and the difference between
-the odd and the even nodes measures it at every evaluation.
+On a grid that such rows share, each category's log-density is needed only once at each node.
 """
 
 import functools

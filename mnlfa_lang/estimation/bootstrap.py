@@ -14,6 +14,7 @@ from mnlfa_lang.compiler.runtime import Nodes, computing
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import DataError, ModelError
 from mnlfa_lang.estimation.replication import replicate, replication_seeds
+from mnlfa_lang.estimation.signs import with_conventional_signs
 from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.estimation.tables import critical_value, reported_names, reported_values
 from mnlfa_lang.ir.model import Model
@@ -69,8 +70,12 @@ def _replicate(
 ) -> np.ndarray | None:
     drawn = _resample(sample, np.random.default_rng(seed))
     with computing():
-        solution = solve(Problem(Likelihood(model, drawn, nodes[0]).with_nodes(nodes[1]), start, units)).solution
-    return reported_values(solution.parameters, solution.vector) if solution.trustworthy else None
+        fitted = solve(Problem(Likelihood(model, drawn, nodes[0]).with_nodes(nodes[1]), start, units))
+        solution, noise = fitted.solution, 6 * fitted.solution.integration_error
+        # A first loading near 0 would otherwise turn whole replicates around.
+        turned = with_conventional_signs(fitted.likelihood, solution.vector, solution.loglik, noise, like=start)
+    vector = solution.vector if turned is None else turned
+    return reported_values(solution.parameters, vector) if solution.trustworthy else None
 
 
 def _resample(sample: Sample, rng: np.random.Generator) -> Sample:

@@ -81,14 +81,14 @@ def _tests_boundary(restricted: Fitted, general: Fitted) -> bool:
 
 
 def _check_same_data(first: Fitted, second: Fitted) -> None:
-    def responses(fitted: Fitted) -> dict[tuple[str, bool], np.ndarray]:
+    def responses(fitted: Fitted) -> dict[tuple[str, object], np.ndarray]:
         items = fitted.solution.model.items
-        keys = ((item.name, item.traits.categorical or item.traits.counts) for item in items)
+        keys = ((item.name, (item.traits.categorical or item.traits.counts, item.lower, item.upper)) for item in items)
         return dict(zip(keys, fitted.likelihood.sample.responses))
 
     one, other = responses(first), responses(second)
     if differing := sorted({name for name, _ in one.keys() ^ other.keys()}):
-        cause = f"the fits differ in their items, or in which are continuous: {listing(differing)}"
+        cause = f"the fits differ in their items, or in which are continuous or censored: {listing(differing)}"
         raise DataError(cause, "Likelihoods compare only on the same responses. Keep every item in both models.")
     a, b = first.likelihood.sample, second.likelihood.sample
     same_rows = np.array_equal(a.rows, b.rows)

@@ -28,9 +28,7 @@ def invert(
     noise = 10 * np.linalg.norm(point.gradient @ tangent)
     flat = vectors[:, :0]
     if len(values) and values[0] < SUSPECT * n_obs + noise:
-        exact = likelihood.evaluate(
-            vector, basis @ tangent, "expected" if likelihood.structure.closed_form else "outer"
-        )
+        exact = likelihood.evaluate(vector, basis @ tangent, likelihood.positive_curvature)
         sizes, directions = np.linalg.eigh(np.nan_to_num(exact.information))
         silent = directions[:, sizes < NONE * n_obs]
         # Scores can also vanish because few rows bear on a direction and they are fitted exactly.

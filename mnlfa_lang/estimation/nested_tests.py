@@ -67,7 +67,7 @@ class Tester:
             return max(chisq, 0.0)
         # Satorra and Bentler's 2001 difference, or where that is not positive their 2010 one.
         difference = self._own_trace(large) - self._own_trace(small) if self.scaling == "mlr" else 0.0
-        for curvature in (self._curvature, self._positive_curvature):
+        for curvature in (self._curvature, self.models.likelihood.positive_curvature):
             if not difference > 0:
                 difference = self._trace(small, large.free, curvature) - self._trace(small, small.free, curvature)
         return max(chisq, 0.0) * df / difference if difference > 0 else np.nan
@@ -98,10 +98,6 @@ class Tester:
             pulled = axes @ (directions @ pulled)
             variance = pulled.T @ self._meat(large) @ pulled
         return _quadratic_form(np.linalg.lstsq(triangle.T, large.vector[entries], rcond=1e-300)[0], variance)
-
-    @property
-    def _positive_curvature(self) -> Curvature:
-        return "expected" if self.models.likelihood.structure.closed_form else "outer"
 
     def _own_trace(self, fit: Submodel) -> float:
         if fit.free not in self._traces:

@@ -187,6 +187,6 @@ def secant_update(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -
 
 def preconditioner(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """Directions [entry, direction] in which a step of 1 is about one standard error."""
-    point = likelihood.evaluate(vector, basis, "expected" if likelihood.structure.closed_form else "outer")
+    point = likelihood.evaluate(vector, basis, likelihood.positive_curvature)
     values, vectors = np.linalg.eigh(np.nan_to_num(point.information))
     return basis @ vectors / np.sqrt(np.maximum(values, 1e-3 * likelihood.sample.n_obs))

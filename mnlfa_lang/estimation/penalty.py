@@ -37,7 +37,7 @@ class PenalisedProblem:
         self.n_plain = basis.shape[1] - len(groups)
         self.sizes = np.sqrt(np.bincount(groups))
         self.position = np.zeros(basis.shape[1])
-        point = likelihood.evaluate(origin, basis, "expected" if likelihood.structure.closed_form else "outer")
+        point = likelihood.evaluate(origin, basis, likelihood.positive_curvature)
         self.point = point._replace(information=point.information + DAMPING * self.n_obs * np.eye(len(self.position)))
         curvatures = np.diag(self._profile(self.point)[1])
         self.curvatures = np.bincount(groups, curvatures) / self.sizes**2

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mnlfa_lang.errors import MnlfaError, OptionError
+from mnlfa_lang.errors import ForkedProcess, MnlfaError, OptionError
 from mnlfa_lang.progress import progress
 
 Result = TypeVar("Result")
@@ -59,5 +59,7 @@ def _attempt(
 ) -> Result | Failure:
     try:
         return function(seed)
+    except ForkedProcess:
+        raise
     except tolerated as error:
         return Failure(error.cause if isinstance(error, MnlfaError) else f"{type(error).__name__}: {error}")

@@ -146,7 +146,7 @@ def _efficient_scores(
     # Each of these directions moves one row alone, on its reported scale.
     basis = steps @ np.linalg.pinv(slopes(opened.parameters.values, vector, steps)[1][free], rcond=1e-300)
     # Not the observed information: where the model leaves something out, that need not even be positive.
-    point = likelihood.evaluate(vector, basis, "expected" if likelihood.structure.closed_form else "outer")
+    point = likelihood.evaluate(vector, basis, likelihood.positive_curvature)
     sensitivity = point.information
     if opened.model.options.robust and not likelihood.structure.closed_form:
         sensitivity = likelihood.evaluate(vector, basis, "observed").information  # a wrong model's scores misstate it

@@ -10,9 +10,12 @@ from mnlfa_lang.ir.graph import adjacency
 
 
 def with_conventional_signs(
-    likelihood: Likelihood, vector: np.ndarray, loglik: float, noise: float = 0.0
+    likelihood: Likelihood, vector: np.ndarray, loglik: float, noise: float = 0.0, like: np.ndarray | None = None
 ) -> np.ndarray | None:
-    """Make each first loading positive where nothing fixed sets the sign. None if nothing changes."""
+    """Where nothing fixed sets a sign, make the first loading positive, or the loadings point `like` another vector's.
+
+    None if nothing changes.
+    """
     parameters, model = likelihood.parameters, likelihood.model
     loadings = adjacency(
         ((row.slot.sources[0], row.group), at)
@@ -22,7 +25,8 @@ def with_conventional_signs(
     changed = None
     for factor in [*model.factors, *model.factors]:  # turning a factor turns its loading on a higher-order one
         values = parameters.values(vector)
-        negative = [group for group in model.groups if values[loadings.get((factor, group), [])[:1]].sum() < 0]
+        agreement, count = (values, 1) if like is None else (values * parameters.values(like), None)
+        negative = [group for group in model.groups if agreement[loadings.get((factor, group), [])[:count]].sum() < 0]
         candidates = [negative, model.groups] if model.groups[0] in negative else [negative]
         for groups in candidates if negative else ():
             flipped = _flipped(parameters, vector, factor, groups)

@@ -136,7 +136,7 @@ class Submodels:
         names = list(names)
         held = [*self._required, *self.entries(sorted(given))]
         entries = [*held, *(entry for entry in self.entries(names) if entry not in held)]
-        information = self.base.point("expected" if self.likelihood.structure.closed_form else "outer").information
+        information = self.base.point(self.likelihood.positive_curvature).information
         floor = newton.RIDGE * max(self.likelihood.sample.n_obs, 100)
         moving = _independent(self.coordinates[:, entries])
         axes = np.linalg.qr(self.coordinates[:, entries][:, moving]).Q

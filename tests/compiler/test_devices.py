@@ -3,14 +3,17 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 import pytest
 from conftest import EXAMPLES
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.compiler import devices, likelihood
+from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.estimation import search
 
 MODELS = {
@@ -22,6 +25,8 @@ import json, sys, jax, mnlfa_lang as mnlfa
 if len(sys.argv) > 2:
     jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
 fits = [mnlfa.fit(model, data) for model, data in json.loads(sys.argv[1]).items()]
+drawn = fits[0].scores(method="plausible", draws=1, seed=1)["f_pv1"]
+assert abs(drawn.std() / fits[0].impact(age=0)["est"][1] - 1) < 0.1
 found = [[*fit.parameters["se"].dropna(), *fit.scores()["f"][-5:], fit.loglik] for fit in fits]
 print("found", json.dumps([fits[0]._fitted.likelihood.devices.count, found]))
 """
@@ -81,3 +86,17 @@ def test_a_start_from_a_subsample_reaches_the_same_maximum(case, monkeypatch):
     found = mnlfa.fit(*case)
     assert len(sizes) > 1 and found.loglik == pytest.approx(plain.loglik, abs=1e-4)
     np.testing.assert_allclose(found.parameters[["est", "se"]], plain.parameters[["est", "se"]], atol=2e-4)
+
+
+def test_blas_gets_its_threads_back_after_overlapping_work():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = computing(), computing()
+    with threadpool_limits(2), ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert 1 in threads()
+        other.submit(second.__exit__, None, None, None).result()
+        assert threads() == {2}

@@ -70,3 +70,10 @@ def test_a_fit_is_the_same_on_either_and_says_which(adolescents):
     assert shared.loglik == pytest.approx(own.loglik, abs=1e-4)
     np.testing.assert_allclose(shared.parameters[["est", "se"]], own.parameters[["est", "se"]], rtol=1e-3, atol=1e-5)
     assert shared.program.loglik(shared.vector) == pytest.approx(shared.loglik, abs=0.01)
+
+
+def test_a_fits_program_checks_its_own_nodes():
+    truth = "@std_lv\nf =~ 2.5*b1 + 2.5*b2; g =~ 2.5*b3 + 2.5*b4; f ~~ 0.985*g; b1..b4 | 0*t1"
+    fit = mnlfa.fit(truth, mnlfa.simulate(truth, n=5000, seed=1))
+    assert "even grid" in fit.summary()
+    assert fit.program.loglik(fit.vector) == pytest.approx(fit.loglik, abs=0.01)

@@ -1,5 +1,7 @@
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -36,3 +38,21 @@ def test_a_seed_gives_the_same_draws_with_an_executor(pupils):
 def test_mistakes(pupils, arguments):
     with pytest.raises(mnlfa.OptionError):
         mnlfa.fit(MODEL, pupils).bootstrap(**arguments)
+
+
+def test_a_first_loading_near_zero_turns_no_replicate_around():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.normal(np.outer(rng.normal(size=400), [0.05, 1, 1, 1])), columns=["a", "b", "c", "d"])
+    fit = mnlfa.fit("f =~ a + b + c + d", data, std_lv=True)
+    drawn = fit.bootstrap(60, seed=1)
+    assert drawn.draws["f=~a"].min() < 0 < drawn.draws["f=~a"].max()
+    assert drawn.parameters["se"]["f=~b"] == pytest.approx(fit.parameters["se"]["f=~b"], rel=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="nothing forks here")
+def test_forked_workers_are_refused_and_do_not_hang(pupils):
+    fit = mnlfa.fit("f =~ x1 + x2 + x3", pupils)
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    with pool, pytest.raises(mnlfa.OptionError, match="spawn"):
+        fit.bootstrap(3, executor=pool)
