@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from mnlfa_lang.data.checks import check_columns
+from mnlfa_lang.data.checks import check_codes, check_columns
 from mnlfa_lang.data.formats import from_arrow, is_arrow, read_table
 from mnlfa_lang.data.moments import Moments, moments_table
-from mnlfa_lang.data.sample import unusable_rows, usable
+from mnlfa_lang.data.sample import conditioned_on, unusable_rows, usable
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, MnlfaError, located
 from mnlfa_lang.ir.lower import lower_tree
@@ -19,7 +19,7 @@ from mnlfa_lang.ir.schema import Schema
 from mnlfa_lang.ir.scope import Scope, count_up
 from mnlfa_lang.syntax.tree import Tree
 
-Data = pd.DataFrame | str | os.PathLike[str] | Moments | Table
+COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def load_table(data: Any, options: Options) -> Table:
@@ -38,7 +38,8 @@ def load_table(data: Any, options: Options) -> Table:
     if not isinstance(data, pd.DataFrame):
         remedy = "Pass a pandas or polars DataFrame, an Arrow table or a file's path."
         raise DataError(f"the data cannot be a {type(data).__name__}", remedy)
-    return Table(data, options.missing)
+    # A fit reads its data again later, by when the caller may have sorted or recoded them in place.
+    return Table(data.copy(deep=not COPIES_ON_WRITE), options.missing)
 
 
 def _expanded(names: Iterable[str]) -> list[str]:
@@ -62,8 +63,21 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
             model = lower_tree(tree, used.schema(), declared)
         scope = Scope(tree, table.schema(), declared)
         listed = scope.listed(use.words[0] for use in declared.uses if use.name == "levels")
-        check_columns(model, used, scope.continuous, listed)
+        check_columns(model, used)
+        check_codes(model, used, listed)
         return model, table
+
+
+def table_for(model: Model, data: Any) -> Table:
+    """Data for a model that is lowered already. Its categories and levels are settled, so they need no check."""
+    with located(model.source):
+        table = load_table(data, model.options)
+        listed = [item.name for item in model.items if item.categories]
+        listed += [covariate.name for covariate in conditioned_on(model) if covariate.levels]
+        listed += [name for name, *_ in model.options.levels]
+        reasons = unusable_rows(model, table)
+        check_codes(model, table.subset(usable(reasons, table)) if reasons else table, listed)
+        return table
 
 
 def is_description(data: Any) -> bool:

@@ -8,9 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from mnlfa_lang.data.compression import row_classes
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.ir.expression import Expr, evaluate, show
+from mnlfa_lang.ir.items import checked_responses
 from mnlfa_lang.ir.model import Covariate, Item, Model
 
 
@@ -37,6 +39,11 @@ class Covariates:
     def take(self, rows: np.ndarray) -> Covariates:
         values = {name: column[rows] for name, column in self.values.items()}
         return Covariates(values, self.levels, len(np.arange(self.n_rows)[rows]))
+
+    def distinct(self) -> tuple[Covariates, np.ndarray]:
+        """The distinct rows, and each row's position among them."""
+        classes = row_classes(np.array([np.zeros(self.n_rows), *self.values.values()]))
+        return self.take(np.unique(classes, return_index=True)[1]), classes
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,9 @@ def read_covariates(model: Model, table: Table, covariates: Sequence[Covariate] 
 
 
 def read_response(item: Item, table: Table) -> np.ndarray:
-    return table.codes(item.name, item.categories) if item.traits.categorical else table.numbers(item.name)
+    if item.traits.categorical:
+        return table.codes(item.name, item.categories)
+    return checked_responses(item, table.numbers(item.name))
 
 
 def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:

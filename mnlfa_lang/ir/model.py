@@ -71,7 +71,10 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
 
 
 class Item(Struct, frozen=True, omit_defaults=True):
-    """An observed response: an indicator or an outcome. `unused` are declared categories that nobody chose."""
+    """An observed response: an indicator or an outcome.
+
+    `unused` are declared categories that nobody chose. Where there are any, `declared` has them all in order.
+    """
 
     name: str
     family: str
@@ -79,6 +82,7 @@ class Item(Struct, frozen=True, omit_defaults=True):
     unused: tuple[str, ...] = ()
     lower: float | None = None
     upper: float | None = None
+    declared: tuple[str, ...] = ()
 
     @property
     def traits(self) -> Family:
@@ -148,6 +152,7 @@ class Model(Struct, frozen=True):
     constraints: tuple[Constraint, ...]
     options: Options
     source: Source
+    continuous: tuple[str, ...] | None = None  # the columns declared so; None in JSON that does not record them
 
     @property
     def groups(self) -> tuple[str | None, ...]:
