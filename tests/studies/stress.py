@@ -12,6 +12,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -133,7 +134,7 @@ def timed(seed):
 
 
 def main(seeds, log=os.devnull):
-    with open(log, "a+", buffering=1) as file:
+    with Path(log).open("a+", buffering=1) as file:
         file.seek(0)
         lines = {int(line.split()[0]): line for line in file}
         for seed in (seed for seed in seeds if seed not in lines):
