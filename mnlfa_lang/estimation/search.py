@@ -11,7 +11,7 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
 from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves
+from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves, steepness
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.geometry import geometry
@@ -72,7 +72,7 @@ class Search:
                 not self.run.converged
                 and may_fall_back
                 and np.isfinite(self.run.point.loglik)
-                and not self._collinear(self.run)
+                and not (self._collinear(self.run) or self._runs_away())
                 and not self._flat().size
             ):
                 self._with_optax(self.run.vector, "lbfgs", then_newton=True)
@@ -177,6 +177,8 @@ class Search:
             moved = np.linalg.norm(np.linalg.lstsq(self.geometry.basis, self.run.vector - start)[0])
             if self.run.converged and self.accuracy.reached and moved <= (0.3 if self.likelihood.nodes.fine else 1):
                 return
+            if self.stints > 2 and self._runs_away():
+                break
             strayed = not (self.stints or self.run.converged) and self._collinear(self.run, NEARLY_SINGULAR)
             reached = (self.run.vector + start) / 2 if strayed else self.run.vector
             if self._refine(reached):
@@ -211,6 +213,12 @@ class Search:
 
     def _collinear(self, run: Run, limit: float = SINGULAR) -> bool:
         return len(self.likelihood.layout.integrated) > 2 and least_spread(self.likelihood, run.vector) < limit
+
+    def _runs_away(self) -> bool:
+        """Quasi-Monte Carlo never counts as inaccurate, so nothing else ends its chase after an infinite loading."""
+        if self.run.converged or not accuracy.is_qmc(self.likelihood):
+            return False
+        return max(steepness(self.likelihood, self.run.vector).values(), default=0.0) > accuracy.RUNAWAY
 
     def _flat(self) -> np.ndarray:
         basis = self.geometry.basis
