@@ -196,7 +196,8 @@ def _climb(
             comparable = bool(field != "products" and likelihood.nodes.fine and (finer.nodes.fine or not steep))
             fragile = comparable and np.abs(known - coarse).max() > FRAGILE
             may_switch = depth(likelihood) >= DEEP and likelihood.model.options.integration == "auto"
-            last |= may_switch and field == "items" and error > HOPELESS * allowed
+            plain_next = likelihood.nodes.fine and not finer.nodes.fine  # it can succeed where interpolation diverges
+            last |= may_switch and field == "items" and not plain_next and error > HOPELESS * allowed
         if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:
             return likelihood, error
         likelihood = finer
