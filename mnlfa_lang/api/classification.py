@@ -154,7 +154,7 @@ def _composite(model: Model, weights: dict[str, float], keys: dict[str, Key], gi
 def _reversed(keys: dict[str, Key], given: dict[str, float]) -> list[Diagnosis]:
     names = [name for name, key in keys.items() if key.loading < 0 and name not in given]
     cause = f"the loading is negative for {listing(names)}, so the default weight counts against the factor"
-    remedy = "If they are reverse-keyed, give them item weights of the opposite sign."
+    remedy = "If they are reverse-keyed, give them weights of the opposite sign, in `item_weights` or --item-weights."
     return [Diagnosis("reversed items", cause, remedy, untrustworthy=False)] if names else []
 
 

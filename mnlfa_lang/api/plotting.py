@@ -113,6 +113,18 @@ class Plots:
         with computing():
             return score_shifts(self._people, self._fit._solution.vector)
 
+    def _shift_sizes(self) -> pd.DataFrame:
+        records = []
+        for factor, scores in self._shifts.items():
+            change = (scores["ignoring"] - scores["score"]) / scores["score"].std()
+            groups = [each for name in self._with_dif() for each in change.groupby(self._groups(name), observed=True)]
+            for title, moved in [("everyone", change), *groups]:
+                size = moved.abs()
+                records.append((factor, title, moved.mean(), size.mean(), size.max(), np.mean(size > 0.2)))
+        return pd.DataFrame(
+            records, columns=["name", "people", "mean_change", "mean_size", "largest", "share_over_0.2"]
+        )
+
     def _groups(self, by: str) -> pd.Series:
         """Each of those people's level, or side of the mean."""
         values, population = self._people.sample.covariates.values[by], self._population

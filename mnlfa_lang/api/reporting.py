@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.ignoring import dif_rows
@@ -126,24 +125,14 @@ def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
     table = table.filter(["name"]).assign(people=plots._lines(table, at), reliability=table["reliability"])
     yield Block("Marginal reliability", table if table["people"].any() else table.drop(columns="people"))
     yield Block("Test information", figure=plots.information())
-    if not (covariates := plots._with_dif()[:MAX_COVARIATES]):
+    if not plots._with_dif():
         return
-    records = []
-    for factor, scores in plots._shifts.items():
-        groups = [
-            (title, rows) for name in covariates for title, rows in scores.groupby(plots._groups(name), observed=True)
-        ]
-        for title, rows in [("everyone", scores), *groups]:
-            change = (rows["ignoring"] - rows["score"]) / scores["score"].std()
-            sizes = change.mean(), change.abs().mean(), change.abs().max(), np.mean(change.abs() > 0.2)
-            records.append((factor, title, *sizes))
     people = "simulated people" if fit._table is None or fit._record.counts.from_moments else "the fitted people"
     caption = (
         f"How far the scores of {people} move, in SDs of the scores, when the model is refitted without its DIF. "
         "Both sets of scores have the same mean and SD."
     )
-    columns = ["name", "people", "mean change", "mean size", "largest", "share over 0.2"]
-    yield Block(caption, pd.DataFrame(records, columns=columns))
+    yield Block(caption, plots._shift_sizes())
     yield Block("Each person's change", figure=plots.score_shifts())
 
 

@@ -155,6 +155,10 @@ class Fit(Tabular):
         """How far the model's DIF moves the expected scores on each item, each factor's items and the whole test."""
         return self._implications.effect_sizes()
 
+    def score_shifts(self) -> pd.DataFrame:
+        """How far the scores move, in their SDs, when the model is refitted without its DIF."""
+        return self.plot._shift_sizes()
+
     def residuals(self, by: str | None = None) -> pd.DataFrame:
         """Observed against implied item means and covariances, in bins of a covariate or over everyone."""
         bins = self._record.bins

@@ -28,6 +28,7 @@ def fit_arguments(parser: ArgumentParser) -> None:
     add("--standardized", action="store_true", help="also show standardised estimates (at --at, if given)")
     add("--reliability", action="store_true", help="also show marginal reliabilities (at --at, if given)")
     add("--effect-sizes", action="store_true", help="also show the sizes of the model's DIF")
+    add("--score-shifts", action="store_true", help="also show how far the scores move if that DIF is ignored")
     add("--wald", action="append", metavar="HYPOTHESIS", help="parameter names, or equations, between ;")
     add("--score-tests", action="store_true", help="also show modification indices")
     add("--bootstrap", type=int, metavar="N", help="also show intervals from N resamples")
@@ -61,6 +62,9 @@ def fit(arguments: Namespace) -> int:
         add("reliability", "Marginal reliability", [result.reliability(at) for at in points or [{}]])
     if arguments.effect_sizes:
         add("effect_sizes", "DIF effect sizes", [result.effect_sizes()])
+    if arguments.score_shifts:
+        with unless_prevented(result):
+            add("score_shifts", "Changes in the scores if DIF is ignored, in SDs", [result.score_shifts()])
     tests = []
     for text in arguments.wald or []:
         with unless_prevented(result):

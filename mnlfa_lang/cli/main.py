@@ -17,6 +17,15 @@ from mnlfa_lang.ir.options import option_table
 
 MISTAKE = 2
 TABLES = ("text", "json", "csv", "markdown", "latex")
+FIRST_STEPS = """A model file looks like this:
+
+  @data "bfi.csv"
+  @ordinal N1..N5
+  neuro =~ N1..N5              # loadings
+  neuro + var(neuro) ~ female  # the factor's mean and variance
+  N5 + loading(N5) ~ female    # intercept and loading DIF
+
+`mnlfa COMMAND --help` lists a command's flags."""
 
 
 class Command(NamedTuple):
@@ -24,36 +33,41 @@ class Command(NamedTuple):
     add_arguments: Callable[[argparse.ArgumentParser], None] | None
     formats: tuple[str, ...] = TABLES
     n_models: int | str = 1
+    takes_saved: bool = False
 
 
 COMMANDS = (
-    Command(fitting.fit, fitting.fit_arguments),
+    Command(fitting.fit, fitting.fit_arguments, takes_saved=True),
     Command(text.check, None, TABLES[:2]),
-    Command(fitting.compare, fitting.compare_arguments, n_models=2),
+    Command(fitting.compare, fitting.compare_arguments, n_models=2, takes_saved=True),
     Command(fitting.invariance, fitting.invariance_arguments),
     Command(dif.dif, dif.dif_arguments),
     Command(dif.search, dif.search_arguments),
-    Command(using.score, using.score_arguments, ()),
-    Command(classify.classify, classify.add_arguments),
-    Command(using.simulate, using.simulate_arguments, ()),
-    Command(using.report, using.report_arguments, ()),
+    Command(using.score, using.score_arguments, (), takes_saved=True),
+    Command(classify.classify, classify.add_arguments, takes_saved=True),
+    Command(using.simulate, using.simulate_arguments, (), takes_saved=True),
+    Command(using.report, using.report_arguments, (), takes_saved=True),
     Command(text.fmt, text.fmt_arguments, (), "+"),
 )
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="mnlfa", description="Moderated nonlinear factor analysis.", allow_abbrev=False
+        prog="mnlfa",
+        description="Moderated nonlinear factor analysis.",
+        epilog=FIRST_STEPS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"mnlfa {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for run, add_arguments, formats, n_models in COMMANDS:
+    for run, add_arguments, formats, n_models, takes_saved in COMMANDS:
         usage = f"mnlfa {run.__name__} {'MODEL MODEL' if n_models == 2 else 'MODEL'} [flags]"
         added = subparsers.add_parser(
             run.__name__, help=run.__doc__, description=run.__doc__, usage=usage, allow_abbrev=False
         )
         added.set_defaults(run=run)
-        what = "a .mnl file, or where only a fit is needed a saved .json fit"
+        what = "a .mnl file, or a saved .json fit" if takes_saved else "a .mnl file"
         added.add_argument("models", nargs=n_models, type=Path, metavar="MODEL", help=what)
         if formats:
             added.add_argument("--format", choices=formats, default="text")
@@ -71,7 +85,8 @@ def _add_options(group: argparse._ArgumentGroup) -> None:
         if option.kind == "flag":
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         elif option.kind in ("word", "count"):
-            group.add_argument(flag, metavar="N" if option.kind == "count" else "WORD", help=text)
+            metavar = "N" if option.kind == "count" else "FILE" if name == "data" else "NAME"
+            group.add_argument(flag, metavar=metavar, help=text)
         else:
             group.add_argument(flag, nargs="+", action="append", metavar="WORD", help=text)
 

@@ -1,10 +1,12 @@
 """The summary of a fit: the data, the items, the fit, then baselines beside their covariate effects."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import pandas as pd
 
 from mnlfa_lang.analysis.record import Counts
+from mnlfa_lang.errors import listing
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.table import describe_items
@@ -25,6 +27,7 @@ def overview(solution: Solution, counts: Counts, indices: Mapping[str, float]) -
     return {
         "Rows": _row_lines(solution, counts),
         "Items": describe_items(model),
+        "Direction": _direction_lines(solution),
         "Reference": [", ".join(f"{each.name} = {each.levels[0]}" for each in model.covariates if each.levels)],
         "Terms": [f"{term.name} = {term.written}" for term in learned],
         "Estimation": [_estimation_line(solution)],
@@ -57,6 +60,20 @@ def _row_lines(solution: Solution, counts: Counts) -> list[str]:
         lines.append(f"by {model.group.name}: {groups}")
     if counts.n_clusters:
         lines.append(f"in {counts.n_clusters} clusters")
+    return lines
+
+
+def _direction_lines(solution: Solution) -> list[str]:
+    """A reverse-worded first item turns its factor round, and with it every score and effect."""
+    model, loadings = solution.model, defaultdict[str, dict[str, float]](dict)
+    for row, value in zip(model.parameters, solution.parameters.values(solution.vector)):
+        if row.slot and row.slot.kind == "loading" and not row.term and row.group == model.groups[0] and value:
+            loadings[row.slot.sources[0]][row.slot.target] = value
+    lines = []
+    for factor, values in loadings.items():
+        against = [item for item, value in values.items() if value < 0]
+        if solution.trustworthy and len(values) / 2 < len(against) < len(values):
+            lines.append(f"high {factor} means low {listing(against)}; to turn it round, list one of those first")
     return lines
 
 

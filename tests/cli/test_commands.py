@@ -193,3 +193,16 @@ def test_no_output_replaces_an_input(write, run, tmp_path, command):
 )
 def test_formats(write, run, format, start):
     assert run("fit", write(MODEL), "--format", format).out.startswith(start)
+
+
+def test_score_shifts_agree_with_two_fits_scored_apart(write, run):
+    impact = MODEL + "f ~ male\n"
+    fair, naive = (
+        pd.read_csv(io.StringIO(run("score", write(text)).out))["f"] for text in (impact + "x3 ~ male", impact)
+    )
+    change = (naive - naive.mean()) / naive.std() - (fair - fair.mean()) / fair.std()
+    printed = run("fit", write(impact + "x3 ~ male"), "--score-shifts", "--format", "json").out
+    everyone, girls, boys = json.loads(printed)["score_shifts"]
+    assert everyone["mean_size"] == pytest.approx(change.abs().mean(), rel=1e-3)
+    assert girls["mean_change"] < 0 < boys["mean_change"]
+    assert "no DIF" in run("fit", write(impact), "--score-shifts", status=2).err

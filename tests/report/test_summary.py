@@ -21,3 +21,9 @@ def test_many_terms_are_cut_into_panels(pupils):
     summary = mnlfa.fit("x1 ~ male*school*(age + age^2 + age^3)", pupils).summary()
     assert max(map(len, summary.splitlines())) <= 120
     assert len(re.findall(r"\d \(\d", summary)) == 17
+
+
+def test_a_factor_that_a_reversed_first_item_turns_round_is_named(pupils):
+    pupils["x1"] *= -1
+    assert "high f means low x2, x3;" in mnlfa.fit("f =~ x1 + x2 + x3", pupils, std_lv=True).summary()
+    assert "Direction" not in mnlfa.fit("f =~ x2 + x3 + x1", pupils, std_lv=True).summary()
