@@ -10,7 +10,7 @@ from mnlfa_lang.compiler.tables import Tables
 from mnlfa_lang.data.compression import Rows
 
 IN_CACHE = 1_000_000  # numbers
-NEGLIGIBLE = 1e-9  # a node's posterior weight
+NEGLIGIBLE = 1e-11  # a node's posterior weight
 LOWEST = -150.0  # logarithms are kept above it, as the smallest numbers are slow
 
 

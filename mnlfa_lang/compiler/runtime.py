@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import jax
@@ -140,35 +140,24 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class _OneBlasThread:
-    """BLAS's idle threads spin, and starve JAX's. The last thread to leave restores them."""
-
-    def __init__(self) -> None:
-        self._lock, self._depth = threading.Lock(), 0
-        self._limit: Any = None
-        self._process: int | None = None
-
-    def __enter__(self) -> None:
-        if self._process not in (None, os.getpid()):  # JAX would hang
-            remedy = 'Start the workers afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-            raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)
-        with self._lock:
-            self._process, self._depth = os.getpid(), self._depth + 1
-            if self._depth == 1:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._depth -= 1
-            if not self._depth:
-                self._limit.restore_original_limits()
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
 
 
-_one_blas_thread = _OneBlasThread()
+_limiting_blas = threading.Lock()
 
 
 @contextmanager
 def computing() -> Iterator[None]:
-    """Double precision, for this work only."""
-    with _one_blas_thread, jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
-        yield
+    """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
+    if _first_process() != os.getpid():  # JAX would hang
+        remedy = 'Start the workers afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)
+    with ExitStack() as stack:
+        # The limit holds for the whole process, so only the thread that set it may lift it.
+        if _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
+            yield

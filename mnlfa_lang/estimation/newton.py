@@ -14,6 +14,7 @@ FLAT = 1e-10  # information for each row below which a direction is treated as f
 RIDGE = 1e-8  # the same for the scores' outer product, which the nodes' error raises
 SECANT_PATIENCE = 14
 SLOW_RATE = 0.3  # of the decrement, left after a step
+FEW_ROWS = 200  # up to which a closed form's information costs little more than its gradient
 SHORT_STEP = 0.2
 
 
@@ -82,7 +83,6 @@ class _Schedule:
 
     def __init__(self, closed_form: bool, goal: float, rough: bool) -> None:
         self.closed_form, self.goal, self.rough = closed_form, goal, rough
-        self.cheap: Curvature = "expected" if closed_form else "outer"
         self.steps = self.since_exact = self.poor_steps = 0
         self.decrements: list[float] = []
         self.foreseen = False  # whether the last step gained what the exact information promised
@@ -125,8 +125,9 @@ def maximise(
     quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move.
     """
     size, n_obs, goal = basis.shape[1], max(likelihood.sample.n_obs, 100), roughly or tolerance(likelihood)
-    schedule = _Schedule(likelihood.structure.closed_form, goal, rough=bool(roughly))
-    kind: Curvature = schedule.cheap if information is None else "none"
+    secants_pay = information is not None and len(likelihood.rows.weights) > FEW_ROWS
+    schedule = _Schedule(likelihood.structure.closed_form and not secants_pay, goal, rough=bool(roughly))
+    kind: Curvature = likelihood.positive_curvature if information is None else "none"
     point = likelihood.evaluate(vector, basis, kind)
     if information is not None:
         point = point._replace(information=information)

@@ -131,7 +131,9 @@ class Search:
     def _with_newton(self, vector: np.ndarray) -> None:
         if self.likelihood.structure.closed_form:
             on_some = self._on_subsample(self.likelihood, vector)
-            self.run = self._newton(on_some.vector if on_some else vector)
+            self.run = (
+                self._newton(on_some.vector, information=on_some.point.information) if on_some else self._newton(vector)
+            )
         else:
             with _compiling_ahead(self.likelihood):
                 coarse = accuracy.with_rough_nodes(self.likelihood)

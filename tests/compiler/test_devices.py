@@ -96,7 +96,7 @@ def test_blas_gets_its_threads_back_after_overlapping_work():
     with threadpool_limits(2), ThreadPoolExecutor(1) as other:
         first.__enter__()
         other.submit(second.__enter__).result()
-        first.__exit__(None, None, None)
         assert 1 in threads()
+        first.__exit__(None, None, None)
         other.submit(second.__exit__, None, None, None).result()
         assert threads() == {2}
