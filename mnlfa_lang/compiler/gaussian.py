@@ -23,6 +23,7 @@ from mnlfa_lang.compiler.arrays import (
     joined,
     lookup,
     scatter_index,
+    stored,
     summed,
     take,
     times,
@@ -153,10 +154,8 @@ def hessian(part: Gaussian, state: Conditioned, square: Array, scores: Array, ex
     second_moments = remaining + square
 
     def paired(matrix: Array) -> Array:
-        def block(rows: np.ndarray, others: np.ndarray) -> Array:
-            return take(flat(matrix), rows[:, None] * len(matrix) + others)
-
-        return block(a, a) * block(b, b) + block(a, b) * block(b, a)
+        by_a, by_b = stored(take(matrix, a, 1), take(matrix, b, 1))
+        return take(by_a, a) * take(by_b, b) + take(by_b, a) * take(by_a, b)
 
     products = paired(second_moments) - paired(square) - (paired(prior) if part.cyclic else 0.0)
     curvature = _link_curvature(part, state, second_moments, scores)

@@ -27,6 +27,7 @@ Extend = Callable[[str], tuple[Model, Sample]]  # the user's model with further 
 
 DIF_ROLES: tuple[Role, ...] = ("uniform", "nonuniform")
 FEW_ANCHORS = "too few anchors"
+PER_STATEMENT = 6
 TITLES = {
     "impact": "Impact: the factors' means and variances",
     "correlation": "The factors' correlations",
@@ -151,7 +152,11 @@ class Candidates:
             lefts: dict[str, list[str]] = {}
             for left, terms in rights.items():
                 lefts.setdefault(" + ".join(terms), []).append(left)
-            sections[title] = [f"{' + '.join(names)} ~ {right}" for right, names in lefts.items()]
+            sections[title] = [
+                f"{' + '.join(names[at : at + PER_STATEMENT])} ~ {right}"
+                for right, names in lefts.items()
+                for at in range(0, len(names), PER_STATEMENT)
+            ]
         return sections
 
 
