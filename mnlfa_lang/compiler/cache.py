@@ -28,6 +28,7 @@ CPU_OPTIONS: dict[str, Any] = {
     # For products only: the library's reductions store what they sum, which is 40 times slower here.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,  # they double the time to compile
+    "xla_cpu_parallel_codegen_split_count": 1,  # kernels compile side by side already, and splitting adds work
     "xla_cpu_prefer_vector_width": 512,
     # The one would undo `stored` before fusion; the other can take minutes to compile a sum over many nodes.
     "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
@@ -47,43 +48,54 @@ def _entry(key: object) -> _Entry:
     return _Entry()
 
 
-_finding = threading.Lock()
+_finding, _tracing = threading.Lock(), threading.Lock()
 
 
-def compiled(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
-    """`function(*static, *arguments)`, on the CPU."""
-    return kernel_for(function, static, arguments)(*arguments)
+def compiled(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...], *earlier: Any) -> Any:
+    """`function(*static, *arguments, *earlier)` on the CPU. The shapes of `earlier` results follow from the rest."""
+    return kernel_for(function, static, arguments, lambda: earlier)(*arguments, *earlier)
 
 
-def kernel_for(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
-    """For arguments of these shapes, which may stand in for them."""
+def kernel_for(
+    function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...], earlier: Callable[[], tuple]
+) -> Any:
+    """`earlier` is called only if the kernel has to be compiled, and may give shapes alone."""
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
     with _finding:
         entry = _entry((function, static, tree, shapes))
     if entry.kernel is None:
         with entry.lock:
-            entry.kernel = entry.kernel or _obtain(function, static, arguments, f"{tree}{shapes}")
+            entry.kernel = entry.kernel or _obtain(
+                function, static, lambda: (*arguments, *earlier()), f"{tree}{shapes}"
+            )
     return entry.kernel
 
 
-def _obtain(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...], shapes: str) -> Any:
-    description, device = (
-        f"{function.__module__}.{function.__name__}{static}{shapes}",
-        jax.local_devices(backend="cpu")[0],
-    )
+def traced(function: Callable[..., Any], static: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    """One at a time: threads gain nothing here, and the second to want the same trace finds it done."""
+    with _tracing, jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.default_device(cpu()):
+        return jax.jit(function, static_argnums=range(len(static))).trace(*static, *arguments)
+
+
+def cpu() -> Any:
+    return jax.local_devices(backend="cpu")[0]
+
+
+def _obtain(function: Callable[..., Any], static: tuple[Any, ...], arguments: Callable[[], tuple], shapes: str) -> Any:
+    description = f"{function.__module__}.{function.__name__}{static}{shapes}"
     # A user's own family is code that nothing here can fingerprint.
     path = None if any(f"Family({name})" in description for name in REGISTERED) else _path(description)
     with contextlib.suppress(Exception):  # whatever is wrong with the file, compiling mends it
         if path:
             code, takes, gives = pickle.loads(zlib.decompress(path.read_bytes()))
-            kernel = serialize_executable.deserialize_and_load(code, takes, gives, "cpu", [device])
+            kernel = serialize_executable.deserialize_and_load(code, takes, gives, "cpu", [cpu()])
             with contextlib.suppress(OSError):
                 path.touch()
             return kernel
-    with jax.default_device(device), jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
-        lowered = jax.jit(functools.partial(function, *static)).lower(*arguments)
-        kernel = lowered.compile(compiler_options("cpu"))
+    trace = traced(function, static, arguments())
+    with jax.default_device(cpu()), jax.enable_x64(True):
+        kernel = trace.lower().compile(compiler_options("cpu"))
     with contextlib.suppress(Exception):
         # A kernel that came from JAX's own cache would be stored without its code.
         if path and not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
@@ -95,7 +107,7 @@ def _obtain(function: Callable[..., Any], static: tuple[Any, ...], arguments: tu
 def compiler_options(backend: str) -> dict[str, Any]:
     def accepted(options: dict[str, Any]) -> bool:
         try:
-            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            with jax.default_device(cpu()):
                 jax.jit(lambda: None).lower().compile(options)
         except jax.errors.JaxRuntimeError:
             return False

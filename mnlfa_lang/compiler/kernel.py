@@ -75,11 +75,11 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
 def finish(
     structure: Structure,
     order: int,
-    prepared: Prepared,
     slots: Array,
     responses: Array,
     grid: Grid | None,
     expected: Array,
+    prepared: Prepared,
 ) -> Derivatives:
     part, state, basis = structure.gaussian, prepared.state, prepared.basis
     loglik, weighted_basis, integral = state.loglik, basis, None

@@ -42,7 +42,7 @@ def summarise(
 
     def inner(order: int, slots: Array, responses: Array) -> Derivatives:
         prepared = kernel.prepare(structure, slots, responses)
-        return kernel.finish(structure, order, prepared, slots, responses, grids.items, False)
+        return kernel.finish(structure, order, slots, responses, grids.items, False, prepared)
 
     def at_node(fixed: Array) -> tuple[Array, list[Array]]:
         given_slots, given_responses = products.given(fixed, slots)

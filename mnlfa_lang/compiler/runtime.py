@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from mnlfa_lang.compiler import kernel
 from mnlfa_lang.compiler.arrays import Array
-from mnlfa_lang.compiler.cache import compiled, kernel_for
+from mnlfa_lang.compiler.cache import compiled, cpu, kernel_for, traced
 from mnlfa_lang.compiler.devices import Devices
 from mnlfa_lang.compiler.grids import Grid, make_grid, product_grid
 from mnlfa_lang.compiler.kernel import Derivatives
@@ -51,7 +51,7 @@ def grids_for(structure: Structure, nodes: Nodes) -> Grids:
 @functools.lru_cache(maxsize=8)
 def _on_device(structure: Structure, nodes: Nodes) -> Grids:
     with jax.enable_x64(True):
-        return jax.device_put(grids_for(structure, nodes), jax.local_devices(backend="cpu")[0])
+        return jax.device_put(grids_for(structure, nodes), cpu())
 
 
 def derivatives(
@@ -61,7 +61,7 @@ def derivatives(
 
     def linear(order: int, slots: Array, responses: Array) -> Derivatives:
         prepared = kernel.prepare(structure, slots, responses)
-        return kernel.finish(structure, order, prepared, slots, responses, grids.items, expected)
+        return kernel.finish(structure, order, slots, responses, grids.items, expected, prepared)
 
     def pairwise(slots: Array) -> Derivatives:
         if grids.products:
@@ -94,20 +94,14 @@ class Runner:
         if not self._in_two:
             return self.devices.run(derivatives, (structure, order), (slots, responses), grids, flag)
         prepared = compiled(kernel.prepare, (structure,), (slots, responses))
-        return compiled(kernel.finish, (structure, order), (prepared, slots, responses, grids.items, flag))
+        return compiled(kernel.finish, (structure, order), (slots, responses, grids.items, flag), prepared)
 
     def compile(self, order: int, n_responses: int) -> None:
         """Ahead of its use. Shapes stand in for `prepare`'s results, so that the two compile at the same time."""
         if self._in_two:
             rows = np.zeros((self.structure.n_slots, self.size)), np.zeros((n_responses, self.size))
-            prepared = _prepared_shapes(self.structure, *(each.shape for each in rows))
-            kernel_for(kernel.finish, (self.structure, order), (prepared, *rows, self.grids.items, np.bool_(False)))
-
-
-@functools.lru_cache(maxsize=8)
-def _prepared_shapes(structure: Structure, *shapes: tuple[int, ...]) -> kernel.Prepared:
-    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
-        return jax.eval_shape(functools.partial(kernel.prepare, structure), *map(np.zeros, shapes))
+            static, arguments = (self.structure, order), (*rows, self.grids.items, np.bool_(False))
+            kernel_for(kernel.finish, static, arguments, lambda: (traced(kernel.prepare, static[:1], rows).out_info,))
 
 
 def block_size(

@@ -9,7 +9,7 @@ import numpy as np
 
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
-from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN
+from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves, steepness
 from mnlfa_lang.errors import ModelError, listing
@@ -39,8 +39,7 @@ def _compiling_ahead(likelihood: Likelihood) -> Iterator[None]:
     pool = ThreadPoolExecutor(max_workers=1)
     if not likelihood.shared_grid and (key := (likelihood.structure, likelihood.nodes)) not in _warmed:
         _warmed.add(key)
-        for order in (GRADIENT, HESSIAN):
-            pool.submit(likelihood.runner(likelihood.rows).compile, order, len(likelihood.rows.responses))
+        pool.submit(likelihood.runner(likelihood.rows).compile, HESSIAN, len(likelihood.rows.responses))
     yield
     pool.shutdown()  # not on Ctrl-C, which must not wait for the compiler
 
