@@ -9,7 +9,7 @@ from mnlfa_lang.compiler.devices import in_parallel
 from mnlfa_lang.compiler.tables import Tables
 from mnlfa_lang.data.compression import Rows
 
-IN_CACHE = 1_000_000  # numbers
+IN_CACHE = 300_000  # numbers
 NEGLIGIBLE = 1e-11  # a node's posterior weight
 LOWEST = -150.0  # logarithms are kept above it, as the smallest numbers are slow
 
@@ -52,7 +52,7 @@ class Tabulated:
         self.values, self.scores = [], []
         for axis in axes:
             own = [np.zeros((len(z), len(axis.slots), *each.shape[2:])) for each in (values, scores)]
-            own[0][:, :-1], own[1][:, :-1] = values[:, axis.items], scores[:, axis.items]
+            own[0][:, :-1], own[1][:, :-1] = values.take(axis.items, axis=1), scores.take(axis.items, axis=1)
             own[1][:, -1, 0, 0], own[1][:, -1, 0, 1] = z, z**2
             if len(axes) == 1:
                 own[0][:, -1, 0] = coefficients[0] + coefficients[1] * z + coefficients[2] * z**2 + np.log(spacing)
@@ -145,33 +145,46 @@ class Posterior:
 
     def products(self) -> np.ndarray:
         """The weighted sum of the features' expected products."""
-        step = max(IN_CACHE // (len(self.own.z) * len(self.own.to_slots)), 16)
-        parts = (slice(start, start + step) for start in range(0, len(self.weights), step))
-        total = functools.reduce(np.add, in_parallel(self._products, parts))
-        if len(self.marginals) == 1:
-            return total
+        within = [self._within(axis) for axis in range(len(self.marginals))]
+        if len(within) == 1:
+            return within[0]
+        across = functools.reduce(np.add, in_parallel(self._across, self._parts(np.arange(len(self.weights)))))
+        total = np.block([[within[0], across], [across.T, within[1]]])
         with_product = self.feature_sums(self.counts(self.by_product))[:, None]
         square = total[self.own.monomials[1], self.own.monomials[3]]
         return np.block([[total, with_product], [with_product.T, square]])
 
-    def _products(self, persons: slice) -> np.ndarray:
-        """Without the product of the two z."""
-        own, weights, within, dense = self.own, self.weights[persons], [], []
-        for marginal, scores, cells, densities in zip(self.marginals, own.scores, self.cells, self.densities):
-            nodes, who = np.nonzero(marginal[persons].T > NEGLIGIBLE)
-            positions = cells[persons].take(who, axis=0) + scores.shape[1] * nodes[:, None]
-            rows = scores.reshape(-1, scores.shape[-1]).take(positions, axis=0).reshape(len(nodes), -1)
-            rows *= np.sqrt(marginal[persons][who, nodes] * weights[who])[:, None]
-            within.append(rows.T @ rows)
-            if len(own.axes) == 2:
-                dense.append(scores.take(cells[persons], axis=1).reshape(len(scores), len(weights), -1))
-                dense[-1] *= (densities[persons].T * np.sqrt(weights / self.total[persons]))[:, :, None]
-        if not dense:
-            return within[0]
+    def _parts(self, persons: np.ndarray) -> list[np.ndarray]:
+        step = max(IN_CACHE // (len(self.own.z) * len(self.own.to_slots)), 16)
+        return [persons[start : start + step] for start in range(0, len(persons), step)]
+
+    def _within(self, axis: int) -> np.ndarray:
+        """Persons go in the order of their means, so that each part needs only a short run of nodes."""
+        marginal, cells = self.marginals[axis], self.cells[axis]
+        scores = np.ascontiguousarray(self.own.scores[axis].transpose(1, 2, 0))  # [cell, input, node]
+        n_inputs = scores.shape[1]
+
+        def part(persons: np.ndarray) -> np.ndarray:
+            weights = marginal[persons]
+            used = np.flatnonzero(weights.max(axis=0) > NEGLIGIBLE)
+            nodes = slice(used[0], used[-1] + 1)
+            positions = n_inputs * cells[persons].T[:, None] + np.arange(n_inputs)[:, None]
+            features = scores[..., nodes].reshape(len(scores) * n_inputs, -1).take(positions, axis=0)
+            features = features.reshape(-1, weights[:, nodes].size)
+            features *= np.sqrt(weights[:, nodes] * self.weights[persons, None]).ravel()
+            return features @ features.T
+
+        return functools.reduce(np.add, in_parallel(part, self._parts(np.argsort(marginal @ self.own.z))))
+
+    def _across(self, persons: np.ndarray) -> np.ndarray:
+        """Of the first axis's features with the second's."""
+        dense, shares = [], np.sqrt(self.weights[persons] / self.total[persons])
+        for scores, cells, densities in zip(self.own.scores, self.cells, self.densities):
+            dense.append(scores.take(cells[persons], axis=1).reshape(len(scores), len(persons), -1))
+            dense[-1] *= (densities[persons].T * shares)[:, :, None]
         first, second = dense
-        spread = (own.prior @ second.reshape(len(second), -1)).reshape(-1, second.shape[-1])
-        across = first.reshape(-1, first.shape[-1]).T @ spread
-        return np.block([[within[0], across], [across.T, within[1]]])
+        spread = (self.own.prior @ second.reshape(len(second), -1)).reshape(-1, second.shape[-1])
+        return first.reshape(-1, first.shape[-1]).T @ spread
 
 
 def person_scores(posterior: Posterior) -> np.ndarray:
