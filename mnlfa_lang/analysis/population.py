@@ -47,13 +47,16 @@ class Population:
         steps = (np.arange(count) + 0.5) / count
         return self.covariates.take(np.searchsorted(np.cumsum(self.weights), steps))
 
-    def thinned(self, most: int) -> "Population":
-        """Rows at even steps through the cumulative weights. Each level keeps its exact share, however rare."""
+    def thinned(self, most: int, along: str | None = None) -> "Population":
+        """Rows at even steps through the cumulative weights. Each level keeps its exact share, however rare.
+
+        The covariate that the steps go `along` keeps its distribution best.
+        """
         if len(self.weights) <= most:
             return self
         values = self.covariates.values
         discrete = [values[name] for name in values if self.is_discrete(name)]
-        order = np.lexsort([*values.values(), *discrete])
+        order = np.lexsort([*values.values(), *discrete, *([values[along]] if along else [])])
         steps = np.searchsorted(np.cumsum(self.weights[order]), (np.arange(most) + 0.5) / most)
         weights = np.bincount(order[steps], minlength=len(order)) / most
         codes = [np.unique(column, return_inverse=True)[1] for column in discrete]

@@ -21,9 +21,9 @@ from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.writing import data_directive, rewritten
 from mnlfa_lang.output import write_text
 from mnlfa_lang.report.tabular import Tabular
-from mnlfa_lang.syntax.formatter import quote
+from mnlfa_lang.syntax.formatter import LEVEL, quote
 
-TOP_LEVEL_PART = re.compile(r"(?:`[^`]*`|\[[^]]*\]|[^,])+")
+TOP_LEVEL_PART = re.compile(f"(?:`[^`]*`|{LEVEL}|[^,])+")
 
 
 def split_commas(value: str | Sequence[str] | None, option: str) -> list[str]:

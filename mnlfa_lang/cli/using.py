@@ -31,17 +31,21 @@ def score(arguments: Namespace) -> int:
     """write each row's factor scores as CSV"""
     from mnlfa_lang.api.front import read
     from mnlfa_lang.api.score import fixed_scores
+    from mnlfa_lang.data.formats import SPREADSHEETS
 
     path, options, found = arguments.models[0], given_options(arguments), 0
+    for_new_rows = reading_options(arguments)
     declared = read("" if is_saved(path) else path, options)[1].options
     settings = (arguments.method, arguments.draws, declared.seed)
     # A few new rows cannot show what a model leaves free; its own data can.
     needs_fit = is_saved(path) or (arguments.new and declared.data and mnlfa.lower(path, **options).n_free)
     frame = None if needs_fit else fixed_scores(path, arguments.new, *settings, options)
     if frame is None:
+        if arguments.new and arguments.new.suffix.lower() in SPREADSHEETS:
+            arguments.sheet = None  # it names the new rows, and must not change the fitted ones
         fit = obtain_fit(path, arguments, ("data", "seed", *READING_OPTIONS))
         data = arguments.new or (arguments.data if is_saved(path) else None)
-        frame, found = fit.scores(data, *settings, **reading_options(arguments)), fit_status(fit)
+        frame, found = fit.scores(data, *settings, **for_new_rows), fit_status(fit)
     for note, count in frame.iloc[:, -1].value_counts().items():
         print(f"{count} of {len(frame)} rows: {note}\n" * bool(note), end="", file=sys.stderr)
     if not frame.attrs.get("id"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import Nodes
-from mnlfa_lang.compiler.steepness import least_spread, steepness
+from mnlfa_lang.compiler.steepness import least_spread, steepest
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.errors import OptionError
 
@@ -39,6 +39,7 @@ POINTS_TO_CHECK = 3e7  # beyond this many points times rows, check a sample of t
 MIN_ROWS_TO_CHECK = 200
 DEEP = 4  # dimensions
 HOPELESS = 30  # times the allowed error, which no affordable deep grid makes up
+N_PROBES, PROBE = 4, 1e-3
 SAFETY = 0.7  # the finer grid has an error of its own
 
 
@@ -58,9 +59,19 @@ def is_qmc(likelihood: Likelihood) -> bool:
     return bool(likelihood.structure.quadrature and likelihood.structure.quadrature.method == "qmc")
 
 
+def is_deep(likelihood: Likelihood) -> bool:
+    return max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned >= DEEP
+
+
 def allowed_error(likelihood: Likelihood) -> float:
-    many = max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned >= DEEP
-    return 0.01 * max(1.0, likelihood.sample.n_obs / 5000) * (10 if many else 1)
+    return 0.01 * max(1.0, likelihood.sample.n_obs / 5000) * (10 if is_deep(likelihood) else 1)
+
+
+def shortfall(likelihood: Likelihood, vector: np.ndarray, root: np.ndarray) -> float:
+    """How far below its maximum the log-likelihood is, from its slopes along a few mixtures of standard errors."""
+    lines = np.random.default_rng(0).choice([-PROBE, PROBE], (N_PROBES, root.shape[1])) @ root.T
+    rises = np.array([likelihood.loglik(vector + line) - likelihood.loglik(vector - line) for line in lines])
+    return float(np.nan_to_num(np.mean((rises / (2 * PROBE)) ** 2) / 2, posinf=0.0))
 
 
 def _interpolates(likelihood: Likelihood) -> bool:
@@ -109,9 +120,21 @@ def with_rough_nodes(likelihood: Likelihood) -> Likelihood:
     return likelihood.with_nodes(nodes._replace(items=min(rough, nodes.items), fine=min(9, nodes.fine)))
 
 
+def in_place_of_divergent(likelihood: Likelihood, vector: np.ndarray) -> Likelihood | None:
+    """A plain grid, if interpolation is far from it here. An optimiser can climb that error without limit."""
+    if not likelihood.nodes.fine:
+        return None
+    plain = likelihood.with_nodes(
+        Nodes(max(likelihood.nodes.items, LADDERS[depth(likelihood)][0]), 0, likelihood.nodes.products)
+    )
+    rows = _rows_to_check(plain)
+    gap = (likelihood.by_row(vector, rows, reuse=True) - plain.by_row(vector, rows)) @ rows.weights
+    return plain if gap > HOPELESS * allowed_error(likelihood) else None
+
+
 def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
     """More nodes than accuracy asks for, if an item is steep and they are affordable."""
-    if likelihood.model.options.nodes or max(steepness(likelihood, vector).values(), default=0.0) < STEEP:
+    if likelihood.model.options.nodes or steepest(likelihood, vector) < STEEP:
         return likelihood
     if likelihood.nodes.fine:
         return _climb(likelihood, vector, "fine", _FINE_LADDER, SHARP)[0]
@@ -124,9 +147,7 @@ def for_any_rows(likelihood: Likelihood, vector: np.ndarray, only_scores: bool =
     """On each person's own nodes, as scoring and a program need. After a shared grid, those are yet to be checked."""
     if not likelihood.shared_grid:
         return likelihood.adaptive()
-    gentle = (
-        max(steepness(likelihood, vector).values(), default=0.0) < GENTLE and least_spread(likelihood, vector) > 0.1
-    )
+    gentle = steepest(likelihood, vector) < GENTLE and least_spread(likelihood, vector) > 0.1
     return (
         likelihood.adaptive() if gentle and only_scores else refine(likelihood.adaptive(), vector, margin=5).likelihood
     )
@@ -139,22 +160,25 @@ def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> A
     if likelihood.shared_grid and likelihood.is_on_shared_grid(vector):
         return Accuracy(likelihood, likelihood.shared_grid.error, True)
     allowed, total = allowed_error(likelihood), 0.0
-    steepest = max(steepness(likelihood, vector).values(), default=0.0)
-    if steepest > STEEP and _interpolates(likelihood) and likelihood.nodes.items < FINE_NODES[0]:
-        likelihood = likelihood.with_nodes(likelihood.nodes._replace(fine=max(likelihood.nodes.fine, FINE_NODES[1])))
+    slope = steepest(likelihood, vector)
+    finer = likelihood.with_nodes(likelihood.nodes._replace(fine=max(likelihood.nodes.fine, FINE_NODES[1])))
+    steep = slope > STEEP and _interpolates(likelihood) and likelihood.nodes.items < FINE_NODES[0]
+    if steep and not likelihood.nodes.fine:  # it may have left interpolation because that diverged
+        steep = abs(finer.loglik(vector) - likelihood.loglik(vector)) < HOPELESS * allowed
+    if steep:
         # These nodes are cheap, and a steep item's likelihood is so flat that a small error makes a false maximum.
-        likelihood, total = _climb(likelihood, vector, "fine", _FINE_LADDER, allowed / 10)
+        likelihood, total = _climb(finer, vector, "fine", _FINE_LADDER, allowed / 10)
         if total > allowed / 10:
             return Accuracy(likelihood, total, False)
-    for field, ladder in _ladders(likelihood, steepest > STEEP).items():
+    for field, ladder in _ladders(likelihood, steep).items():
         if len(ladder) > 1:
             share = allowed * SAFETY / margin / (2 if likelihood.structure.n_conditioned and depth(likelihood) else 1)
-            likelihood, error = _climb(likelihood, vector, field, ladder, share, steep=steepest > STEEP)
+            likelihood, error = _climb(likelihood, vector, field, ladder, share, steep=slope > STEEP)
             total += error
     if total <= allowed or is_qmc(likelihood) or likelihood.model.options.nodes:
         return Accuracy(likelihood, total, total <= allowed or is_qmc(likelihood))
     quadrature = likelihood.structure.quadrature
-    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1 and steepest < RUNAWAY:
+    if likelihood.model.options.integration == "auto" and quadrature and depth(likelihood) > 1 and slope < RUNAWAY:
         # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
         rotate = quadrature.method == "aligned" and quadrature.n_axes < DEEP
         if rotate or depth(likelihood) >= DEEP:

@@ -67,3 +67,7 @@ def steepness(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, float]:
                 sizes *= LOGIT_SCALE
             found[slot] = float(sizes.max())
     return found
+
+
+def steepest(likelihood: Likelihood, vector: np.ndarray) -> float:
+    return max(steepness(likelihood, vector).values(), default=0.0)

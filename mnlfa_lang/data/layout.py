@@ -127,5 +127,7 @@ def _start_under_names(rows: Rows, header_at: int | None, names: Sequence[str], 
     below = [cells for at, cells in rows.items() if at > header_at]
     in_words = _in_words(rows[header_at])
     if in_words and len(rows[header_at]) == len(names) and any(NUMBER.fullmatch(c) for cells in below for c in cells):
-        raise DataError(f"{path} has a header as well as `@names`", "Remove one of the two.")
+        raise DataError(
+            f"{path} has a header as well as `@names`", "Remove one of the two, or give the header's own names."
+        )
     return 0

@@ -142,7 +142,7 @@ def _beyond_range(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]
         parameters.rows[at] for at in parameters.first_rows[parameters.is_log & (np.abs(solution.vector) > FAR_LOG)]
     ]
     cause = "the value of {} at the baseline, where every term is 0, is too extreme to report"
-    remedy = "The effects are right. Centre the covariates, as in center(age)."
+    remedy = "Effects on its logarithm are right. Centre the covariates, as in center(age)."
     yield from _about([row for row in rows if row.slot not in extremes.edges], "far baseline", cause, remedy, False)
 
 

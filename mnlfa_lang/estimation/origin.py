@@ -5,6 +5,7 @@ curved valley. So the model is first fitted with them fixed at the covariates' m
 and stretched to where the model has it.
 """
 
+from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -12,12 +13,15 @@ from msgspec.structs import replace
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.errors import Diagnosis, listing
 from mnlfa_lang.estimation.markers import Marker, with_fixed_variances
+from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.expression import number
 from mnlfa_lang.ir.graph import adjacency
 from mnlfa_lang.ir.model import Item, Model, Slot, Term
 
 FAR = 2.0  # SDs between 0 and a term's mean
+UNSURE_SCALE = 0.2  # the standard error of a log SD: no loading's z can then be much over 5
 
 
 def far_means(likelihood: Likelihood, far: float = FAR) -> dict[str, float]:
@@ -66,6 +70,21 @@ class Recentring:
 
     def stretches(self, vector: np.ndarray) -> dict[str, float]:
         return {factor: float(np.abs(by[0])) for factor, by in self._stretched(vector[:, None])[1].items()}
+
+    def doubts(self, centred: Solution) -> Iterator[Diagnosis]:
+        """A variance that is fixed far from the data passes its extrapolation's error to all that has its scale."""
+        factors = [factor for factor in self.model.factors if factor not in self.markers]
+
+        def log_stretches(vectors: np.ndarray) -> np.ndarray:
+            stretches = self._stretched(vectors)[1]
+            return np.log([stretches[factor] for factor in factors])
+
+        errors = centred.estimate(log_stretches).se if factors and self.offsets else ()
+        if unsure := [factor for factor, error in zip(factors, errors) if error > UNSURE_SCALE]:
+            cause = f"the scale of {listing(unsure)} is set where every term is 0, far from the data"
+            remedy = "Wald tests of its loadings and of effects on its mean do not hold. "
+            remedy += f"Centre the covariates in {listing(self.names)}, as in center(age)."
+            yield Diagnosis("far baseline", cause, remedy, untrustworthy=False)
 
     def _stretched(self, vectors: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each row's entry with the factors on the model's scales, and what each factor was multiplied by."""

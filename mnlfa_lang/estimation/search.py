@@ -11,7 +11,7 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, feasible_start
 from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves, steepness
+from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves, steepest
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.geometry import geometry
@@ -25,7 +25,7 @@ ROUGHLY = 0.5
 STINT = 35  # Newton steps between checks of the nodes
 SUBSAMPLE_SHARE, MIN_SUBSAMPLE = 12, 5000
 MAX_STINTS = 6
-NEARLY_FLAT = 0.1  # information, in the internal units
+NEARLY_FLAT, CURVED = 0.1, 1e-6  # information, in the internal units
 FALLBACK_STEPS = 50
 MAX_CONSTRAINED_STEPS = 500
 
@@ -82,6 +82,7 @@ class Search:
         if flipped is not None and not len(self.binding(flipped).broken):
             free = not self.likelihood.parameters.constraints
             self.run = self._newton(flipped) if noise and self.run.converged and free else self._inspect(flipped)
+        self._doubt_the_gradient()
 
     def binding(self, vector: np.ndarray) -> constrained.Binding:
         return constrained.binding(self.likelihood.parameters, vector, self.geometry.basis)
@@ -103,15 +104,19 @@ class Search:
     def _newton(
         self, vector: np.ndarray, likelihood: Likelihood | None = None, stint: bool = False, **options: Any
     ) -> Run:
+        target = likelihood or self.likelihood
+
         def attempt(start: np.ndarray) -> Run:
             steps = self._steps_left(STINT if stint or not self.accuracy.reached else newton.MAX_ITERATIONS)
-            target = likelihood or self.likelihood
             allowed = safe_moves(target, self.stints > 0)
             return newton.maximise(target, start, self.geometry.basis, self.advance, steps, allowed=allowed, **options)
 
         run = attempt(vector)
         if not np.isfinite(run.point.loglik) and not self.methods:
-            run = attempt(self._feasible(vector))
+            run = attempt(vector := self._feasible(vector))
+        if run.decrement > WITHIN_REACH and (plain := accuracy.in_place_of_divergent(target, run.vector)):
+            target = self.likelihood = plain
+            run = attempt(vector)
         self._count("Newton", run.iterations)
         return run
 
@@ -215,11 +220,27 @@ class Search:
     def _collinear(self, run: Run, limit: float = SINGULAR) -> bool:
         return len(self.likelihood.layout.integrated) > 2 and least_spread(self.likelihood, run.vector) < limit
 
+    def _doubt_the_gradient(self) -> None:
+        """Nodes can integrate the likelihood well and its gradient badly: near collinearity, or for a steep item."""
+        likelihood, run = self.likelihood, self.run
+        if (
+            not (run.converged and self.accuracy.reached)
+            or accuracy.is_qmc(likelihood)
+            or self.binding(run.vector).which.size
+        ):
+            return
+        steep = accuracy.is_deep(likelihood) and steepest(likelihood, run.vector) > accuracy.STEEP
+        if steep or self._collinear(run, NEARLY_SINGULAR):
+            sizes, axes = np.linalg.eigh(run.point.information)
+            root = self.geometry.basis @ axes[:, sizes > CURVED] / np.sqrt(sizes[sizes > CURVED])
+            if (left := accuracy.shortfall(likelihood, run.vector, root)) > accuracy.allowed_error(likelihood):
+                self.accuracy = accuracy.Accuracy(likelihood, left, False)
+
     def _runs_away(self) -> bool:
         """Quasi-Monte Carlo never counts as inaccurate, so nothing else ends its chase after an infinite loading."""
         if self.run.converged or not accuracy.is_qmc(self.likelihood):
             return False
-        return max(steepness(self.likelihood, self.run.vector).values(), default=0.0) > accuracy.RUNAWAY
+        return steepest(self.likelihood, self.run.vector) > accuracy.RUNAWAY
 
     def _flat(self) -> np.ndarray:
         basis = self.geometry.basis
@@ -251,8 +272,8 @@ class Search:
                 self.run = self._inspect(vector)
                 if self.run.converged:
                     return
-        if len(broken := self.binding(self.run.vector).broken) and self.limit is None:
-            failing = [self.likelihood.parameters.constraints[at] for at in broken]
+        if len((held := self.binding(self.run.vector)).broken) and self.limit is None:
+            failing = [self.likelihood.parameters.constraints[at] for at in held.which]
             remedy = "Check that the constraints, bounds and fixed values can all hold, or give starting values."
             raise ModelError(
                 f"found no values that satisfy {listing(each.text for each in failing)}", remedy, failing[0].span

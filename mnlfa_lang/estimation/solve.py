@@ -42,7 +42,8 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
     with progress("Fitting") as advance:
         likelihood = problem.likelihood
         means, markers = far_means(likelihood), find_markers(likelihood.model)
-        freed = doubtful(problem, markers, means)
+        # A coarse grid's error weighs more on a factor's variance than on its loadings.
+        freed = markers if accuracy.is_deep(likelihood) else doubtful(problem, markers, means)
         fitted = _solve_as(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
         if freed != markers and optimizer == "newton" and _worth_another_start(fitted):
             with suppress(ModelError):  # the first fit has its own diagnosis
@@ -109,7 +110,7 @@ def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any,
         solution = replace(
             found, model=model, vector=vector, root=root, flat=restored(found.flat), edges=restored(found.edges)
         )
-        diagnoses = (*structural, *found.diagnoses, *weak_markers(found, recentring.markers))
+        diagnoses = (*structural, *found.diagnoses, *weak_markers(found, recentring.markers), *recentring.doubts(found))
         return Fitted(replace(solution, diagnoses=diagnoses), likelihood, units, restored(centred.basis), plain_root)
 
     nearer = loglik > likelihood.loglik(problem.start)

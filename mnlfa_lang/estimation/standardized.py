@@ -40,8 +40,9 @@ def standardised_overall(fitted: Fitted, level: float) -> pd.DataFrame:
     model = solution.model
     moderated = any(row.slot and row.slot.kind != "intercept" and row.term for row in model.parameters)
     if moderated or conditions_on_items(model) or (model.formulas and not is_linear(fitted.likelihood)):
-        example = model.covariates[0].name if model.covariates else "x"
-        remedy = f"Give their values, as in standardized({example}=0) or --at {example}=0."
+        name, levels = (model.covariates[0].name, model.covariates[0].levels) if model.covariates else ("x", ())
+        value = repr(levels[0]) if levels else "0"
+        remedy = f"Give their values, as in standardized({name}={value}) or --at {name}={value}."
         raise OptionError("this model's standardised values depend on the covariates", remedy)
 
     def standardised(vectors: np.ndarray) -> np.ndarray:

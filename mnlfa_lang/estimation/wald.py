@@ -1,7 +1,7 @@
 """Wald tests of any set of parameters or equations in them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from mnlfa_lang.estimation.solution import Estimates, Solution
 from mnlfa_lang.estimation.tables import reported_names, reported_values
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr
+from mnlfa_lang.ir.model import Model, Parameter
 from mnlfa_lang.syntax import tree as syntax
+from mnlfa_lang.syntax.formatter import LEVEL
 from mnlfa_lang.syntax.parser import parse
 
 HOW_TO_WRITE = 'Write `a == b`, with labels or with names in quotes such as "f=~y2".'
@@ -21,7 +23,7 @@ HOW_TO_WRITE = 'Write `a == b`, with labels or with names in quotes such as "f=~
 
 def wald_test(solution: Solution, hypotheses: Sequence[str]) -> Test:
     positions = solution.parameters.labelled | {name: at for at, name in enumerate(reported_names(solution.model))}
-    differences = [difference for text in hypotheses for difference in _differences(text, positions)]
+    differences = [difference for text in hypotheses for difference in _differences(text, positions, solution.model)]
     if not differences:
         raise ModelError("there is nothing to test", "Name parameters, or give equations such as `a == b`.")
 
@@ -38,7 +40,7 @@ def wald_test(solution: Solution, hypotheses: Sequence[str]) -> Test:
     return Test(chisq, df, chi_square_p(chisq, df), method)
 
 
-def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
+def _differences(hypothesis: str, positions: dict[str, int], model: Model) -> list[Expr]:
     """The expressions that it holds to be 0."""
 
     def named(name: str) -> Expr:
@@ -51,7 +53,8 @@ def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
         return named(node.text) if isinstance(node, syntax.Name | syntax.Text) else None
 
     if "==" not in hypothesis:
-        return [named(name) for name in _covered(hypothesis.replace(" ", ""), positions) or [hypothesis]]
+        covered = [] if hypothesis in positions else _covered(hypothesis, model)
+        return [named(name) for name in covered or [hypothesis]]
     try:
         tree = parse(hypothesis)
     except ParseError as error:
@@ -66,14 +69,17 @@ def _differences(hypothesis: str, positions: dict[str, int]) -> list[Expr]:
     return found
 
 
-def _covered(written: str, names: Iterable[str]) -> list[str]:
+def _covered(written: str, model: Model) -> list[str]:
     """The parameters that a model would declare so: every level, spline column and group, and `loading(y)` too."""
 
-    def spellings(name: str) -> set[str]:
-        short = re.sub(r"^loading\([^,]*,", "loading(", name)
-        return {each for text in (name, short) for each in (text, re.sub(r"\[[^]]*\]", "", text))}
+    def spellings(row: Parameter) -> set[str]:
+        bare = row.name.removesuffix(f"[{row.group}]") if row.group else row.name
+        found = {row.name, bare, re.sub(LEVEL, "", bare)}
+        return {
+            each.replace(" ", "") for text in found for each in (text, re.sub(r"^loading\([^,]*,", "loading(", text))
+        }
 
-    return [written] if written in names else [name for name in names if written in spellings(name)]
+    return [row.name for row in model.parameters if written.replace(" ", "") in spellings(row)]
 
 
 def _quadratic_form(found: Estimates) -> tuple[float, int]:

@@ -62,5 +62,5 @@ def search_text(log: pd.DataFrame, model: str, anchors: Sequence[str], summary: 
         decisions = decisions.assign(note=log["note"])
     parts = [f"Decisions\n{frame_text(decisions)}"] * bool(len(log))
     parts += [f"Final model\n{textwrap.indent(model, '  ').rstrip()}", summary]
-    closing = [f"Items without DIF: {' '.join(anchors) or 'none'}", *notes]
+    closing = [f"Items without DIF by these terms: {' '.join(anchors) or 'none'}", *notes]
     return "\n\n".join([*parts, "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in closing)])

@@ -7,6 +7,7 @@ from collections import defaultdict
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.parser import parse
 
+LEVEL = r'\[(?:"[^"]*"|[^]]*)\]'  # as `quote_level` writes it, with its brackets
 PLAIN_NAME = re.compile(r"[^\W\d](?:\w|\.(?!\.))*")
 
 
@@ -17,7 +18,8 @@ def quote(name: str) -> str:
 
 def quote_level(level: str) -> str:
     """A level as it stands between brackets."""
-    return level if level and level == level.strip() and "]" not in level else f'"{level}"'
+    plain = level and level == level.strip() and "]" not in level and not level[0] == '"' == level[-1]
+    return level if plain else f'"{level}"'
 
 
 def spell(node: syntax.Node, space: str = " ") -> str:

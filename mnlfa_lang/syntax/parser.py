@@ -217,7 +217,7 @@ class _Builder(Transformer):
         return syntax.Group(_span(parts[0]).to(_span(parts[2])), parts[1])
 
     def level(self, parts: list[Any]) -> syntax.Level:
-        level = parts[1][1:-1].strip().removeprefix('"').removesuffix('"')
+        level = re.sub(r'^"(.*)"$', r"\1", parts[1][1:-1].strip())
         return syntax.Level(parts[0].span.to(_span(parts[1])), parts[0], level)
 
 

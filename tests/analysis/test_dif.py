@@ -221,3 +221,42 @@ def test_refits_compile_nothing(data, compilations):
 def test_mistakes(data, arguments, message):
     with pytest.raises(mnlfa.MnlfaError, match=message):
         mnlfa.dif(MODEL, data.assign(one=1), **{"by": "g"} | arguments)
+
+
+@pytest.mark.parametrize(("declared", "by"), [("center(x)", "x"), ("scale(x)", None), ("x", "center(x)")])
+def test_declared_dif_counts_however_it_is_written(data, declared, by):
+    found = mnlfa.dif(f"{MODEL}; f + y3 ~ {declared}", data, by, ANCHORS).items
+    expected = mnlfa.dif(MODEL, data, "x", ANCHORS).items
+    assert list(found["df"]) == list(expected["df"])
+    assert list(found["chisq"]) == close(list(expected["chisq"]))
+
+
+def test_a_declared_spline_is_tested_whole(data):
+    row = mnlfa.dif(f"{MODEL}; y3 ~ spline(x, 3)", data, "x", "others", method="lms").items.loc["y3"]
+    large = mnlfa.fit(f"{MODEL}; f + loading(y3) ~ x; y3 ~ spline(x, 3)", data)
+    test = mnlfa.compare(mnlfa.fit(f"{MODEL}; f ~ x", data), large)
+    assert (row["chisq"], row["df"]) == (close(test.chisq), 4)
+
+
+def test_a_general_factor_gets_anchors_of_its_own(data):
+    rng = np.random.default_rng(0)
+    shared = 0.8 * data[ITEMS[3:]].mean(axis=1) + rng.normal(size=len(data))
+    more = data.assign(**{f"z{k}": shared + 0.7 * rng.normal(size=len(data)) for k in range(1, 5)})
+    found = mnlfa.dif("f =~ y1..y6 + z1..z4; s =~ z1..z4; f ~~ 0*s", more, "g,x")
+    assert sorted(name[0] for name in found.anchors) == list("yyzz")
+    assert {"y2", "y3"} <= set(found.flagged)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_groups_that_share_an_intercept_share_its_effects(binary):
+    data = people(1500, binary=binary).assign(h=np.arange(1500) % 2)  # y2 differs by g, and nothing by h
+    options = {"group": "g", "equal": "loadings intercepts"}
+    found = mnlfa.dif(MODEL, data, "h,x", ANCHORS, **options)
+    assert found.flagged == ("y3",) and set(found.items["df"]) == {4}
+    estimates = mnlfa.fit(found.model, data).parameters["est"]
+    assert estimates["y3~x[0]"] == estimates["y3~x[1]"] != 0
+
+
+def test_a_covariate_that_the_others_determine(data):
+    with pytest.raises(mnlfa.DataError, match="abroad is determined by site"):
+        mnlfa.dif(MODEL, data.assign(abroad=data["site"] == "C"), "site,abroad")

@@ -44,3 +44,11 @@ def test_a_binary_item_and_a_continuous_covariate_against_integration():
     signed, unsigned, square = ((part @ weights).mean() for part in parts)
     expected = [signed, unsigned, np.sqrt(square / (overall * (1 - overall)).mean())]
     assert list(effects.loc["y3"]) == pytest.approx(expected, rel=0.02)  # x is taken in bins
+
+
+def test_other_covariates_leave_an_effect_size_exact():
+    data = people().assign(u=np.random.default_rng(0).normal(size=600))
+    fit = mnlfa.fit(f"{MODEL}; f + y3 ~ x + u + w + g + site", data)
+    exact = np.abs(fit.parameters.at["y3~x", "est"] * (data["x"] - data["x"].mean())).mean()
+    found = fit.effect_sizes().set_index(["name", "contrast"]).at[("y3", "x"), "unsigned"]
+    assert found == pytest.approx(exact, rel=0.02)

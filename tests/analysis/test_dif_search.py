@@ -116,3 +116,15 @@ def test_a_path_ignores_the_units_of_covariates_and_items(data, penalty):
 def test_mistakes(data, arguments, message):
     with pytest.raises(mnlfa.OptionError, match=message):
         mnlfa.search(MODEL, data, **{"by": "g"} | arguments)
+
+
+@pytest.mark.parametrize("strategy", ["sequential", "simultaneous"])
+def test_an_item_with_declared_dif_is_searched_for_more(data, strategy):
+    found = mnlfa.search(f"{MODEL}; y3 ~ center(x)", data, "g,x", strategy)
+    assert {"y3~center(x)", "loading(f,y3)~x"} <= set(found.dif)
+    assert "y3~x" not in found.dif and "y3" not in found.anchors and found.trustworthy
+
+
+def test_a_penalty_finds_the_planted_dif_wherever_the_factors_origin_is(data):
+    found = mnlfa.search(f"{MODEL}; y6 ~ 0*1; f ~ 1", data.assign(y6=data["y6"] + 4), "g,x", penalty="mcp")
+    assert set(found.dif) == {"y2~g", "y3~x", "loading(f,y3)~x"}

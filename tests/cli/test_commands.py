@@ -6,6 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
+import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.main import main
 
 MODEL = "f =~ x1 + x2 + x3 + x9\nf ~ age\n"
@@ -206,3 +207,13 @@ def test_score_shifts_agree_with_two_fits_scored_apart(write, run):
     assert everyone["mean_size"] == pytest.approx(change.abs().mean(), rel=1e-3)
     assert girls["mean_change"] < 0 < boys["mean_change"]
     assert "no DIF" in run("fit", write(impact), "--score-shifts", status=2).err
+
+
+def test_the_sheet_of_new_rows_does_not_change_the_fitted_ones(tmp_path, pupils):
+    with pd.ExcelWriter(book := tmp_path / "waves.xlsx") as writer:
+        pupils[:200].to_excel(writer, sheet_name="one", index=False)
+        pupils[200:].to_excel(writer, sheet_name="two", index=False)
+    (model := tmp_path / "model.mnl").write_text('@data "waves.xlsx"\n@sheet one\nf =~ x1 + x2 + x3')
+    assert main(["score", str(model), "--new", str(book), "--sheet", "two", "--output", str(tmp_path / "f.csv")]) == 0
+    expected = mnlfa.fit(model).scores(pupils[200:])["f"]
+    assert list(pd.read_csv(tmp_path / "f.csv")["f"]) == pytest.approx(list(expected))

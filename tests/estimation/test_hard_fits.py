@@ -15,12 +15,16 @@ def diagnosed(text, data, **options):
         return mnlfa.fit(text, data, **options)
 
 
+FAR_BASELINE = pytest.mark.filterwarnings("ignore:far baseline:mnlfa_lang.FitWarning")
+
+
 def undetermined(fit):
     return set(fit.parameters.index[fit.parameters["est"].isna()])
 
 
 @pytest.mark.parametrize("std_lv", [False, True])
 @pytest.mark.parametrize(("scale", "origin"), [(1, 13), (-1, 1926), (2e4, 5e4), (1e-6, 0)])
+@FAR_BASELINE
 def test_a_covariates_units_do_not_matter(pupils, std_lv, scale, origin):
     text = NORMAL + "f + var(f + x1) + x2 + loading(x2) ~ age"
     plain = mnlfa.fit(text, pupils, std_lv=std_lv)
@@ -34,6 +38,7 @@ def test_a_covariates_units_do_not_matter(pupils, std_lv, scale, origin):
     assert raw.program.loglik(raw.vector) == pytest.approx(raw.loglik, abs=1e-6)
 
 
+@FAR_BASELINE
 def test_standard_errors_at_a_far_baseline_are_those_of_its_own_information(pupils):
     fit = mnlfa.fit(NORMAL + "f + var(f) + x2 + loading(x2) ~ age", pupils.assign(age=pupils["age"] + 13), std_lv=True)
     with jax.enable_x64(True):
@@ -43,6 +48,7 @@ def test_standard_errors_at_a_far_baseline_are_those_of_its_own_information(pupi
     np.testing.assert_allclose(fit.parameters["se"].fillna(0), expected, rtol=2e-3)
 
 
+@FAR_BASELINE
 def test_age_in_years_and_its_square_with_binary_items(adolescents):
     text, data = BINARY + "f + var(f) + DS2 + loading(DS2) ~ age + age^2", adolescents[:1500]
     assert mnlfa.fit(text, data.assign(age=data["age"] + 15)).loglik == pytest.approx(
@@ -186,6 +192,7 @@ def test_cluster_errors_of_a_logistic_regression_match_the_formula(adolescents):
     ],
     ids=["groups", "paths"],
 )
+@FAR_BASELINE
 def test_a_far_baseline_in_larger_models(pupils, text, options):
     fits = [mnlfa.fit(text, data, std_lv=True, **options) for data in (pupils, pupils.assign(age=400 - pupils["age"]))]
     assert fits[1].loglik == pytest.approx(fits[0].loglik, abs=1e-6)
@@ -404,3 +411,11 @@ def test_the_error_of_a_high_correlation_among_four_factors():
     down, centre, up = (loglik(est + step * se) for step in (-0.1, 0, 0.1))
     assert (up - down) / 0.2 == pytest.approx(0, abs=0.03)
     assert (up - 2 * centre + down) / 0.01 == pytest.approx(-1, abs=0.01)
+
+
+def test_a_variance_fixed_far_from_the_data_is_diagnosed(pupils):
+    data, model = pupils.assign(born=26 - pupils["age"]), "f =~ x1 + x2 + x3; f + var(f) ~ {}"
+    with pytest.warns(mnlfa.FitWarning, match="far baseline: the scale of f"):
+        far = mnlfa.fit(model.format("born"), data, std_lv=True)
+    centred = mnlfa.fit(model.format("center(born)"), data, std_lv=True)
+    assert far.trustworthy and far.loglik == pytest.approx(centred.loglik) and not centred.diagnoses

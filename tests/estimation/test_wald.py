@@ -36,3 +36,14 @@ def test_spellings_of_one_hypothesis(fit, hypothesis):
 def test_mistakes(fit, hypotheses, message):
     with pytest.raises(mnlfa.MnlfaError, match=message):
         fit.wald(hypotheses)
+
+
+@pytest.mark.parametrize("levels", [["A", "B", "C [new]"], ["(0, 1]", "(1, 2]", "(2, 3]"], ["A", "B b", 'C "new"']])
+def test_a_term_covers_levels_of_any_spelling(pupils, levels):
+    plain = pupils.assign(band=[["A", "B", "C"][at % 3] for at in range(len(pupils))])
+    odd = plain.assign(band=plain["band"].map(dict(zip("ABC", levels))))
+    model = "f =~ x1 + x2 + x3; f + x2 ~ band"
+    expected, fit = mnlfa.fit(model, plain).wald("x2~band"), mnlfa.fit(model, odd)
+    assert (fit.wald("x2~band").chisq, fit.wald("x2~band").df) == (pytest.approx(expected.chisq), 2)
+    assert mnlfa.fit(fit.scoring_model(), odd).loglik == pytest.approx(fit.loglik)
+    assert mnlfa.fit("f =~ x4 + x5 + x6; x5 ~ age", odd, group="band").wald("x5~age").df == 3

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
-SEEDS = [*range(10), *range(20, 40)]  # the study's first structures that compile quickly
+# The first structures that compile quickly; then four factors that are nearly collinear, mislead an interpolated grid,
+# or have markers.
+SEEDS = [*range(10), *range(20, 40), 288, 622, 743]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -4,13 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mnlfa_lang.errors import OptionError, Source, located
+import numpy as np
+
+from mnlfa_lang.data.compression import triangular_root
+from mnlfa_lang.data.sample import Covariates
+from mnlfa_lang.errors import DataError, OptionError, Source, listing, located
 from mnlfa_lang.ir.expression import Expr, leaves
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
 from mnlfa_lang.ir.scope import Scope
 from mnlfa_lang.ir.terms import Atom, Product, Terms, product_name, product_term
+from mnlfa_lang.syntax.formatter import LEVEL
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Relation, Tree
 
@@ -56,9 +61,24 @@ def read_by_terms(texts: Sequence[str], model: Model, tree: Tree, schema: Schema
     return sorted(found.values(), key=lambda term: sum(term.powers.values()))
 
 
+def check_varying(terms: Sequence[ByTerm], covariates: Covariates) -> None:
+    """Products and powers may repeat other terms, as where a cell is empty. A covariate may not."""
+    earlier, rank = np.zeros((0, covariates.n_rows)), 0
+    for at, term in enumerate(terms):
+        design = covariates.design(list(term.columns.values()))
+        if not (varying := np.ptp(design, axis=1) > 0).any():
+            raise DataError(f"{term.text} is the same in every row that is used", "Leave it out, or check the data.")
+        if term.is_main:
+            centred = design[varying] - design[varying].mean(axis=1, keepdims=True)
+            earlier = np.vstack([earlier, centred / np.linalg.norm(centred, axis=1, keepdims=True)])
+            if rank == (rank := np.linalg.matrix_rank(triangular_root(earlier.T), tol=1e-9)):
+                cause = f"{term.text} is determined by {listing(each.text for each in terms[:at])}"
+                raise DataError(cause, "DIF by the one cannot be told from DIF by the other, so leave one out.")
+
+
 def _by_term(columns: list[Product], written: str, model: Model) -> ByTerm:
     def whole(atom: Atom) -> str:
-        return atom.name if atom.name in written else re.sub(r"\[(\"[^\"]*\"|[^]]*)\]$", "", atom.name)
+        return atom.name if atom.name in written else re.sub(f"{LEVEL}$", "", atom.name)
 
     atoms = columns[0]
     latent = any(atom.variable in model.factors for atom in atoms)

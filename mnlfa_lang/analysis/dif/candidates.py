@@ -9,14 +9,15 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from mnlfa_lang.analysis.dif.by_terms import ByTerm
+from mnlfa_lang.analysis.dif.by_terms import ByTerm, check_varying
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import DataError, Diagnosis, ModelError, OptionError, listing
+from mnlfa_lang.errors import Diagnosis, ModelError, OptionError, listing
 from mnlfa_lang.estimation.nested_tests import Scaling, Tester
 from mnlfa_lang.estimation.nesting import row_key
 from mnlfa_lang.estimation.origin import FAR
 from mnlfa_lang.estimation.submodels import Names, Submodels
 from mnlfa_lang.estimation.tables import left_side
+from mnlfa_lang.ir.expression import leaves
 from mnlfa_lang.ir.graph import components
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 from mnlfa_lang.ir.validation import active_slots
@@ -51,7 +52,7 @@ class Effect(NamedTuple):
         """Without its lower terms, or a loading's without the intercept's, an effect would depend on where 0 is."""
         same_item = (self.role, lower.role, self.slot.target) == ("nonuniform", "uniform", lower.slot.target)
         if self.term.text == lower.term.text:
-            return same_item and self.column == lower.column
+            return same_item and (self.column == lower.column or self.declared)
         return (same_item or self.slot == lower.slot) and self.term.contains(lower.term)
 
 
@@ -63,6 +64,7 @@ class Candidates:
     indicators: dict[str, list[str]]  # the studied items of each factor
     scaling: Scaling
     held: frozenset[str] = frozenset()  # the items with DIF that the user has labelled or fixed, which always stays
+    tied: frozenset[Slot] = frozenset()  # the intercepts whose effects are the same in every group
 
     @property
     def items(self) -> list[str]:
@@ -147,7 +149,7 @@ class Candidates:
                     columns.setdefault((effect.slot, effect.term.text), []).append(effect)
             rights: dict[str, list[str]] = {}
             for (slot, _), effects in columns.items():
-                left, right = _statement(slot, effects)
+                left, right = _statement(slot, effects, slot in self.tied)
                 rights.setdefault(left, []).append(right)
             lefts: dict[str, list[str]] = {}
             for left, terms in rights.items():
@@ -160,10 +162,13 @@ class Candidates:
         return sections
 
 
-def _statement(slot: Slot, effects: list[Effect]) -> tuple[str, str]:
+def _statement(slot: Slot, effects: list[Effect], tied: bool) -> tuple[str, str]:
     term, columns = effects[0].term, list(dict.fromkeys(effect.column for effect in effects))
     if term.latent:
         return quote(slot.target), ":".join(map(quote, slot.sources))
+    if tied:  # one label holds for every group
+        labels = (slot.parameter_name(column).replace('"', "") for column in columns)
+        return left_side(slot), " + ".join(f'"{label}"*{column}' for label, column in zip(labels, columns))
     return left_side(slot), term.text if len(columns) == len(term.columns) else " + ".join(columns)
 
 
@@ -209,17 +214,20 @@ def moderated_candidates(
             by_factor |= {(name, frozenset(term.covariates)): ("uniform", term) for name in names}
             by_factor |= {(name, frozenset([factor, *term.covariates])): ("nonuniform", term) for name in names}
 
+    largest, sample = extend("\n".join(lines))
+    check_varying(observed, sample.covariates)
+    covariates = {term.name: {leaf.name for leaf in leaves(term.expression)} for term in largest.terms}
+
     def part_of(slot: Slot, column: str) -> tuple[Role, ByTerm] | None:
+        """The user's own DIF by a covariate counts however it is written, as center(age) or in a spline."""
         if not column:
             return by_factor.get((slot.target, frozenset(slot.sources)))
-        term = next((term for term in observed if term.has_column(column)), None)
+        related = [term for term in observed if covariates[column].intersection(term.covariates)]
+        term = max(related, key=lambda term: term.has_column(column), default=None)
         return (roles[slot], term) if term and slot in roles else None
 
-    largest, sample = extend("\n".join(lines))
-    for term in observed:
-        if not np.ptp(sample.covariates.design(list(term.columns.values())), axis=1).any():
-            raise DataError(f"{term.text} is the same in every row that is used", "Leave it out, or check the data.")
     effects = optional_effects(model, largest, part_of)
+    largest, tied = _tied_like_intercepts(largest, effects)
     optional = {effect.name for effect in effects}
     held = frozenset(
         row.slot.target
@@ -227,7 +235,28 @@ def moderated_candidates(
         if row.slot and row.value != 0 and row.name not in optional
         if (part := part_of(row.slot, row.term)) and part[0] in DIF_ROLES
     )
-    return Candidates(largest, sample, effects, indicators, "mlr" if model.options.robust else "none", held)
+    return Candidates(largest, sample, effects, indicators, "mlr" if model.options.robust else "none", held, tied)
+
+
+def _tied_like_intercepts(largest: Model, effects: Sequence[Effect]) -> tuple[Model, frozenset[Slot]]:
+    """Where groups share an item's intercept, an effect for each would take their difference for a covariate's."""
+    if not largest.group or "regressions" in largest.options.equal:
+        return largest, frozenset()
+    baselines: dict[Slot | None, set[object]] = {}
+    for row in (row for row in largest.parameters if not row.term):
+        baselines.setdefault(row.slot, set()).add((row.free, row.value, row.formula))
+    tied = frozenset(
+        Slot("intercept", item.name)
+        for item in largest.items
+        if len(baselines[item.extra_slots[0] if item.traits.categorical else Slot("intercept", item.name)]) == 1
+    )
+    names = {effect.name for effect in effects if effect.slot in tied and not effect.declared}
+    first = {(row.slot, row.term): row.free for row in reversed(largest.parameters)}
+    rows = (
+        msgspec.structs.replace(row, free=first[row.slot, row.term]) if row.name in names else row
+        for row in largest.parameters
+    )
+    return msgspec.structs.replace(largest, parameters=tuple(rows)), tied
 
 
 def optional_effects(
@@ -242,4 +271,4 @@ def optional_effects(
             effect = Effect(row.name, part[0], row.slot, part[1], row.term, row_key(row) in declared)
             if effect.role in DIF_ROLES or not effect.declared:
                 effects.append(effect)
-    return tuple(effects)
+    return tuple(sorted(effects, key=lambda effect: not effect.declared))  # of two that say the same, the first stays

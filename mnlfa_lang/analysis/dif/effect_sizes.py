@@ -80,7 +80,7 @@ def _contrasts(by: Sequence[str], population: Population) -> Iterator[_Contrast]
         if name not in population.covariates.values:
             yield _Contrast(name, population.thinned(MAX_ROWS), name, None, True)
         elif not population.is_discrete(name):
-            yield _Contrast(name, population.thinned(MAX_ROWS), name, population.mean(name), True)
+            yield _Contrast(name, population.thinned(MAX_ROWS, name), name, population.mean(name), True)
         else:
             levels, (reference, *others) = population.covariates.levels[name], population.distinct(name)
             for value in others:

@@ -1,6 +1,7 @@
 """Each item's test, and the choice of the anchors that it is tested against."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -102,7 +103,12 @@ class ItemTester:
             unestimated = len(self.candidates.names(item=item)) - len(self.effects[item])
             return math.isnan(tests[item].p), unestimated, -np.nan_to_num(tests[item].p)
 
+        # Items that also load on another factor link this one's scale only through the ratios of their loadings.
         anchors: list[str] = []
+        loads = Counter(name for names in self.candidates.indicators.values() for name in names)
+        for factor, names in self.candidates.indicators.items():
+            own = sorted((name for name in names if name in tests and loads[name] == 1), key=fitness)
+            anchors += own[: min(self.candidates.least_anchors(factor), len(own) // 2)]
         for factor, names in self.candidates.indicators.items():
             wanted = max(
                 self.candidates.least_anchors(factor), min(math.floor(share * len(names) + 0.5), len(names) - 1)

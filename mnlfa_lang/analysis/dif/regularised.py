@@ -8,6 +8,9 @@ import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.stepwise import INCOMPLETE, SIMPLIFY, Decision
+from mnlfa_lang.analysis.measurement import factor_distribution
+from mnlfa_lang.analysis.population import describe_population
+from mnlfa_lang.compiler.implied import slot_values
 from mnlfa_lang.errors import Diagnosis, OptionError
 from mnlfa_lang.estimation.penalty import PenalisedProblem, Penalty
 from mnlfa_lang.estimation.submodels import Names, Submodels
@@ -47,7 +50,7 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
 
     effects, names = list(by_entry.values()), np.array([effect.name for effect in by_entry.values()])
     points, identified = [], {frozenset[str]()}
-    for point in _problem(models, by_entry, penalty).path(steps):
+    for point in _problem(models, candidates, by_entry, penalty).path(steps):
         advance(f"strength {point.strength:.2g}")
         chosen = frozenset(names[point.effects != 0].tolist())
         if not point.converged or (chosen not in identified and models.estimable(sorted(chosen), base.free) != chosen):
@@ -79,7 +82,9 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     return Regularised(free, path, table, log, diagnoses)
 
 
-def _problem(models: Submodels, by_entry: dict[int, Effect], penalty: Penalty) -> PenalisedProblem:
+def _problem(
+    models: Submodels, candidates: Candidates, by_entry: dict[int, Effect], penalty: Penalty
+) -> PenalisedProblem:
     """A position of 1 is an effect of one SD of the term, in the units of the item and its factor."""
     base, units, sample = models.base, models.fitted.units, models.likelihood.sample
     columns = sample.covariates.design([effect.term.columns[_own_name(effect)] for effect in by_entry.values()])
@@ -89,10 +94,23 @@ def _problem(models: Submodels, by_entry: dict[int, Effect], penalty: Penalty) -
     sizes = np.array([units[slot.target] / np.prod([units[name] for name in slot.sources]) for slot in slots]) / sd
     axes = models.axes(base.free, base.vector)
     moved = np.eye(models.parameters.size)[:, list(by_entry)] * sizes
+    # An intercept's effect is measured at the factor's mean, wherever the model puts the factor's origin.
+    means = _factor_means(models)
+    for at, effect in enumerate(by_entry.values()):
+        lower = [each.name for each in candidates.effects if each.term == effect.term and effect.needs(each)]
+        if effect.role == "nonuniform":
+            moved[models.entries(lower), at] -= sizes[at] * means[effect.slot.sources[0]]
     moved -= models.basis @ axes @ (axes.T @ models.coordinates @ moved)  # the baselines take up each term's mean
     keys = [(each.slot.target, each.term.text) if penalty == "group" else each.name for each in by_entry.values()]
     groups = pd.factorize(pd.Series(keys, dtype=object))[0]
     return PenalisedProblem(models.likelihood, base.vector, np.hstack([models.basis @ axes, moved]), groups, penalty)
+
+
+def _factor_means(models: Submodels) -> dict[str, float]:
+    model, sample = models.likelihood.model, models.likelihood.sample
+    people = describe_population(sample.covariates, sample.weights)
+    values = slot_values(models.parameters, people.covariates, models.base.vector[:, None])
+    return dict(zip(model.factors, people.weights @ factor_distribution(model, values)[0][:, 0]))
 
 
 def _own_name(effect: Effect) -> str:

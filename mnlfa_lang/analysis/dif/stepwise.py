@@ -51,11 +51,22 @@ class Stepwise:
             self._stop(f"no DIF was sought, as the model without it cannot be trusted: {causes}")
             return items.base.free
         self._record("add", "impact", None, "kept at this stage whatever its significance")
-        current = self._flag_together(items) if self.simultaneous else self._flag_in_turn(items)
+        start = self._flag_declared(items)
+        current = self._flag_together(items, start) if self.simultaneous else self._flag_in_turn(items, start)
         return self._trim(part, items.tester, current, [*DIF_ROLES, "residual"]).free
 
-    def _flag_in_turn(self, items: ItemTester) -> Submodel:
-        anchors, current = items.eligible(), items.base
+    def _flag_declared(self, items: ItemTester) -> Submodel:
+        """An item with some DIF in the model may have more. Trimming removes what it has not."""
+        current = items.base
+        for item in items.candidates.with_dif(items.candidates.declared):
+            more = items.effects[item] - current.free and items.can_free(item, current.free)
+            if more and (following := items.freeing([item], current)).converged:
+                self._record("add", item, None, "the model declares some of its DIF")
+                current = following
+        return current
+
+    def _flag_in_turn(self, items: ItemTester, current: Submodel) -> Submodel:
+        anchors = items.eligible()
         tests = {item: items.overall(item, current) for item in anchors}
         while worst := items.worst(tests, anchors, current.free, self.alpha):
             self._record("add", worst, tests[worst])
@@ -64,14 +75,14 @@ class Stepwise:
         self._leave_as_anchors(tests)
         return current
 
-    def _flag_together(self, items: ItemTester) -> Submodel:
+    def _flag_together(self, items: ItemTester, start: Submodel) -> Submodel:
         """Curran and colleagues test each item against all the others, once."""
-        tests = {item: items.overall(item, items.base) for item in items.eligible()}
-        flagged, free = list[str](), items.base.free
+        tests = {item: items.overall(item, start) for item in items.eligible()}
+        flagged, free = list[str](), start.free
         while worst := items.worst(tests, list(tests), free, self.alpha):
             self._record("add", worst, tests.pop(worst))
             flagged, free = [*flagged, worst], free | items.effects[worst]
-        current = items.freeing(flagged, items.base)
+        current = items.freeing(flagged, start)
         # An anchor may have been significant only because the flagged items were held equal.
         self._leave_as_anchors(
             tests | {item: items.overall(item, current) for item in tests if tests[item].p < self.alpha}
