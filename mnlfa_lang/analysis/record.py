@@ -71,7 +71,7 @@ def fingerprint(model: Model, sample: Sample) -> str:
     for at in sorted(range(len(model.items)), key=lambda at: model.items[at].name):
         item = model.items[at]
         digest.update(repr((item.name, item.traits.categorical or item.traits.counts)).encode())
-        digest.update((np.nan_to_num(sample.responses[at], nan=-1e300) + 0.0).astype("<f8").tobytes())
+        digest.update((np.nan_to_num(sample.responses[at].astype(float), nan=-1e300) + 0.0).astype("<f8").tobytes())
     for column in (sample.weights.round(9), np.zeros(0) if sample.clusters is None else sample.clusters):
         digest.update(column.astype("<f8").tobytes())
     return digest.hexdigest()

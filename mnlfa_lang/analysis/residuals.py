@@ -119,7 +119,7 @@ def _pairs(n_items: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _scores(model: Model, sample: Sample) -> np.ndarray:
-    scores = sample.responses.copy()
+    scores = sample.responses.astype(float)
     for at, item in enumerate(model.items):
         if item.traits.categorical:
             scores[at] = np.append(category_scores(item), np.nan)[np.nan_to_num(scores[at], nan=-1).astype(int)]

@@ -87,6 +87,7 @@ class Sums:
     ) -> None:
         self.terms, self.bending = terms, bending
         self.totals: dict[str, Any] = {}
+        scores = []
         for rows, found in blocks:
             design, own = terms.design[:, rows], np.ones(len(found.loglik)) if weights is None else weights[rows]
             self._add("loglik", found.loglik @ own)
@@ -98,8 +99,10 @@ class Sums:
                 products[:, : len(own)] = design[first] * design[second] * own
                 self._add("by_pair", devices.contract(found.hessian, products))
             elif outer:
-                scores = terms.scores(found.gradient * np.sqrt(own), rows)
-                self._add("outer", scores @ scores.T)
+                scores.append(terms.scores(found.gradient * np.sqrt(own), rows))
+        if scores:  # one product for all blocks, as a large model's blocks have few rows
+            joined = np.hstack(scores)
+            self._add("outer", joined @ joined.T)
 
     def _add(self, name: str, part: Any) -> None:
         if name in self.totals:

@@ -15,6 +15,8 @@ from mnlfa_lang.ir.expression import Expr, evaluate, show
 from mnlfa_lang.ir.items import checked_responses
 from mnlfa_lang.ir.model import Covariate, Item, Model
 
+LARGE = 100_000  # rows, from which memory matters more than the time to read a column again
+
 
 @dataclass(frozen=True)
 class Covariates:
@@ -131,11 +133,11 @@ def usable(reasons: Mapping[str, np.ndarray], table: Table) -> np.ndarray:
     return keep
 
 
-def make_sample(model: Model, table: Table) -> Sample:
-    options, n_given = model.options, len(table)
-    reasons = unusable_rows(model, table)
-    keep = usable(reasons, table)
-    table = table.subset(keep) if reasons else table
+def make_sample(model: Model, given: Table) -> Sample:
+    options, n_given = model.options, len(given)
+    reasons = unusable_rows(model, given)
+    keep = usable(reasons, given)
+    table = given.subset(keep) if reasons else given
     covariates = read_covariates(model, table)
     check_terms(model, covariates, table)
     groups = covariates.values[model.group.name].astype(int) if model.group else np.zeros(len(table), int)
@@ -143,8 +145,8 @@ def make_sample(model: Model, table: Table) -> Sample:
     if options.weights:
         raw = table.numbers(options.weights)
         weights = raw * np.bincount(groups)[groups] / np.bincount(groups, raw)[groups]
-    return Sample(
-        responses=np.array([read_response(item, table) for item in model.items]),
+    sample = Sample(
+        responses=_responses(model, table),
         covariates=covariates,
         groups=groups,
         weights=weights,
@@ -154,6 +156,18 @@ def make_sample(model: Model, table: Table) -> Sample:
         n_given=n_given,
         from_moments=table.frequencies is not None,
     )
+    if n_given > LARGE:
+        given.forget()
+    return sample
+
+
+def _responses(model: Model, table: Table) -> np.ndarray:
+    """Single precision holds categories' positions exactly."""
+    compact = len(table) > LARGE and all(item.traits.categorical for item in model.items)
+    responses = np.empty((len(model.items), len(table)), np.float32 if compact else float)
+    for at, item in enumerate(model.items):
+        responses[at] = read_response(item, table)
+    return responses
 
 
 def check_terms(model: Model, covariates: Covariates, table: Table) -> None:

@@ -61,6 +61,10 @@ class Table:
         table._rows = (np.arange(len(self)) if self._rows is None else self._rows)[keep]
         return table
 
+    def forget(self) -> None:
+        """Frees the cleaned copies of the columns."""
+        self._cleaned, self._described = {}, {}
+
     def row(self, where: np.ndarray) -> str:
         """The first of the marked rows, as a message names it."""
         at = int(np.argmax(where))

@@ -56,7 +56,7 @@ def fit_rows(path, device):
     from mnlfa_lang.compiler.runtime import computing
 
     with computing():
-        once = timed(lambda: likelihood.by_row(fit.vector, likelihood.persons))[1]
+        once = min(timed(lambda: likelihood.by_row(fit.vector * 1.001, likelihood.persons))[1] for _ in range(2))
     print(f"| {len(data):,} | {seconds:.1f} s | {memory:,.0f} MB | {once:.2f} s ", end="", flush=True)
 
 
