@@ -1,6 +1,7 @@
 """The sums over persons on a grid that they share: Fisher's and Louis's identities as matrix products."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +83,7 @@ class Tabulated:
     @functools.cached_property
     def monomials(self) -> list[int]:
         """Their positions among the features."""
-        ends, width = np.cumsum([axis.slots.size for axis in self.axes]), self.axes[0].slots.shape[1]
+        ends, width = list(itertools.accumulate(axis.slots.size for axis in self.axes)), self.axes[0].slots.shape[1]
         return [*(end - width + power for end in ends for power in (0, 1)), *ends[1:]]
 
 
