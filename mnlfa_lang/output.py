@@ -11,6 +11,7 @@ from typing import TextIO
 from mnlfa_lang.errors import OptionError
 
 Inputs = Iterable[str | os.PathLike[str] | None]
+BINARY = (".xlsx", ".xls", ".ods", ".sav", ".dta", ".parquet", ".pdf", ".docx")
 
 
 def check_output(path: str | os.PathLike[str], inputs: Inputs = ()) -> None:
@@ -25,9 +26,16 @@ def check_output(path: str | os.PathLike[str], inputs: Inputs = ()) -> None:
         raise OptionError(f"{path} is an input, and would be lost", "Write to another file.")
 
 
+def check_text_name(path: str | os.PathLike[str]) -> None:
+    if (suffix := Path(path).suffix.lower()) in BINARY:
+        remedy = "Name it for what it holds, such as .csv, .html or .mnl, and convert it afterwards."
+        raise OptionError(f"this output is text, so it cannot be a {suffix} file", remedy)
+
+
 @contextmanager
 def writing(path: str | os.PathLike[str], inputs: Inputs = ()) -> Iterator[TextIO]:
     check_output(path, inputs)
+    check_text_name(path)
     try:
         if Path(path).exists() and not Path(path).is_file():  # a pipe or a device has to stay one
             with Path(path).open("w", encoding="utf-8", newline="") as file:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mnlfa_lang.analysis.impact import moderation, structural_slots
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.estimation.comparison import Test, likelihood_ratio
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.estimation.tables import left_side
 from mnlfa_lang.ir.model import Model, Slot
 from mnlfa_lang.progress import Advance, progress
+from mnlfa_lang.syntax.formatter import quote
 
 LEVELS = {"configural": None, "metric": "loadings", "scalar": "intercepts", "strict": "residuals"}
 MIN_INVARIANT = 2  # items of each factor that the search leaves invariant
@@ -50,6 +51,13 @@ class Sequencer:
             "strict": [slot for slot in used if slot.kind == "variance" and slot.target in indicators],
         }
         self.correlations = [slot for slot in used if slot.kind == "covariance"]
+        self.structural = structural_slots(model)
+        stated = {row.slot for row in model.parameters if not row.term and row.origin == "user"}
+        higher = (slot.sources[0] for slot in used if slot.kind == "loading" and slot.sources[0] not in self.loadings)
+        # The means of the factors below it do the work of a higher-order factor's.
+        self.origins = "\n".join(
+            f"{quote(name)} ~ 0*1" for name in dict.fromkeys(higher) if Slot("intercept", name) not in stated
+        )
         own_dif = [
             (row.name, row.slot)
             for row in model.parameters
@@ -115,8 +123,9 @@ class Sequencer:
         reached = list(LEVELS)[1 : list(LEVELS).index(level) + 1]
         if self.terms:
             return self.refit(self._moderation(reached, freed), {})
-        partial = [*self.model.options.partial, *(slot.parameter_name() for slot in freed)] if reached else []
-        return self.refit("", {"equal": [LEVELS[name] for name in reached], "partial": partial})
+        names = (slot.parameter_name() for slot in (*freed, *self.structural))
+        partial = [*self.model.options.partial, *names] if reached else []
+        return self.refit(self.origins, {"equal": [LEVELS[name] for name in reached], "partial": partial})
 
     def _anchors(self, freed: Sequence[Slot]) -> list[Slot]:
         """Each factor's first loading on an item without DIF."""
@@ -131,10 +140,10 @@ class Sequencer:
         anchors = self._anchors(freed)
         held = {*anchors, *(Slot("intercept", slot.target) for slot in anchors)}
         moderated = [slot for factor in self.loadings for slot in (Slot("intercept", factor), Slot("variance", factor))]
-        moderated += self.correlations
+        moderated += [*self.correlations, *self.structural]
         for level, slots in self.slots.items():
             moderated += [slot for slot in slots if (slot in freed if level in reached else slot not in held)]
-        return "\n".join(f"{left_side(slot)} ~ {self.terms}" for slot in moderated)
+        return "\n".join(moderation(moderated, self.terms))
 
 
 def _with_dif(slots: Iterable[Slot]) -> set[str]:

@@ -19,6 +19,7 @@ from mnlfa_lang.analysis.classification.weights import (
     measured_factors,
     without_each_item,
 )
+from mnlfa_lang.analysis.impact import check_linked
 from mnlfa_lang.api.classified import MODELS, Classification
 from mnlfa_lang.api.front import ModelText
 from mnlfa_lang.api.result import Fit
@@ -76,6 +77,8 @@ def classify(
     with located(model.source), computing():
         if not measured_factors(model):
             raise ModelError("the model has no factor to select by", "Add one, as in `f =~ y1 + y2 + y3`.")
+        if solution:
+            check_linked(model)
         groups = read_groups(model, population, by, reference_group, mixing, at)
         check_values(parameters, population.covariates, vector)
         implied = Implied(parameters, population.covariates, vector[:, None])

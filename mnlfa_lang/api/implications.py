@@ -9,6 +9,7 @@ import pandas as pd
 
 from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
 from mnlfa_lang.analysis.dif.ignoring import dif_rows
+from mnlfa_lang.analysis.impact import check_linked
 from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.analysis.precision import along, factor_ranges, information_matrix, main_factors, marginal_reliability
@@ -83,6 +84,7 @@ class Implications:
         by = [name for row in rows for name in moderators(model, row)]
         by += [model.group.name] if model.group and any(not row.term for row in rows) else []
         homes = main_factors(model)
+        check_linked(model)
         for slot in active_slots(model):
             if slot.kind == "loading" and slot.target in homes:
                 indicators.setdefault(slot.sources[0], []).append(slot.target)

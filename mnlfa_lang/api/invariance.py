@@ -30,7 +30,7 @@ INDICES = ("aic", "bic", "chisq", "chisq_scaled", "df", "cfi", "rmsea")
 class Invariance(Tabular):
     """`table` has a row for each model, tested against the one named in `against`; `fits` has each by name.
 
-    `anchors` are the items that set the factors' scales where covariates take the place of groups, and `exempt` the
+    Where `terms` take the place of groups, `anchors` are the items that set the factors' scales. `exempt` are the
     parameters that the model itself leaves free at every step.
     """
 
@@ -38,12 +38,15 @@ class Invariance(Tabular):
     fits: dict[str, Fit]
     anchors: tuple[str, ...] = ()
     exempt: tuple[str, ...] = ()
+    terms: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return json_ready({"models": self.table, "anchors": self.anchors, "exempt": self.exempt})
 
     def __str__(self) -> str:
-        return invariance_text(self.table, self.anchors, self.exempt, self.fits["configural"].model.options.robust)
+        model = self.fits["configural"].model
+        numeric = [each.name for each in model.covariates if each.name in self.terms and not each.levels]
+        return invariance_text(self.table, self.anchors, self.exempt, numeric, model.options.robust)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"Invariance": self.table}
@@ -67,7 +70,8 @@ def invariance(
     with located(tree.source):
         table = load_table(data, declared.options)
     terms = _terms(by, table)
-    if len(terms) == 1 and _is_grouping(terms[0], table, declared.options):
+    moderators = {covariate.name for covariate in bind(tree, table, declared)[0].covariates}
+    if len(terms) == 1 and terms[0] not in moderators and _is_grouping(terms[0], table, declared.options):
         options, terms = options | {"group": terms[0]}, []
         declared = read(tree, options)[1]
     if not terms and not declared.options.group:
@@ -86,7 +90,7 @@ def invariance(
     named = {step.name: warned(fits[id(step.fitted)]) for step in steps}
     frame = pd.DataFrame([_record(step, named) for step in steps], index=list(named))
     frame = frame.astype({"df": "Int64", "df_diff": "Int64"})
-    return Invariance(frame, named, sequencer.anchor_items, sequencer.exempt)
+    return Invariance(frame, named, sequencer.anchor_items, sequencer.exempt, tuple(terms))
 
 
 def _terms(by: str | Sequence[str] | None, table: Table) -> list[str]:

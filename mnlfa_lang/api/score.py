@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.record import Spread
 from mnlfa_lang.analysis.simulation import given_vector
 from mnlfa_lang.api.fitting import quiet_fit, warned
 from mnlfa_lang.api.front import ModelText, read
@@ -14,17 +15,20 @@ from mnlfa_lang.api.record import Integration, decode
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.api.scoring import check_method, score_table
 from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
+from mnlfa_lang.compiler.implied import linear_system, slot_values
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import bind, load_table
-from mnlfa_lang.data.sample import Sample, unusable_rows
+from mnlfa_lang.data.sample import Sample, read_covariates, unusable_rows
+from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import ModelError, OptionError, located
 from mnlfa_lang.ir.lower import lower_tree
-from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.model import Model, Slot
 from mnlfa_lang.ir.scope import summands
 from mnlfa_lang.syntax.tree import Name, Range, Tree
 
-ROWS_FOR_NODES = 1000
+ROWS_FOR_NODES, ROWS_FOR_SPREADS = 1000, 50
+IMPLIED_RANGE = 6.0  # SDs
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -75,7 +79,31 @@ def fixed_scores(
             bind(tree, table, declared)  # for its checks of the data
         vector = given_vector(Parameters(lowered), {})
         arguments = (table, lowered.options.id, method, draws, seed)
-        return score_table(lowered, vector, partial(_fine_enough, vector), {}, *arguments)
+        return score_table(
+            lowered, vector, partial(_fine_enough, vector), _implied_spreads(lowered, vector, table), *arguments
+        )
+
+
+def _implied_spreads(model: Model, vector: np.ndarray, table: Table) -> dict[str, Spread]:
+    """Of the continuous items, in place of a fitted range, so that a code such as -999 is not scored."""
+    covariates = read_covariates(model, table)
+    complete = np.flatnonzero(~np.isnan([np.zeros(len(table)), *covariates.values.values()]).any(axis=0))
+    if not len(complete) or any(slot.kind == "product" for slot in model.slots):
+        return {}
+    names = [*(item.name for item in model.items), *model.factors]
+    with np.errstate(all="ignore"):
+        values = slot_values(
+            Parameters(model), covariates.take(complete[:: 1 + len(complete) // ROWS_FOR_SPREADS]), vector[:, None]
+        )
+        total, covariance = (each[:, 0] for each in linear_system(values, names, {}))
+        intercepts = np.hstack([values.get(Slot("intercept", name), np.zeros((len(total), 1))) for name in names])
+        means = np.einsum("rts,rs->rt", total, intercepts)
+        mean, sd = means.mean(axis=0), np.sqrt(np.einsum("rii->ri", covariance).mean(axis=0) + means.var(axis=0))
+    return {
+        item.name: Spread(mean[at], sd[at], mean[at] - IMPLIED_RANGE * sd[at], mean[at] + IMPLIED_RANGE * sd[at])
+        for at, item in enumerate(model.items)
+        if item.normal
+    }
 
 
 def _fine_enough(vector: np.ndarray, model: Model, sample: Sample) -> Likelihood:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import mnlfa_lang as mnlfa
 from mnlfa_lang.errors import Diagnosis, MnlfaError, OptionError, Source
 from mnlfa_lang.ir.options import READING_OPTIONS, option_table
-from mnlfa_lang.output import check_output, writing
+from mnlfa_lang.output import check_output, check_text_name, writing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,6 +74,8 @@ def check_outputs(arguments: Namespace) -> None:
     paths = [path for name in ("output", "save", "plot") if (path := getattr(arguments, name, None))]
     for path in paths:
         check_output(path, inputs(arguments))
+    if output := getattr(arguments, "output", None):
+        check_text_name(output)
     if len({path.resolve() for path in paths}) < len(paths):
         raise OptionError("two outputs have the same path", "Give each its own.")
     if (saved := getattr(arguments, "save", None)) and not is_saved(saved):

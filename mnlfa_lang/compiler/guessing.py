@@ -204,7 +204,8 @@ class _Guesser:
         if not unknown:
             return
         matrix = np.array([moved.ravel() for moved in unknown.values()]).T
-        norms = np.linalg.norm(matrix, axis=0) + 1e-300
+        norms = np.linalg.norm(matrix, axis=0)
+        norms[norms == 0] = 1.0  # a term that is 0 in every row
         solution = dict(zip(unknown, np.linalg.lstsq(matrix / norms, target.ravel(), rcond=1e-11)[0] / norms))
         shifts = {slot: solution[item] for item in shifted for slot in item.extra_slots[: len(item.categories) - 1]}
         for at, row in enumerate(model.parameters):

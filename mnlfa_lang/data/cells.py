@@ -19,6 +19,7 @@ PLAIN_DIGITS = re.compile(r"[-+]?[\d.]+")
 SPACING = re.compile(r"[\s_\x00-\x1f]|(?<=[^\W\d])-(?=[^\W\d])|\.$")
 # With more distinct numbers than this, a column is numeric however often its few words occur.
 MANY_NUMBERS = 12
+EDGE_ROWS = 3  # where a survey tool puts its question texts, and a person their notes
 
 RowName = Callable[[np.ndarray], str]
 
@@ -98,6 +99,8 @@ def doubt_as_text(name: str, positions: np.ndarray, texts: list[str], row: RowNa
         return cause, f"Use decimal points, and no thousands separators or units. {otherwise}"
     if 2 * in_words.sum() < (~np.isnan(positions)).sum() or len(texts) - len(words) > max(MANY_NUMBERS, len(words)):
         cause = f"{name} holds numbers, but {row(in_words)} has the text {text!r}"
+        if len(in_words) > 2 * EDGE_ROWS and not in_words[EDGE_ROWS:-EDGE_ROWS].any():
+            return cause, f'Remove the row if it is a further header or a note, or declare `@missing "{text}"`.'
         return cause, f'Correct the cell, or declare it with `@missing "{text}"`. {otherwise}'
     return None
 

@@ -18,9 +18,12 @@ MISSING_CODES = np.array([-7, -8, -9, *SIGNED_CODES, *(-code for code in SIGNED_
 STANDS_OUT, STANDS_OUT_OF_SKEWED = 1.5, 7
 # It also does when it is negative and this many other values never are.
 ENOUGH_TO_TELL_THE_SIGN = 30
+STRAYS = {-1, 8, 9, 11, 22, 33, 44, 55, 66}  # codes, and a key struck twice
+COMMON_RATING = 10  # rows
 NO_ANSWER = re.compile(
     r"refus\w*|(do not|don.?t) know|dk|missing|no (answer|response)|not (answered|applicable|asked|stated)"
-    r"|n/?a|inapplicable|skipped|prefer not to (say|answer)",
+    r"|n/?a|inapplicable|skipped|prefer not to (say|answer)|(does not|doesn.?t) apply|not sure|unsure|no opinion"
+    r"|(cannot|can.?t) (say|choose)|declined|unknown",
     re.IGNORECASE,
 )
 
@@ -97,7 +100,9 @@ def _check_labels(name: str, column: Column, role: Role, table: Table, span: Spa
 
 
 def _check_missing_codes(name: str, column: Column, role: Role, table: Table, span: Span | None) -> None:
-    if (values := column.values) is None or not (found := _far_code(values, role) or _near_code(column, role)):
+    if (values := column.values) is None or not (
+        found := _far_code(values, role) or _near_code(column, role) or _beyond_gap(column, role)
+    ):
         return
     code, low, high = found
     cause = f"{name} runs from {low:g} to {high:g}, but is {code:g} in {table.row(values == code)}"
@@ -131,3 +136,19 @@ def _near_code(column: Column, role: Role) -> tuple[float, float, float] | None:
     if 9 in observed and (from_one or from_zero):
         return 9, min(ratings), max(ratings)
     return (-1, min(ratings), max(ratings)) if -1 in observed and from_one and len(ratings) > 2 else None
+
+
+def _beyond_gap(column: Column, role: Role) -> tuple[float, float, float] | None:
+    """The same beside a longer scale, whose last point is too common for the next to be empty by chance."""
+    observed = set(map(float, column.observed or ()))
+    if role not in ("number", "categories") or column.all_labelled or not (strays := observed & STRAYS):
+        return None
+    ratings, values = observed - strays, np.asarray(column.values)
+    low, high = min(ratings, default=0), max(ratings, default=0)
+    if not (low in (0, 1) and 3 <= high <= 7 and ratings == set(range(int(low), int(high) + 1))):
+        return None
+    stray = next(
+        (code for code in sorted(strays) if code < low - 1 or (code > high + 1 and high + 1 not in strays)), None
+    )
+    common = stray and (values == (low if stray < low else high)).sum() >= COMMON_RATING
+    return (stray, low, high) if stray and common else None

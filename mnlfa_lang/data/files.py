@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
 from mnlfa_lang.data.layout import BLANKS, NUMBER, Layout, find_layout, plain_spaces, split_cells
@@ -18,6 +19,8 @@ from mnlfa_lang.errors import DataError
 
 LINES_TO_INSPECT = 100
 FOOTER_ROWS = 6
+FEWEST_SUMMARISED = 20  # rows; with fewer, a person can match their sums by chance
+ROUNDING = 0.0051  # of a summary given to two decimals
 ID_DIGITS = re.compile(r"0\d+|\d{16,}")
 SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "mean", "average", "sd")
 DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
@@ -66,7 +69,28 @@ def without_footer(frame: pd.DataFrame, path: object) -> pd.DataFrame:
         if str(label).strip(": ").lower() in SUMMARY_ROWS[: -1 if back else None] and labels.eq(label).sum() == 1:
             cause = f"row {len(frame) - back} of {path} is a summary ({label})"
             raise DataError(cause, "Keep only a row for each person.")
+    if found := _summary_by_value(frame):
+        cause = f"row {found[0]} of {path} holds the {found[1]} of the columns above it"
+        raise DataError(cause, "Keep only a row for each person.")
     return frame
+
+
+def _summary_by_value(frame: pd.DataFrame) -> tuple[int, str] | None:
+    """One of the last rows that summarises most columns, whatever its label."""
+    numbers = frame.infer_objects().select_dtypes("number")
+    above, last = numbers.iloc[:-FOOTER_ROWS], numbers.iloc[-FOOTER_ROWS:].to_numpy(float, na_value=np.nan)
+    if len(above) < FEWEST_SUMMARISED:
+        return None
+    sums, counts = above.sum().to_numpy(float), above.count().to_numpy(float)
+    varying = (above.min() < above.max()).to_numpy(bool)
+    for number, row in enumerate(last, start=len(above) + 1):
+        given = varying & ~np.isnan(row)
+        for name, values in (("sums", sums), ("counts", counts), ("means", sums / np.maximum(counts, 1))):
+            close = np.abs(row[given] - values[given]) < ROUNDING * np.minimum(np.abs(values[given]) * 10, 1)
+            if given.sum() >= 3 and close.mean() > 0.7:
+                return number, name
+        sums, counts = sums + np.nan_to_num(row), counts + ~np.isnan(row)
+    return None
 
 
 class _PlainSpaces(io.TextIOBase):

@@ -94,7 +94,8 @@ def _check_same_data(first: Fitted, second: Fitted) -> None:
     same_rows = np.array_equal(a.rows, b.rows)
     if not same_rows or not all(np.array_equal(one[key], other[key], equal_nan=True) for key in one):
         cause = f"the fits use different rows or data ({a.n_obs} and {b.n_obs} rows)"
-        raise DataError(cause, "Drop the rows that lack any covariate of either model, and fit both to what is left.")
+        remedy = "Drop the rows that lack any covariate of either model, and fit both to what is left, in one order."
+        raise DataError(cause, remedy)
     same_errors = first.solution.model.options.robust == second.solution.model.options.robust
     same_clusters = np.array_equal(np.asarray(a.clusters), np.asarray(b.clusters))
     if not (same_errors and same_clusters and np.allclose(a.weights, b.weights)):

@@ -114,6 +114,8 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
     if not column.numeric and (not (levels or column.ordered) or (declared and not declared.traits.categorical)):
         shown = listing(f'"{level}"' if " " in level else level for level in column.levels or ["..."])
         remedy = f"List its categories ({shown}) from lowest to highest after `@levels {quote(name)}`, or use numbers."
+        if declared and not declared.traits.categorical:
+            remedy = f"`@{declared.family}` needs numbers. Recode it, or take it as ordinal by listing its `@levels`."
         raise DataError(f"the item {name} holds text", remedy, span)
     observed = column.observed
     categorical = levels or column.ordered or highest_threshold or len(observed or ()) == 2

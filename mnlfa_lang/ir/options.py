@@ -163,7 +163,7 @@ def _keyword_words(name: str, option: Option, value: Any) -> Iterator[tuple[Word
             yield (Word(item), *(Word(f"{side}={limit}") for side, limit in limits.items()))
     else:
         for key, entry in value.items():
-            yield (literal(key), *(several([entry]) if name == "reference" else several(entry)))
+            yield (Word(level_text(key)), *(several([entry]) if name == "reference" else several(entry)))
 
 
 def _value(use: Use, option: Option) -> Any:

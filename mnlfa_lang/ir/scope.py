@@ -177,6 +177,9 @@ class Scope:
         if len(set(levels)) < len(levels) or len(levels) > MAX_LEVELS:
             remedy = f"List each level once, {MAX_LEVELS} at most."
             raise OptionError(f"the levels of {name} repeat or are too many", remedy, words[0].span)
+        if stray := next((word for word in words if column.numeric and word.text in self.position), None):
+            remedy = f"It takes one column or one range, as in `@levels {quote(name)}..{quote(stray.text)} 1 2 3`."
+            raise OptionError(f"{stray.text} is a column, not a level of {name}", remedy, stray.span)
         if levels and (others := [level for level in column.observed or () if level not in levels]):
             remedy = "Add them to `@levels`, quoted if they have spaces, or to `@missing`."
             raise DataError(f"{name} has values outside its levels: {listing(others)}", remedy, words[0].span)

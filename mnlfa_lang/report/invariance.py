@@ -9,11 +9,15 @@ from mnlfa_lang.report.text import frame_text
 TESTS = ["name", "against", "chisq_diff", "df_diff", "p", "cfi_diff", "rmsea_diff"]
 
 
-def invariance_text(table: pd.DataFrame, anchors: Sequence[str], exempt: Sequence[str], robust: bool) -> str:
+def invariance_text(
+    table: pd.DataFrame, anchors: Sequence[str], exempt: Sequence[str], numeric: Sequence[str], robust: bool
+) -> str:
     table = table.dropna(axis=1, how="all")
     chisq = "chisq_scaled" if "chisq_scaled" in table else "chisq"
     fits = table.filter(["name", "n_parameters", "loglik", "aic", "bic", chisq, "df", "cfi", "rmsea"])
     notes = []
+    if numeric:
+        notes.append(f"Taken as numbers, with linear effects: {', '.join(numeric)}")
     if anchors:
         notes.append(f"Anchors, whose loadings and intercepts never vary: {', '.join(anchors)}")
     if exempt:

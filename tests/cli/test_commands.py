@@ -5,6 +5,7 @@ import sys
 
 import pandas as pd
 import pytest
+from conftest import EXAMPLES
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.main import main
@@ -217,3 +218,8 @@ def test_the_sheet_of_new_rows_does_not_change_the_fitted_ones(tmp_path, pupils)
     assert main(["score", str(model), "--new", str(book), "--sheet", "two", "--output", str(tmp_path / "f.csv")]) == 0
     expected = mnlfa.fit(model).scores(pupils[200:])["f"]
     assert list(pd.read_csv(tmp_path / "f.csv")["f"]) == pytest.approx(list(expected))
+
+
+def test_text_is_not_written_under_a_spreadsheets_name(tmp_path, capsys):
+    assert main(["score", str(EXAMPLES / "holzinger.mnl"), "-o", str(tmp_path / "scores.xlsx")]) == 2
+    assert "cannot be a .xlsx file" in capsys.readouterr().err and not list(tmp_path.iterdir())

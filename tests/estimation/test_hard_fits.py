@@ -419,3 +419,9 @@ def test_a_variance_fixed_far_from_the_data_is_diagnosed(pupils):
         far = mnlfa.fit(model.format("born"), data, std_lv=True)
     centred = mnlfa.fit(model.format("center(born)"), data, std_lv=True)
     assert far.trustworthy and far.loglik == pytest.approx(centred.loglik) and not centred.diagnoses
+
+
+def test_an_empty_cell_of_an_interaction_on_a_factors_mean(pupils):
+    data = pupils[(pupils["school"] != "Pasteur") | (pupils["male"] == 0)]
+    fit = diagnosed("f =~ x4 + x5 + x6; f ~ school*male", data)
+    assert not fit.trustworthy and undetermined(fit) == {"f~school[Pasteur]:male"}

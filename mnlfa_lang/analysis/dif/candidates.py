@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from mnlfa_lang.analysis.dif.by_terms import ByTerm, check_varying
+from mnlfa_lang.analysis.impact import location_slots, moderation, structural_slots
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import Diagnosis, ModelError, OptionError, listing
 from mnlfa_lang.estimation.nested_tests import Scaling, Tester
@@ -169,7 +170,10 @@ def _statement(slot: Slot, effects: list[Effect], tied: bool) -> tuple[str, str]
     if tied:  # one label holds for every group
         labels = (slot.parameter_name(column).replace('"', "") for column in columns)
         return left_side(slot), " + ".join(f'"{label}"*{column}' for label, column in zip(labels, columns))
-    return left_side(slot), term.text if len(columns) == len(term.columns) else " + ".join(columns)
+    written = [term.text] if len(columns) == len(term.columns) else columns
+    if slot.kind == "path":
+        return quote(slot.target), " + ".join(f"{quote(slot.sources[0])}:{each}" for each in written)
+    return left_side(slot), " + ".join(written)
 
 
 def studied_indicators(model: Model, terms: Sequence[ByTerm]) -> dict[str, list[str]]:
@@ -203,9 +207,10 @@ def moderated_candidates(
             roles[slot] = "impact" if slot.target in model.factors else "residual"
         elif correlations and indicators.keys() >= set(slot.variables):
             roles[slot] = "correlation"
+    roles |= {slot: "impact" for slot in structural_slots(model) if variances or slot.kind == "intercept"}
     roles |= {Slot("intercept", name): "uniform" for name in items}
     roles |= {Slot("loading", name, (f,)): "nonuniform" for f, names in indicators.items() for name in names}
-    lines = [f"{' + '.join(map(left_side, roles))} ~ {' + '.join(term.text for term in observed)}"] * bool(observed)
+    lines = moderation(roles, " + ".join(term.text for term in observed)) if observed else []
 
     by_factor: dict[object, tuple[Role, ByTerm]] = {}
     for term in (term for term in terms if term.latent):
@@ -246,9 +251,7 @@ def _tied_like_intercepts(largest: Model, effects: Sequence[Effect]) -> tuple[Mo
     for row in (row for row in largest.parameters if not row.term):
         baselines.setdefault(row.slot, set()).add((row.free, row.value, row.formula))
     tied = frozenset(
-        Slot("intercept", item.name)
-        for item in largest.items
-        if len(baselines[item.extra_slots[0] if item.traits.categorical else Slot("intercept", item.name)]) == 1
+        Slot("intercept", item.name) for item in largest.items if len(baselines[location_slots(item)[0]]) == 1
     )
     names = {effect.name for effect in effects if effect.slot in tied and not effect.declared}
     first = {(row.slot, row.term): row.free for row in reversed(largest.parameters)}

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
+from mnlfa_lang.analysis.impact import check_linked
 from mnlfa_lang.analysis.scoring import Scorer
 from mnlfa_lang.compiler.build import build
 from mnlfa_lang.compiler.likelihood import Likelihood
@@ -56,6 +57,7 @@ def score_shifts(likelihood: Likelihood, vector: np.ndarray) -> dict[str, pd.Dat
     model, weights = likelihood.model, likelihood.sample.weights
     if not dif_rows(model):
         raise ModelError("the model has no DIF to ignore", "Add some, or use `dif` or `search` to find it.")
+    check_linked(model)
     naive = solve(build(without_dif(model), likelihood.sample))
     if not naive.solution.converged:
         raise ModelError("the model without DIF did not converge", "Fit it yourself to see why.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from mnlfa_lang.analysis.dif.by_terms import ByTerm
 from mnlfa_lang.analysis.dif.candidates import Candidates, Role, optional_effects
+from mnlfa_lang.analysis.impact import structural_slots
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import OptionError, listing
 from mnlfa_lang.ir.model import Model, Slot
@@ -71,6 +72,9 @@ def _check_suitable(model: Model, terms: Sequence[ByTerm], items: list[str], n_v
     if others := [item.name for item in model.items if item.name in items and not item.normal]:
         remedy = "Declare them `@continuous`, or use the method mnlfa or lms."
         raise OptionError(f"product indicators need continuous items, unlike {listing(others)}", remedy)
+    if structural_slots(model) or any(slot.kind == "loading" and slot.target in model.factors for slot in model.slots):
+        remedy = "Leave out the outcomes, paths and higher-order factors, or use the method mnlfa."
+        raise OptionError("product indicators take a first-order measurement model only", remedy)
     if any(term.latent for term in terms):
         raise OptionError("product indicators need an observed violator", "For DIF by a factor, use the method lms.")
     used = {covariate.name for covariate in model.covariates}

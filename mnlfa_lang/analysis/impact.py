@@ -1,0 +1,66 @@
+"""What keeps real differences between people from being taken for DIF."""
+
+from collections.abc import Iterable
+
+from mnlfa_lang.errors import ModelError, listing
+from mnlfa_lang.estimation.tables import left_side
+from mnlfa_lang.ir.model import Item, Model, Slot
+from mnlfa_lang.ir.validation import active_slots
+from mnlfa_lang.syntax.formatter import quote
+
+
+def structural_slots(model: Model) -> list[Slot]:
+    """The outcomes' means and variances and the paths from factors. Held constant, they would act as anchors."""
+    slots, items = active_slots(model), {item.name for item in model.items}
+    indicators = items & {slot.target for slot in slots if slot.kind == "loading"}
+    zero = {row.slot for row in model.parameters if not row.term and row.value == 0}
+    outcomes = items - indicators - {covariate.name for covariate in model.covariates}
+    return [
+        *(Slot("intercept", item.name) for item in model.items if item.name in outcomes),
+        *(slot for slot in slots if slot.kind == "variance" and slot.target in outcomes and slot not in zero),
+        *(
+            slot
+            for slot in slots
+            if slot.kind == "path" and slot.sources[0] in model.factors and slot.target not in indicators
+        ),
+    ]
+
+
+def moderation(slots: Iterable[Slot], terms: str) -> list[str]:
+    """The statements that make the slots depend on the terms."""
+    lefts, lines = [], []
+    for slot in slots:
+        if slot.kind == "path":
+            lines.append(f"{quote(slot.target)} ~ {quote(slot.sources[0])}:({terms})")
+        else:
+            lefts.append(left_side(slot))
+    return [f"{' + '.join(lefts)} ~ {terms}", *lines]
+
+
+def location_slots(item: Item) -> list[Slot]:
+    """Its intercept, or its thresholds."""
+    return item.extra_slots[: len(item.categories) - 1] if item.traits.categorical else [Slot("intercept", item.name)]
+
+
+def check_linked(model: Model) -> None:
+    """Without an item to link the groups, each factor's mean is 0 in all of them by convention alone."""
+    if not model.group:
+        return
+    numbers: dict[Slot | None, set[int | None]] = {}
+    for row in (row for row in model.parameters if not row.term):
+        numbers.setdefault(row.slot, set()).add(row.free)
+    linking = {
+        item.name
+        for item in model.items
+        if any(len(numbers[slot]) < len(model.groups) for slot in location_slots(item))
+    }
+    stated = {
+        row.slot.target
+        for row in model.parameters
+        if row.slot and row.slot.kind == "intercept" and not row.term and row.origin == "user"
+    }
+    loadings = [slot for slot in active_slots(model) if slot.kind == "loading" and slot.target not in model.factors]
+    linked = stated | {slot.sources[0] for slot in loadings if slot.target in linking}
+    if unlinked := list(dict.fromkeys(slot.sources[0] for slot in loadings if slot.sources[0] not in linked)):
+        cause = f"no item links the groups on {listing(unlinked)}, so a real difference would be taken for DIF"
+        raise ModelError(cause, "Add `@equal loadings intercepts`, and free the items with DIF in `@partial`.")
