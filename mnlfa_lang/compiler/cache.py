@@ -33,6 +33,8 @@ CPU_OPTIONS: dict[str, Any] = {
     # The one would undo `stored` before fusion; the other can take minutes to compile a sum over many nodes.
     "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
 }
+# Trying out matrix kernels doubles the time to compile, and gains nothing on these.
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 
 
 class _Entry:
@@ -107,15 +109,14 @@ def _obtain(function: Callable[..., Any], static: tuple[Any, ...], arguments: Ca
 def compiler_options(backend: str) -> dict[str, Any]:
     def accepted(options: dict[str, Any]) -> bool:
         try:
-            with jax.default_device(cpu()):
+            with jax.default_device(jax.local_devices(backend=backend)[0]):
                 jax.jit(lambda: None).lower().compile(options)
         except jax.errors.JaxRuntimeError:
             return False
         return True
 
-    if backend != "cpu":
-        return {}
-    return CPU_OPTIONS if accepted(CPU_OPTIONS) else {k: v for k, v in CPU_OPTIONS.items() if accepted({k: v})}
+    wanted = {"cpu": CPU_OPTIONS, "gpu": GPU_OPTIONS}.get(backend, {})
+    return wanted if accepted(wanted) else {name: value for name, value in wanted.items() if accepted({name: value})}
 
 
 def _path(description: str) -> Path | None:

@@ -125,9 +125,8 @@ class Sums:
         gradient = totals["by_slot"][terms.slots, terms.columns] @ jacobian
         if not {"by_pair", "outer"} & totals.keys():
             return gradient, np.zeros((len(gradient),) * 2)
-        information = (
-            jacobian.T @ (totals["outer"] if "outer" in totals else -terms.gathered(totals["by_pair"])) @ jacobian
-        )
+        by_term = totals["outer"] if "outer" in totals else -terms.gathered(np.asarray(totals["by_pair"]))
+        information = jacobian.T @ by_term @ jacobian
         if self.bending:
             (slots, columns, first, second), factors = (
                 self.bending.second[:, :4].astype(int).T,

@@ -31,6 +31,7 @@ class Devices:
         self.count, self.accelerated = len(devices), devices[0].platform != "cpu"
         self.plain = self.count == 1 and not self.accelerated
         self._mesh, self._platform = Mesh(np.array(devices), ("rows",)), devices[0].platform
+        self.first_local = jax.local_devices(backend=devices[0].platform)[0]
         self._sharded = functools.lru_cache(maxsize=64)(self._shard)
 
     def run(
@@ -46,13 +47,11 @@ class Devices:
         """Whole, on every host."""
         return np.asarray(array if self.plain or array.is_fully_addressable else self._gathered(array))
 
-    def contract(self, values: Array, weights: np.ndarray) -> np.ndarray:
-        """[..., row] by [k, row], where the values are: only the sums leave a device."""
+    def contract(self, values: Array, weights: np.ndarray) -> Array:
+        """[..., row] by [k, row]. The result stays where the values are, so that only totals need leave a device."""
         if self.plain:
             return np.asarray(values).reshape(-1, values.shape[-1]) @ weights.T
-        return np.array(
-            self._contracted(values, jax.device_put(weights, NamedSharding(self._mesh, _rows_last(weights))))
-        )
+        return self._contracted(values, jax.device_put(weights, NamedSharding(self._mesh, _rows_last(weights))))
 
     @functools.cached_property
     def _gathered(self) -> Callable[[Array], Array]:
@@ -63,6 +62,7 @@ class Devices:
         return jax.jit(
             lambda values, weights: values.reshape(-1, values.shape[-1]) @ weights.T,
             out_shardings=NamedSharding(self._mesh, EVERYWHERE),
+            compiler_options=compiler_options(self._platform),
         )
 
     def _shard(self, function: Callable[..., Any], static: tuple[Any, ...]) -> Callable[..., Any]:
@@ -84,9 +84,9 @@ class Devices:
 
 @functools.cache
 def devices_of(kind: str | None) -> Devices:
-    """All that JAX has of a kind, or of its default one."""
+    """All that JAX has of a kind. Unless asked, a GPU is left alone: compiling for it outlasts most whole fits."""
     try:
-        return Devices(jax.devices(kind))
+        return Devices(jax.devices(kind or (None if jax.config.jax_platforms else "cpu")))  # type: ignore[attr-defined]
     except RuntimeError:
         extra = "tpu" if kind == "tpu" else "cuda13"
         remedy = f'Leave the device out to use the CPU, or install JAX for it: pip install "jax[{extra}]".'

@@ -40,15 +40,16 @@ def optax_maximise(
         updates, state = optimizer.update(gradient, state, position, value=value, grad=gradient, value_fn=loss)
         return optax.apply_updates(position, updates), state, value, gradient @ gradient
 
-    position = jnp.asarray(np.zeros(directions.shape[1]))
-    state, best, lowest, steps, since_best = optimizer.init(position), position, np.inf, 0, 0
-    while steps < max_steps and since_best < 200:
-        following, state, value, slope = step(position, state)
-        steps, since_best = steps + 1, since_best + 1
-        if float(value) < lowest:
-            best, lowest, since_best = position, float(value), 0
-        advance(f"log-likelihood {-lowest:.3f}")
-        if not SETTLED < float(slope) < np.inf:
-            break
-        position = following
+    with jax.default_device(likelihood.devices.first_local):
+        position = jnp.zeros(directions.shape[1])
+        state, best, lowest, steps, since_best = optimizer.init(position), position, np.inf, 0, 0
+        while steps < max_steps and since_best < 200:
+            following, state, value, slope = step(position, state)
+            steps, since_best = steps + 1, since_best + 1
+            if float(value) < lowest:
+                best, lowest, since_best = position, float(value), 0
+            advance(f"log-likelihood {-lowest:.3f}")
+            if not SETTLED < float(slope) < np.inf:
+                break
+            position = following
     return vector + directions @ np.asarray(best), steps

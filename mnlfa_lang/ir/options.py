@@ -63,7 +63,7 @@ class Options:
     optimizer: str = _option("newton", "word", "the optimiser", ("newton", "lbfgs"))
     max_iterations: int | None = _option(None, "count", "the most steps that the optimiser takes", most=1_000_000)
     integration: str = _option("auto", "word", "how to integrate", ("auto", "aligned", "rotated", "qmc"))
-    device: str | None = _option(None, "word", "where to compute, if not on JAX's default", ("cpu", "gpu", "tpu"))
+    device: str | None = _option(None, "word", "where to compute, if not on the CPU", ("cpu", "gpu", "tpu"))
     nodes: int | None = _option(None, "count", "nodes a dimension (points, for qmc), if not chosen", most=65536)
 
     @property

@@ -68,6 +68,32 @@ def test_a_missing_gpu_is_named(pupils):
         mnlfa.fit("f =~ x1..x3", pupils, device="gpu")
 
 
+UNASKED = """
+import sys, jax, mnlfa_lang as mnlfa
+for optimizer in ("newton", "lbfgs"):
+    fit = mnlfa.fit("f =~ DS1..DS3 + DS8; f + DS2 ~ male", sys.argv[1], optimizer=optimizer)
+fit.scores(), fit.report(), mnlfa.classify(fit, by="male", select=0.25)
+print(jax.devices("gpu")[0].memory_stats()["num_allocs"])
+"""
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="there is no GPU")
+
+
+@needs_gpu
+def test_a_gpu_is_left_alone_unless_asked_for():
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    command = [sys.executable, "-c", UNASKED, EXAMPLES / "delinquency.csv"]
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["0"]
+
+
+@needs_gpu
+@pytest.mark.parametrize("case", MODELS.items(), ids=["binary", "continuous"])
+def test_a_gpu_agrees_with_the_cpu(case):
+    found, expected = (mnlfa.fit(*case, device=device) for device in ("gpu", "cpu"))
+    assert found._fitted.likelihood.devices.accelerated
+    np.testing.assert_allclose(found.parameters[["est", "se"]], expected.parameters[["est", "se"]], atol=1e-8)
+    np.testing.assert_allclose(found.scores()["f"], expected.scores()["f"], atol=1e-8)
+
+
 def test_no_digit_depends_on_the_threads(adolescents, monkeypatch):
     def fitted(threads):
         monkeypatch.setattr(devices, "n_threads", lambda: threads)
