@@ -6,6 +6,8 @@ import jax
 import pandas as pd
 import pytest
 
+from mnlfa_lang.compiler.devices import devices_of
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -31,6 +33,11 @@ def pupils():
 @pytest.fixture
 def adolescents():
     return pd.read_csv(EXAMPLES / "delinquency.csv")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and devices_of(None).accelerated:
+        pytest.skip("it is about how the CPU computes")
 
 
 def pytest_configure(config):

@@ -30,8 +30,9 @@ def for_information(likelihood: Likelihood) -> Needs:
     column_pairs = np.count_nonzero(np.triu(present @ present.T))
     hessian = 8.0 * structure.n_slots**2
     block = likelihood.runner(likelihood.rows).size
+    in_blocks = 0.0 if likelihood.devices.accelerated else BLOCK_COPIES * block * hessian
     return {
-        "Use fewer items or categories, or fit the scales one at a time.": BLOCK_COPIES * block * hessian,
+        "Use fewer items or categories, or fit the scales one at a time.": in_blocks,
         "Use fewer terms, levels or items.": column_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
         "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
     }

@@ -190,6 +190,7 @@ def test_nothing_is_tested_on_a_fit_that_cannot_be_trusted(data):
     assert found.items.empty
 
 
+@pytest.mark.cpu
 def test_refits_compile_nothing(data, compilations):
     mnlfa.fit(with_dif(impact("g"), "g", ["y1"]), data, se="robust")
     mnlfa.dif(MODEL, data, "g", ANCHORS)

@@ -1,6 +1,6 @@
 """Time and memory against the number of rows, items and covariates. Each row of the tables has a process of its own.
 
-python tests/benchmarks/scale.py [--device gpu] [ROWS | wide | covariates ...]
+python tests/benchmarks/scale.py [ROWS | wide | covariates ...]
 """
 
 import argparse
@@ -48,9 +48,9 @@ def draw(count, path):
     pd.concat(parts, ignore_index=True).to_parquet(path)
 
 
-def fit_rows(path, device):
+def fit_rows(path):
     data = pd.read_parquet(path)
-    fit, seconds = timed(lambda: mnlfa.fit(MODEL, data, device=device))
+    fit, seconds = timed(lambda: mnlfa.fit(MODEL, data))
     assert fit.trustworthy
     memory, likelihood = megabytes(), fit._fitted.likelihood
     from mnlfa_lang.compiler.runtime import computing
@@ -60,7 +60,7 @@ def fit_rows(path, device):
     print(f"| {len(data):,} | {seconds:.1f} s | {memory:,.0f} MB | {once:.2f} s ", end="", flush=True)
 
 
-def score_rows(path, device):
+def score_rows(path):
     data, fit = pd.read_parquet(path), mnlfa.load(path.with_suffix(".json"))
     print(f"| {timed(lambda: fit.scores(data))[1]:.2f} s | {megabytes():,.0f} MB |", flush=True)
 
@@ -82,9 +82,9 @@ def covariates(rng):
     return model, data.join(pd.DataFrame(responses, columns=[f"y{k}" for k in range(1, 21)]))
 
 
-def fit_shape(name, device):
+def fit_shape(name):
     model, data = globals()[name](np.random.default_rng(0))
-    fit, seconds = timed(lambda: mnlfa.fit(model, data, std_lv=True, device=device))
+    fit, seconds = timed(lambda: mnlfa.fit(model, data, std_lv=True))
     assert fit.trustworthy and fit.parameters.query("free")["se"].notna().all()
     size = f"{len(fit.model.items)} items, {fit.n_parameters} parameters, {fit.n_obs} rows"
     print(f"| {name}: {size} | {seconds:.1f} s | {megabytes():,.0f} MB |")
@@ -93,7 +93,6 @@ def fit_shape(name, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sizes", nargs="*", default=["10000", "100000", "1000000", "wide", "covariates"])
-    parser.add_argument("--device", default="cpu")
     parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
@@ -101,7 +100,7 @@ def main():
         if step == "draw":
             draw(int(size), path)
         else:
-            globals()[step](path if size.isdigit() else size, arguments.device)
+            globals()[step](path if size.isdigit() else size)
         return
     print(
         "| Rows | Fit | Its peak memory | One likelihood | Scoring | Its peak memory |\n|--:|--:|--:|--:|--:|--:|",
@@ -110,7 +109,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for size in arguments.sizes:
             for step in ("draw", "fit_rows", "score_rows") if size.isdigit() else ("fit_shape",):
-                inner = [size, "--device", arguments.device, "--step", step, Path(folder) / "rows.parquet"]
+                inner = [size, "--step", step, Path(folder) / "rows.parquet"]
                 subprocess.run([sys.executable, __file__, *inner], check=True)
 
 

@@ -13,7 +13,7 @@ import sys, jax
 from mnlfa_lang.__main__ import run
 
 def announce(event, duration, fun_name="", **details):
-    if event.endswith("jaxpr_to_mlir_module_duration") and "finish" in fun_name:
+    if event.endswith("jaxpr_to_mlir_module_duration") and ("finish" in fun_name or "whole" in fun_name):
         print("compiling", flush=True)
 
 jax.monitoring.register_event_duration_secs_listener(announce)
@@ -31,13 +31,10 @@ with prompt_interrupts():
 
 def interrupted(script, *arguments):
     """The exit status, the standard error and the seconds from Ctrl-C to the end."""
-
-    def as_in_a_terminal():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    command = [sys.executable, "-c", script, *map(str, arguments)]
+    as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", as_in_a_terminal + script, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, preexec_fn=as_in_a_terminal, **pipes) as process:
+    with subprocess.Popen(command, **pipes) as process:
         try:
             assert process.stdout.readline()
             time.sleep(0.1)

@@ -7,6 +7,7 @@ import mnlfa_lang as mnlfa
 from mnlfa_lang.compiler import cache
 from mnlfa_lang.families import FAMILIES
 
+pytestmark = pytest.mark.cpu
 MODEL = "f =~ x1 + x2 + x3; f ~ age"
 
 

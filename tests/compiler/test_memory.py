@@ -33,6 +33,7 @@ def test_a_containers_limit_counts(monkeypatch, shape, remedy):
     assert remedy in caught.value.remedy
 
 
+@pytest.mark.cpu
 def test_the_estimate_is_near_what_a_fit_takes(monkeypatch):
     needs = []
     monkeypatch.setattr(memory, "require", lambda each: needs.append(sum(each.values())))

@@ -7,6 +7,7 @@ import mnlfa_lang as mnlfa
 from mnlfa_lang.compiler import shared_grid
 from mnlfa_lang.compiler.runtime import Nodes, computing
 
+pytestmark = pytest.mark.cpu
 DATA = zoo.arbitrary_data(240).assign(x=lambda frame: 1.0 * (frame["x"] > 0))
 MODELS = {
     "binary": "f =~ b1 + b2 + b3 + b4; f + var(f) + b2 + loading(b3) ~ x",

@@ -59,6 +59,7 @@ def test_table_4_is_recovered_from_simulated_data(adolescents):
 
 
 @pytest.mark.parametrize("base", [ONE_FACTOR, BINARY], ids=["normal", "binary"])
+@pytest.mark.cpu
 def test_refitting_with_other_coefficients_free_compiles_nothing(base, pupils, adolescents, compilations):
     data, (first, second) = (pupils, ("x2", "x3")) if base == ONE_FACTOR else (adolescents, ("DS2", "DS3"))
     mnlfa.fit(base + f"f + {first} ~ male", data)
