@@ -14,12 +14,12 @@ from mnlfa_lang.api.front import read
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.checks import MISSING_CODES
-from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
+from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on, read_responses
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, listing
 from mnlfa_lang.estimation.replication import seed_sequence
 from mnlfa_lang.ir.items import checked_responses
-from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.model import Item, Model
 from mnlfa_lang.ir.options import READING_OPTIONS, Options
 
 METHODS = ("eap", "map", "plausible")
@@ -112,11 +112,11 @@ def _every_row(model: Model, table: Table, fitted: bool) -> tuple[Sample, dict[s
             notes[f"no fitted row has this value of {name}"] = codes >= len(levels)
         return codes
 
-    responses = np.empty((len(model.items), len(table)))
-    for at, item in enumerate(model.items):
-        responses[at] = column(item.name, item.categories)
-        if not item.traits.categorical:
-            responses[at] = checked_responses(item, responses[at])
+    def response(item: Item, table: Table) -> np.ndarray:
+        values = column(item.name, item.categories)
+        return values if item.traits.categorical else checked_responses(item, values)
+
+    responses = read_responses(model, table, response)
     levels = {each.name: each.levels for each in conditioned_on(model)}
     values = {name: column(name, each) for name, each in levels.items()}
     return Sample.of(responses, Covariates(values, levels, len(table))), notes

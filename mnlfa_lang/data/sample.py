@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -146,7 +146,7 @@ def make_sample(model: Model, given: Table) -> Sample:
         raw = table.numbers(options.weights)
         weights = raw * np.bincount(groups)[groups] / np.bincount(groups, raw)[groups]
     sample = Sample(
-        responses=_responses(model, table),
+        responses=read_responses(model, table),
         covariates=covariates,
         groups=groups,
         weights=weights,
@@ -157,16 +157,19 @@ def make_sample(model: Model, given: Table) -> Sample:
         from_moments=table.frequencies is not None,
     )
     if n_given > LARGE:
-        given.forget()
+        given.forget(*given.position)
     return sample
 
 
-def _responses(model: Model, table: Table) -> np.ndarray:
-    """Single precision holds categories' positions exactly."""
-    compact = len(table) > LARGE and all(item.traits.categorical for item in model.items)
+def read_responses(model: Model, table: Table, read: Callable[[Item, Table], np.ndarray] = read_response) -> np.ndarray:
+    """[item, row]. Single precision holds categories' positions exactly."""
+    large = len(table) > LARGE
+    compact = large and all(item.traits.categorical for item in model.items)
     responses = np.empty((len(model.items), len(table)), np.float32 if compact else float)
     for at, item in enumerate(model.items):
-        responses[at] = read_response(item, table)
+        responses[at] = read(item, table)
+        if large:
+            table.forget(item.name)
     return responses
 
 

@@ -61,9 +61,11 @@ class Table:
         table._rows = (np.arange(len(self)) if self._rows is None else self._rows)[keep]
         return table
 
-    def forget(self) -> None:
-        """Frees the cleaned copies of the columns."""
-        self._cleaned, self._described = {}, {}
+    def forget(self, *names: str) -> None:
+        """Frees the cleaned copies of these columns."""
+        for name in names:
+            self._cleaned.pop(name, None)
+            self._described.pop(name, None)
 
     def row(self, where: np.ndarray) -> str:
         """The first of the marked rows, as a message names it."""

@@ -50,9 +50,11 @@ def test_compact_rows_give_the_same_results(adolescents, monkeypatch):
     text, data = "f =~ DS1 + DS2 + DS3 + DS8; f + DS2 ~ age", adolescents[:1000].copy()
     data["DS3"] = data["DS3"].where(data.index % 7 > 0)
     plain = mnlfa.fit(text, data, cluster="school")
+    scores = plain.scores()
     monkeypatch.setattr("mnlfa_lang.data.sample.LARGE", 10)
     compact = mnlfa.fit(text, data, cluster="school")
     assert compact._fitted.likelihood.sample.responses.itemsize == 4
+    assert plain.scores().equals(scores)
     assert compact._record.fingerprint == plain._record.fingerprint
     assert compact.program.loglik(plain.vector) == pytest.approx(plain.loglik, abs=1e-3)
     for table in (lambda fit: fit.parameters, lambda fit: fit.scores(), lambda fit: fit.residuals("age")):
