@@ -9,11 +9,16 @@ from mnlfa_lang.ir.validation import active_slots
 from mnlfa_lang.syntax.formatter import quote
 
 
+def fixed_at_zero(model: Model) -> set[Slot | None]:
+    """The slots whose baseline is, so that a variance among them cannot be moderated."""
+    return {row.slot for row in model.parameters if not row.term and row.value == 0}
+
+
 def structural_slots(model: Model) -> list[Slot]:
     """The outcomes' means and variances and the paths from factors. Held constant, they would act as anchors."""
     slots, items = active_slots(model), {item.name for item in model.items}
     indicators = items & {slot.target for slot in slots if slot.kind == "loading"}
-    zero = {row.slot for row in model.parameters if not row.term and row.value == 0}
+    zero = fixed_at_zero(model)
     outcomes = items - indicators - {covariate.name for covariate in model.covariates}
     return [
         *(Slot("intercept", item.name) for item in model.items if item.name in outcomes),

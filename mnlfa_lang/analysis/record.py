@@ -16,6 +16,11 @@ class Spread(Struct, frozen=True):
     low: float
     high: float
 
+    @classmethod
+    def around(cls, mean: float, sd: float) -> "Spread":
+        """Where the least and greatest values are unknown, or must not be kept."""
+        return cls(mean, sd, mean - 6 * sd, mean + 6 * sd)
+
 
 class Counts(Struct, frozen=True):
     """`dropped` is by reason, and a row can have several."""
@@ -53,8 +58,9 @@ def spreads(model: Model, sample: Sample) -> dict[str, Spread]:
             mean = float(np.average(values[seen], weights=sample.weights[seen]))
             sd = float(np.sqrt(np.average((values[seen] - mean) ** 2, weights=sample.weights[seen])))
             exact = name not in responses and not sample.from_moments
-            low, high = (values.min(), values.max()) if exact else (mean - 6 * sd, mean + 6 * sd)
-            found[name] = Spread(mean, sd, float(low), float(high))
+            found[name] = (
+                Spread(mean, sd, float(values.min()), float(values.max())) if exact else Spread.around(mean, sd)
+            )
     return found
 
 

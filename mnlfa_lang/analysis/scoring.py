@@ -12,7 +12,7 @@ from mnlfa_lang.compiler import posterior
 from mnlfa_lang.compiler.kernel import VALUE
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import is_positive_definite
-from mnlfa_lang.compiler.runtime import MANY_ROWS, Runner, padded
+from mnlfa_lang.compiler.runtime import Runner, padded
 from mnlfa_lang.errors import ModelError, OptionError
 
 BLOCKS_A_TASK = 4
@@ -40,7 +40,7 @@ class Scorer:
         if self.structure.n_conditioned and method != "eap":
             raise OptionError("a model with products of factors has only EAP scores", "Leave the method out.")
         self.predictor = likelihood.coefficients.at(vector)
-        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, MANY_ROWS + 1, VALUE)
+        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, many_rows=True, order=VALUE)
         self.size = self.runner.size
 
     def summaries(self, modal: bool) -> Scored:
@@ -71,10 +71,10 @@ class Scorer:
                     ),
                 )
                 log_proposal = -(PROPOSAL_DF + len(t)) / 2 * np.log1p((t**2).sum(axis=0) / PROPOSAL_DF)
-                last = _last_accepted(np.asarray(found.log_density) - log_proposal, rng)
-                root = matrix_root(np.nan_to_num(np.asarray(found.covariance)).T)
+                last = _last_accepted(found.log_density - log_proposal, rng)
+                root = matrix_root(np.nan_to_num(found.covariance).T)
                 noise = root @ rng.standard_normal((self.size, self.n_factors, 1))
-                drawn.append(np.asarray(found.mean)[:, last, np.arange(self.size)] + noise[:, :, 0].T)
+                drawn.append(found.mean[:, last, np.arange(self.size)] + noise[:, :, 0].T)
             self._store(scored, span, np.array(drawn), found.loglik)
         return scored
 
@@ -94,7 +94,7 @@ class Scorer:
             yield span, slots, padded(persons.responses[:, span], self.size)
 
     def _store(self, scored: Scored, span: slice, values: np.ndarray, loglik: np.ndarray) -> None:
-        values, loglik = values[..., : span.stop - span.start], np.asarray(loglik)[: span.stop - span.start]
+        values, loglik = values[..., : span.stop - span.start], loglik[: span.stop - span.start]
         unusable = ~(np.isfinite(loglik) & np.isfinite(values).all(axis=(0, 1)))
         scored.impossible[span] = unusable & ~scored.not_positive[span]
         scored.values[..., span] = np.where(unusable | scored.not_positive[span], np.nan, values)

@@ -28,7 +28,6 @@ from mnlfa_lang.ir.scope import summands
 from mnlfa_lang.syntax.tree import Name, Range, Tree
 
 ROWS_FOR_NODES, ROWS_FOR_SPREADS = 1000, 50
-IMPLIED_RANGE = 6.0  # SDs
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -99,11 +98,7 @@ def _implied_spreads(model: Model, vector: np.ndarray, table: Table) -> dict[str
         intercepts = np.hstack([values.get(Slot("intercept", name), np.zeros((len(total), 1))) for name in names])
         means = np.einsum("rts,rs->rt", total, intercepts)
         mean, sd = means.mean(axis=0), np.sqrt(np.einsum("rii->ri", covariance).mean(axis=0) + means.var(axis=0))
-    return {
-        item.name: Spread(mean[at], sd[at], mean[at] - IMPLIED_RANGE * sd[at], mean[at] + IMPLIED_RANGE * sd[at])
-        for at, item in enumerate(model.items)
-        if item.normal
-    }
+    return {item.name: Spread.around(mean[at], sd[at]) for at, item in enumerate(model.items) if item.normal}
 
 
 def _fine_enough(vector: np.ndarray, model: Model, sample: Sample) -> Likelihood:

@@ -19,14 +19,24 @@ FAR_FROM_ZERO = 3.0
 ROWS_AT_ONCE = 65536
 
 
+def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of `used` design columns whose product is not always 0."""
+    together = 0.0
+    for start in range(0, design.shape[1], ROWS_AT_ONCE):
+        present = ((design[:, start : start + ROWS_AT_ONCE] != 0) & used).astype(np.float32)
+        together += present @ present.T
+    first, second = np.nonzero(np.triu(together))
+    return first, second
+
+
 class Terms:
     """The distinct (slot, design column) pairs that the parameters move, and in `jacobian` [term, entry] by how much.
 
     Columns far from 0, such as a year, are centred so that their products keep their digits.
     """
 
-    def __init__(self, linearised: Linearised, size: int) -> None:
-        design, factors = linearised.design, linearised.first[:, 3]
+    def __init__(self, linearised: Linearised, size: int, n_slots: int) -> None:
+        self.n_slots, design, factors = n_slots, linearised.design, linearised.first[:, 3]
         slots, columns, entries = linearised.first[:, :3].astype(int).T
         offsets = np.array([0.0, *(x.mean() * (abs(x.mean()) > FAR_FROM_ZERO * x.std()) for x in design[1:])])
         moved = offsets[columns] != 0
@@ -51,26 +61,19 @@ class Terms:
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of design columns whose product is not always 0."""
-        used, together = np.isin(np.arange(len(self.design)), self.columns)[:, None], 0.0
-        for start in range(0, self.design.shape[1], ROWS_AT_ONCE):
-            present = ((self.design[:, start : start + ROWS_AT_ONCE] != 0) & used).astype(np.float32)
-            together += present @ present.T
-        first, second = np.nonzero(np.triu(together))
-        return first, second
+        return column_pairs(self.design, np.isin(np.arange(len(self.design)), self.columns)[:, None])
 
     def gathered(self, by_pair: np.ndarray) -> np.ndarray:
         """[term, term], from sums [slot and slot, pair of columns]."""
-        positions, vanishing = self._positions(round(len(by_pair) ** 0.5))
+        positions, vanishing = self._positions
         return np.where(vanishing, 0.0, by_pair.take(positions)) if by_pair.size else np.zeros(vanishing.shape)
 
-    def _positions(self, n_slots: int) -> tuple[np.ndarray, np.ndarray]:
-        if "_found" not in vars(self):
-            (first, second), pair = self.pairs, np.full((len(self.design),) * 2, -1)
-            pair[first, second] = pair[second, first] = np.arange(len(first))
-            which = pair[self.columns[:, None], self.columns]
-            self._found = (self.slots[:, None] * n_slots + self.slots) * len(first) + which, which < 0
-        return self._found
+    @cached_property
+    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
+        (first, second), pair = self.pairs, np.full((len(self.design),) * 2, -1)
+        pair[first, second] = pair[second, first] = np.arange(len(first))
+        which = pair[self.columns[:, None], self.columns]
+        return (self.slots[:, None] * self.n_slots + self.slots) * len(first) + which, which < 0
 
 
 class Sums:

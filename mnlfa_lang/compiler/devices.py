@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -105,6 +106,13 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads(), thread_name_prefix="mnlfa")
 
 
+@contextmanager
+def kernel_settings() -> Iterator[None]:
+    """Double precision, broadcasting and quiet NaNs. They hold for one thread, so each worker sets its own."""
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
+        yield
+
+
 def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """Results come in order, so no sum depends on the threads, and only a few are ever waiting."""
     tasks = list(tasks)
@@ -112,13 +120,9 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterat
         yield from map(work, tasks)
         return
 
-    def scoped(task: Task) -> Result:
-        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
-            return work(task)
-
     waiting: deque[Future[Result]] = deque()
     for task in tasks:
-        waiting.append(_pool().submit(scoped, task))
+        waiting.append(_pool().submit(kernel_settings()(work), task))
         if len(waiting) > 2 * n_threads():
             yield waiting.popleft().result()
     while waiting:

@@ -28,6 +28,7 @@ Used = TypeVar("Used")
 Curvature = Literal["none", "outer", "expected", "observed"]
 TASKS, MAX_BLOCKS_A_TASK = 16, 16
 NEARLY_ZERO = 5e-7  # of a variance: small enough for the log-likelihood, large enough for the information's digits
+MANY_ROWS = 23_000  # from which larger blocks repay a compilation of their own
 KEPT = 4_000_000  # numbers
 
 
@@ -76,7 +77,7 @@ class Likelihood:
         return "expected" if self.structure.closed_form else "outer"
 
     def runner(self, rows: Rows, order: int = HESSIAN) -> Runner:
-        return Runner(self.structure, self.nodes, self.devices, len(rows.weights), order)
+        return Runner(self.structure, self.nodes, self.devices, len(rows.weights) > MANY_ROWS, order)
 
     def with_nodes(self, nodes: Nodes) -> Likelihood:
         changed = copy.copy(self)
@@ -153,7 +154,7 @@ class Likelihood:
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """By block of rows, their unweighted log-likelihoods and their scores [person, basis column]."""
         terms = self.terms(vector, rows)
-        jacobian = terms.jacobian @ basis
+        jacobian = terms.along(basis)
 
         def scores(blocks: Blocks, offset: int) -> list[tuple[slice, np.ndarray, np.ndarray]]:
             moved = ((slice(span.start + offset, span.stop + offset), found) for span, found in blocks)
@@ -181,7 +182,11 @@ class Likelihood:
         fixed = rows is self.rows and not self.coefficients.formulas
         if fixed and "terms" in self._kept:
             return self._kept["terms"]
-        terms = Terms(self.coefficients.linearise(vector, rows.design, second_order=False), self.parameters.size)
+        terms = Terms(
+            self.coefficients.linearise(vector, rows.design, second_order=False),
+            self.parameters.size,
+            self.structure.n_slots,
+        )
         return self._kept.setdefault("terms", terms) if fixed else terms
 
     def evaluate(self, vector: np.ndarray, basis: np.ndarray, curvature: Curvature = "none") -> Evaluation:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mnlfa_lang.compiler.contraction import column_pairs
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import ModelError
@@ -26,14 +27,13 @@ def for_rows(model: Model, sample: Sample) -> Needs:
 
 def for_information(likelihood: Likelihood) -> Needs:
     structure, design, size = likelihood.structure, likelihood.rows.design, likelihood.parameters.size
-    present = (design[:, :: 1 + design.shape[1] // ROWS_TO_SCAN] != 0).astype(np.float32)
-    column_pairs = np.count_nonzero(np.triu(present @ present.T))
+    n_pairs = len(column_pairs(design[:, :: 1 + design.shape[1] // ROWS_TO_SCAN])[0])
     hessian = 8.0 * structure.n_slots**2
     block = likelihood.runner(likelihood.rows).size
     in_blocks = 0.0 if likelihood.devices.accelerated else BLOCK_COPIES * block * hessian
     return {
         "Use fewer items or categories, or fit the scales one at a time.": in_blocks,
-        "Use fewer terms, levels or items.": column_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
+        "Use fewer terms, levels or items.": n_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
         "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
     }
 

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from mnlfa_lang.compiler import kernel
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.cache import compiled, cpu, kernel_for, traced
-from mnlfa_lang.compiler.devices import Devices
+from mnlfa_lang.compiler.devices import Devices, kernel_settings
 from mnlfa_lang.compiler.grids import Grid, make_grid, product_grid
 from mnlfa_lang.compiler.kernel import Derivatives
 from mnlfa_lang.compiler.positive import through_positive
@@ -22,7 +22,6 @@ from mnlfa_lang.compiler.products import Products
 from mnlfa_lang.compiler.structure import Structure
 from mnlfa_lang.errors import ForkedProcess
 
-MANY_ROWS = 23_000  # from which larger blocks repay a compilation of their own
 ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
 
 
@@ -75,12 +74,10 @@ def derivatives(
 class Runner:
     """A structure's kernels on given nodes and devices. They take blocks of `size` rows."""
 
-    def __init__(
-        self, structure: Structure, nodes: Nodes, devices: Devices, n_rows: int, order: int = kernel.HESSIAN
-    ) -> None:
+    def __init__(self, structure: Structure, nodes: Nodes, devices: Devices, many_rows: bool, order: int) -> None:
         self.structure, self.devices, self.grids = structure, devices, grids_for(structure, nodes)
         self.nodes = nodes
-        self.size = block_size(structure, self.grids, devices.accelerated, n_rows > MANY_ROWS, order) * devices.count
+        self.size = block_size(structure, self.grids, devices.accelerated, many_rows, order) * devices.count
         self._in_two = (
             devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.positive)
         )
@@ -153,5 +150,5 @@ def computing() -> Iterator[None]:
         if _limiting_blas.acquire(blocking=False):
             stack.callback(_limiting_blas.release)
             stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
+        with kernel_settings():
             yield

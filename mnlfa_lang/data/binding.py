@@ -57,9 +57,8 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
             raise
         if not len(table):
             raise DataError("the data have no rows", "Check how they were selected.")
-        model, used = lower_tree(tree, table.schema(), declared), table
-        if reasons := unusable_rows(model, table):
-            used = table.subset(usable(reasons, table))
+        model = lower_tree(tree, table.schema(), declared)
+        if (used := _used_rows(model, table)) is not table:
             model = lower_tree(tree, used.schema(), declared)
         scope = Scope(tree, table.schema(), declared)
         listed = scope.listed(use.words[0] for use in declared.uses if use.name == "levels")
@@ -75,9 +74,13 @@ def table_for(model: Model, data: Any) -> Table:
         listed = [item.name for item in model.items if item.categories]
         listed += [covariate.name for covariate in conditioned_on(model) if covariate.levels]
         listed += [name for name, *_ in model.options.levels]
-        reasons = unusable_rows(model, table)
-        check_codes(model, table.subset(usable(reasons, table)) if reasons else table, listed)
+        check_codes(model, _used_rows(model, table), listed)
         return table
+
+
+def _used_rows(model: Model, table: Table) -> Table:
+    reasons = unusable_rows(model, table)
+    return table.subset(usable(reasons, table)) if reasons else table
 
 
 def is_description(data: Any) -> bool:

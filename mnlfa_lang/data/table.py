@@ -34,10 +34,10 @@ class Table:
         self.missing, self.frequencies, self.labels = tuple(missing), frequencies, labels or {}
         self._whole = frame
         self._rows: np.ndarray | None = None  # a subset copies only the columns that are asked for
-        names = [tidy(str(name)) for name in frame.columns.tolist()]
+        self._keys = frame.columns.tolist()
+        names = [tidy(str(name)) for name in self._keys]
         self.position = {name: at for at, name in enumerate(names) if name}
         self._repeated = {name for name, count in Counter(names).items() if count > 1}
-        self._keys = frame.columns.tolist()
         self._dtypes: dict[str, object] = {}
         self._cleaned: dict[str, Cells] = {}
         self._described: dict[str, Column] = {}

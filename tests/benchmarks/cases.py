@@ -36,8 +36,8 @@ def call(name, summary=lambda result: None, fitted=False, **settings):
     def work(model, data):
         return summary(getattr(mnlfa, name)(*([mnlfa.fit(model, data)] if fitted else [model, data]), **settings))
 
-    flags = [f"--no-{key}" if value is False else f"--{key}={value}" for key, value in settings.items()]
-    return work, (name, *(flag.replace("_", "-", 2) if "=" not in flag else flag for flag in flags))
+    flags = {key.replace("_", "-"): value for key, value in settings.items()}
+    return work, (name, *(f"--no-{key}" if value is False else f"--{key}={value}" for key, value in flags.items()))
 
 
 def chi_squares(result):

@@ -38,8 +38,8 @@ def repeat(name, folder):
     print(json.dumps([seconds[0], statistics.median(seconds[1:]), value]))
 
 
-def output(command, cache="off"):
-    environment = os.environ | {"OMP_NUM_THREADS": str(os.cpu_count()), "MNLFA_CACHE": str(cache)}
+def output(command):
+    environment = os.environ | {"OMP_NUM_THREADS": str(os.cpu_count()), "MNLFA_CACHE": "off"}
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout.splitlines()[
         -1
     ]

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from mnlfa_lang.analysis.dif.by_terms import ByTerm, check_varying
-from mnlfa_lang.analysis.impact import location_slots, moderation, structural_slots
+from mnlfa_lang.analysis.impact import fixed_at_zero, location_slots, moderation, structural_slots
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import Diagnosis, ModelError, OptionError, listing
 from mnlfa_lang.estimation.nested_tests import Scaling, Tester
@@ -196,7 +196,7 @@ def moderated_candidates(
     if variances and len(observed) < len(terms):
         raise OptionError("a factor cannot moderate variances", "For DIF by a factor, use the method lms.")
     items = list(dict.fromkeys(name for names in indicators.values() for name in names))
-    zero = {row.slot for row in model.parameters if not row.term and row.value == 0}
+    zero = fixed_at_zero(model)
     varying = [slot for slot in model.slots if slot.kind in ("variance", "covariance") and slot not in zero]
 
     # A higher-order factor's mean is left out, as those of the factors below it do its work.
