@@ -57,8 +57,10 @@ def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
     """The model with one statement a line, even spacing, and the relations of a paragraph aligned."""
     tree = model if isinstance(model, syntax.Tree) else parse(model)
     source_lines = tree.source.text.split("\n")
+    comments = {comment.span.line: comment.text for comment in tree.comments}
+    breaks = {number for number, text in enumerate(source_lines, start=1) if number in comments or not text.strip()}
     code: dict[int, list[str]] = defaultdict(list)  # by the line that it was written on
-    for previous, statement, width in zip((None, *tree.statements), tree.statements, _left_widths(tree)):
+    for previous, statement, width in zip((None, *tree.statements), tree.statements, _left_widths(tree, breaks)):
         if isinstance(statement, syntax.Directive):
             written = source_lines[statement.span.line - 1][statement.span.column - 1 : statement.span.end_column - 1]
             code[statement.span.line].append(re.sub(r"""("[^"]*"|`[^`]*`|'[^']*')|\s+""", _keep_quoted, written))
@@ -67,7 +69,6 @@ def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
             guard = "; " * (isinstance(previous, syntax.Relation) and spell(statement.left)[0] in "+-")
             for line, text in _relation_lines(statement, width, guard):
                 code[line].append(text)
-    comments = {comment.span.line: comment.text for comment in tree.comments}
     lines: list[str] = []
     for number, written in enumerate(source_lines, start=1):
         lines += code[number]
@@ -82,16 +83,16 @@ def _keep_quoted(match: re.Match[str]) -> str:
     return match[1] or " "
 
 
-def _left_widths(tree: syntax.Tree) -> list[int]:
+def _left_widths(tree: syntax.Tree, breaks: set[int]) -> list[int]:
     """Adjacent measurement statements line up; other left sides vary too much in length to gain from it."""
     runs: list[list[int]] = []
     next_line = None
     for statement in tree.statements:
         if isinstance(statement, syntax.Relation) and statement.operator == "=~":
-            if next_line is None or statement.span.line > next_line:
+            if next_line is None or not breaks.isdisjoint(range(next_line, statement.span.line)):
                 runs.append([])
             runs[-1].append(len(spell(statement.left)))
-            next_line = statement.span.end_line + 1
+            next_line = _relation_lines(statement, 0, "")[-1][0] + 1  # a break inside a joined line comes after it
         else:
             runs.append([0])
             next_line = None

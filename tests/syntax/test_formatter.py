@@ -10,6 +10,8 @@ MODELS = sorted([*ROOT.glob("examples/*.mnl"), *ROOT.glob("tests/references/*/*.
 FORMATTED = [
     ("f=~a+b;g~x", "f =~ a + b\ng ~ x\n"),
     ("f=~a\nlong=~b\n\n\n\nlonger=~c", "f    =~ a\nlong =~ b\n\nlonger =~ c\n"),
+    ("a +\n\nlong =~ y1\ng =~ y2", "a + long =~ y1\n\ng =~ y2\n"),
+    ("a +\n# why\nlong =~ y1\ng =~ y2", "a + long =~ y1\n# why\ng =~ y2\n"),
     ("y ~ 0.5 * a : b+log( x )+ z ^ 2", "y ~ 0.5*a:b + log(x) + z^2\n"),
     ("f =~ a # one\n + b ! two", "f =~ a +  # one\n     b  ! two\n"),
     ("f =~ c(1, # one\n 2)*a # two", "f =~ c(1, 2)*a  # one\n# two\n"),
