@@ -29,6 +29,10 @@ class Run(NamedTuple):
     step: np.ndarray
     ridge: np.ndarray
 
+    @property
+    def loglik(self) -> float:
+        return self.point.loglik
+
 
 class Quadratic:
     """The local model. Negative curvature counts by its size, so that steps lead away from a saddle."""

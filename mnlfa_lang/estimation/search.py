@@ -14,6 +14,7 @@ from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.steepness import NEARLY_SINGULAR, SINGULAR, least_spread, safe_moves, steepest
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation import constrained, first_order, newton
+from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.information import SUSPECT, invert
 from mnlfa_lang.estimation.newton import Quadratic, Run
@@ -247,16 +248,10 @@ class Search:
         return invert(self.likelihood, self.run.vector, basis, self.run.point, np.eye(basis.shape[1])).flat
 
     def _leave_false_boundary(self) -> None:
-        """On the log scale a variance near 0 has no gradient even where a larger one would fit better."""
-        parameters = self.likelihood.parameters
-        moderated = {row.slot for row in parameters.rows if row.term}
-        for entry in np.flatnonzero(parameters.is_log):
-            slot = parameters.rows[parameters.first_rows[entry]].slot
-            small = np.log(1e-3 * self.problem.units[slot.target] ** 2) if slot and slot not in moderated else -np.inf
-            if self.run.vector[entry] < small - 5:
-                trial = np.where(np.arange(parameters.size) == entry, small, self.run.vector)
-                if self.likelihood.loglik(trial) > self.run.point.loglik + 1e-4:
-                    self.run = self._newton(trial)
+        # An integral that has not converged has other troubles, which a restart would only meet again.
+        if np.isfinite(self.run.loglik) and (self.run.converged or self.likelihood.structure.closed_form):
+            start, units = self.problem.start, self.problem.units
+            self.run = leave_false_boundary(self.likelihood, self.run, start, units, self._newton)
 
     def _keep_constraints(self) -> None:
         if not len(self.binding(self.run.vector).which):

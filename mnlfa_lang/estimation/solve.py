@@ -52,6 +52,12 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
         return fitted
 
 
+def solve_from(fitted: Fitted, start: np.ndarray) -> Fitted:
+    """The same model again, from exactly this vector."""
+    with progress("Fitting") as advance:
+        return _solve(Problem(fitted.likelihood, start, fitted.units), "newton", advance)
+
+
 def _worth_another_start(fitted: Fitted) -> bool:
     """Whether it ended as it would if a marker's sign were wrong."""
     model, kinds = fitted.solution.model, {each.kind for each in fitted.solution.diagnoses}

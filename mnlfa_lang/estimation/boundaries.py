@@ -1,0 +1,141 @@
+"""A variance of 0 or a correlation of 1: shown to be a maximum on the natural scale, or left.
+
+A logarithm or Fisher's z flattens the likelihood near its bound, so an optimiser can come to rest there although the
+likelihood still rises. At a true maximum the gradient by the covariance matrix has no positive eigenvalue (the
+Karush-Kuhn-Tucker condition). Where it has one, adding a little of that eigenvector's square leads uphill and inside.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.estimation.constrained import slopes
+from mnlfa_lang.estimation.diagnosis import Extremes
+from mnlfa_lang.ir.expression import leaves
+from mnlfa_lang.ir.graph import components
+from mnlfa_lang.ir.model import Slot
+
+# Both are shares of each variable's variance.
+JUST_INSIDE = 1e-6  # where the gradient is taken
+STEP_SIZES = np.geomspace(1, 1e-6, 13)
+LEAST_GAIN = 1e-5  # in the log-likelihood, for a restart to count
+MAX_ROUNDS = 8
+
+
+class Maximum(Protocol):
+    @property
+    def vector(self) -> np.ndarray: ...
+    @property
+    def loglik(self) -> float: ...
+    @property
+    def converged(self) -> bool: ...
+
+
+Found = TypeVar("Found", bound=Maximum)
+
+
+def leave_false_boundary(
+    likelihood: Likelihood,
+    found: Found,
+    start: np.ndarray,
+    units: dict[str, float],
+    maximise: Callable[[np.ndarray], Found],
+) -> Found:
+    """`found`, or a higher maximum that `maximise` reaches from inside. `start` is a vector far from any boundary."""
+    for _ in range(MAX_ROUNDS):
+        edges = Extremes(likelihood, found.vector, units).edges
+        for inside in _ways_inside(likelihood, found, start, units, edges) if edges else ():
+            other = maximise(inside)
+            gain = other.loglik - found.loglik
+            if gain > LEAST_GAIN or (gain > -LEAST_GAIN and other.converged and not found.converged):
+                found = other
+                break
+        else:
+            break
+    return found
+
+
+def _ways_inside(
+    likelihood: Likelihood, found: Maximum, start: np.ndarray, units: dict[str, float], edges: Collection[Slot]
+) -> Iterator[np.ndarray]:
+    """The steepest way, if it rises. Then a fresh start of those slots, which serves effects and formulas too."""
+    parameters = likelihood.parameters
+    slots = _linked_slots(parameters, edges)
+    uphill = list(_along_gradient(likelihood, found.vector, slots, units))
+    heights = [likelihood.loglik(each) for each in uphill]
+    if uphill and max(heights) > found.loglik:
+        yield uphill[int(np.argmax(heights))]
+    expressions = (parameters.natural[at] for at, row in enumerate(parameters.rows) if row.slot in slots)
+    entries = [int(leaf.value) for each in expressions for leaf in leaves(each) if leaf.op == "entry"]
+    afresh = np.where(np.isin(np.arange(len(start)), entries), start, found.vector)
+    if entries and np.isfinite(likelihood.loglik(afresh)):
+        yield afresh
+
+
+def _linked_slots(parameters: Parameters, edges: Collection[Slot]) -> set[Slot]:
+    """With the variances and covariances of every block of the covariance matrix that has one of them."""
+    spreads = {row.slot for row in parameters.rows if row.slot and row.value != 0}
+    spreads = {slot for slot in spreads if slot.kind in ("variance", "covariance")}
+    pairs = [(slot.target, slot.variables[-1]) for slot in spreads]
+    blocks = components(sorted({name for pair in pairs for name in pair}), pairs)
+    at_edge = {slot.target for slot in edges}
+    names = {name for block in blocks if at_edge.intersection(block) for name in block}
+    return {*edges, *(slot for slot in spreads if slot.target in names)}
+
+
+def _along_gradient(
+    likelihood: Likelihood, vector: np.ndarray, slots: set[Slot], units: dict[str, float]
+) -> Iterator[np.ndarray]:
+    """Vectors at several distances along the top eigenvector of the gradient by the baseline covariance matrix."""
+    parameters = likelihood.parameters
+    rows, cells, scales = _covariance_cells(parameters, slots, units)
+    if not len(rows):
+        return
+    with np.errstate(all="ignore"):
+        values = parameters.values(vector)
+
+    def moved(change: np.ndarray) -> np.ndarray:
+        changed = values.copy()
+        changed[rows] += change * scales
+        with np.errstate(all="ignore"):
+            return np.where(np.isin(np.arange(len(vector)), entries), parameters.vector(changed), vector)
+
+    entries, entry_of, uses = np.unique(parameters.index[rows], return_inverse=True, return_counts=True)
+    on_diagonal = cells[0] == cells[1]
+    # Where both variances are fixed, only the covariance can give way.
+    nudge = JUST_INSIDE * np.where(on_diagonal, 1.0, -values[rows] / scales)
+    if not np.isfinite(inside := moved(nudge)).all():
+        return
+    axes = np.eye(len(vector))[:, entries]
+    jacobian = slopes(parameters.values, inside, axes)[1][parameters.first_rows[entries]]
+    point = likelihood.evaluate(inside, axes)
+    if not (np.isfinite(point.loglik) and np.isfinite(jacobian).all()):
+        return
+    by_entry = np.linalg.lstsq(jacobian.T, point.gradient, rcond=1e-300)[0] / uses
+    gradient = np.zeros((cells.max() + 1,) * 2)
+    gradient[cells[0], cells[1]] = by_entry[entry_of] * scales
+    sizes, directions = np.linalg.eigh(gradient + gradient.T)
+    square = directions[cells[0], -1] * directions[cells[1], -1]
+    for size in STEP_SIZES if sizes[-1] > 0 else ():
+        if np.isfinite(candidate := moved(nudge + size * square)).all():
+            yield candidate
+
+
+def _covariance_cells(
+    parameters: Parameters, slots: set[Slot], units: dict[str, float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The free baselines of the slots, their places [2, row] in one matrix for all groups, and their units."""
+    places: dict[object, int] = {}
+    rows, cells, scales = [], [], []
+    for at, row in enumerate(parameters.rows):
+        if row.slot and row.slot in slots and not row.term and row.free is not None:
+            is_extra = row.slot.kind == "extra"  # a dispersion, say, which stands alone
+            first, second = row.slot.target, row.slot.variables[-1]
+            pair = (row.slot, row.slot) if is_extra else (first, second)
+            rows.append(at)
+            cells.append([places.setdefault((each, row.group), len(places)) for each in pair])
+            scales.append(1.0 if is_extra else units[first] * units[second])
+    return np.array(rows, int), np.array(cells, int).reshape(-1, 2).T, np.array(scales)
