@@ -1,11 +1,14 @@
 """What keeps real differences between people from being taken for DIF."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation.tables import left_side
+from mnlfa_lang.ir.expression import leaves
+from mnlfa_lang.ir.graph import adjacency, reachable
 from mnlfa_lang.ir.model import Item, Model, Slot
-from mnlfa_lang.ir.validation import active_slots
+from mnlfa_lang.ir.validation import active_slots, moderators
 from mnlfa_lang.syntax.formatter import quote
 
 
@@ -31,15 +34,52 @@ def structural_slots(model: Model) -> list[Slot]:
     ]
 
 
-def moderation(slots: Iterable[Slot], terms: str) -> list[str]:
-    """The statements that make the slots depend on the terms."""
-    lefts, lines = [], []
+def mean_carriers(model: Model, factors: Iterable[str], covariates: Collection[str]) -> list[str]:
+    """The factors whose means take the covariates' effects on the given ones: where the model leaves them free.
+
+    That is each factor itself, unless the model passes its mean down from higher-order factors. It does so where it
+    regresses one of those on the covariates, or where ties or fixed values hold the items' intercepts, as in growth.
+    """
+    rows = [row for row in model.parameters if row.slot and row.group == model.groups[0]]
+    loadings = [slot for slot in active_slots(model) if slot.kind == "loading"]
+    above = adjacency((slot.target, slot.sources[0]) for slot in loadings)
+    baselines = {row.slot: row for row in rows if not row.term}
+    uses = Counter(row.free for row in rows)
+    constrained = {leaf.name for each in model.constraints for leaf in leaves(each.expression)}
+    regressed = {
+        row.slot.target
+        for row in rows
+        if row.slot and row.slot.kind == "intercept" and set(moderators(model, row)) & set(covariates)
+    }
+    held = {
+        factor
+        for item in model.items
+        for row in map(baselines.__getitem__, location_slots(item))
+        if row.free is None or uses[row.free] > 1 or constrained.intersection(row.labels)
+        for factor in above.get(item.name, ())
+    }
+
+    def carriers(factor: str, is_held: bool) -> Iterator[str]:
+        ancestors = reachable([factor], above)[1:]
+        passed_down = is_held and baselines[Slot("intercept", factor)].free is None
+        if not (ancestors and (passed_down or regressed.intersection(ancestors))):
+            yield factor
+            return
+        for parent in above[factor]:
+            yield from carriers(parent, is_held) if factor not in reachable([parent], above) else [factor]
+
+    return list(dict.fromkeys(name for factor in factors for name in carriers(factor, factor in held)))
+
+
+def moderation(slots: Iterable[Slot], terms: str, label: str = "") -> list[str]:
+    """The statements that make the slots depend on the terms. A `label` needs a single column."""
+    lefts, lines, modifier = [], [], f'"{label}"*' * bool(label)
     for slot in slots:
         if slot.kind == "path":
-            lines.append(f"{quote(slot.target)} ~ {quote(slot.sources[0])}:({terms})")
+            lines.append(f"{quote(slot.target)} ~ {modifier}{quote(slot.sources[0])}:({terms})")
         else:
             lefts.append(left_side(slot))
-    return [f"{' + '.join(lefts)} ~ {terms}", *lines]
+    return [f"{' + '.join(lefts)} ~ {modifier}{terms}"] * bool(lefts) + lines
 
 
 def location_slots(item: Item) -> list[Slot]:

@@ -52,11 +52,11 @@ def spreads(model: Model, sample: Sample) -> dict[str, Spread]:
         name: values for name, values in sample.covariates.values.items() if not sample.covariates.levels[name]
     }
     items = {item.name: values for item, values in zip(model.items, sample.responses) if item.traits.in_response_units}
-    found, responses = {}, {item.name for item in model.items}
+    found, responses, weights = {}, {item.name for item in model.items}, sample.population_weights
     for name, values in (items | covariates).items():
         if (seen := ~np.isnan(values)).any():
-            mean = float(np.average(values[seen], weights=sample.weights[seen]))
-            sd = float(np.sqrt(np.average((values[seen] - mean) ** 2, weights=sample.weights[seen])))
+            mean = float(np.average(values[seen], weights=weights[seen]))
+            sd = float(np.sqrt(np.average((values[seen] - mean) ** 2, weights=weights[seen])))
             exact = name not in responses and not sample.from_moments
             found[name] = (
                 Spread(mean, sd, float(values.min()), float(values.max())) if exact else Spread.around(mean, sd)

@@ -38,7 +38,8 @@ def observed_bins(model: Model, sample: Sample) -> dict[str, list[Bin]]:
     """By covariate. The name "" has everyone in one bin."""
     if sample.from_moments:
         return {}
-    shares, scores, n_items = sample.weights / sample.weights.sum(), _scores(model, sample), len(model.items)
+    shares = sample.population_weights / sample.population_weights.sum()
+    scores, n_items = _scores(model, sample), len(model.items)
     for_pairs = max(MIN_PERSONS, PERSONS_AN_ITEM * n_items)
     least = np.repeat([MIN_PERSONS, for_pairs], [n_items, len(_pairs(n_items)[0])])
     found: dict[str, list[Bin]] = {}

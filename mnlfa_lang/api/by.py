@@ -94,6 +94,10 @@ class Examined:
         texts = [quote(text) if text in known else text for text in texts]
         self.terms = read_by_terms(texts, self.model, self.tree, self.table.schema(), self.declared)
 
+    @property
+    def right_side(self) -> str:
+        return " + ".join(term.text for term in self.terms)
+
     def extend(self, text: str, table: Table | None = None, **options: Any) -> tuple[Model, Sample]:
         tree, declared = read(extended(self.tree.source, text), self.options | options)
         model, table = bind(tree, table or self.table, declared)

@@ -18,8 +18,8 @@ from mnlfa_lang.api.by import Examined, WithModel, check_choice, check_proportio
 from mnlfa_lang.api.front import ModelText
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.errors import Diagnosis, FitWarning, listing, located
-from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.nested_tests import KINDS, Kind, has_failed
+from mnlfa_lang.estimation.statistics import Test
 from mnlfa_lang.estimation.submodels import Submodel
 from mnlfa_lang.progress import progress
 from mnlfa_lang.report.dif import dif_overview, dif_text
@@ -193,7 +193,7 @@ def _effect_sizes(tester: ItemTester, anchors: Sequence[str], examined: Examined
         {item: fit.vector for item, fit in fits.items()},
         candidates.indicators,
         list(dict.fromkeys(name for term in examined.terms for name in term.covariates)),
-        describe_population(sample.covariates, sample.weights),
+        describe_population(sample.covariates, sample.population_weights),
     )
     if failed := [item for item, fit in fits.items() if not fit.converged]:
         found.loc[found["name"].isin(failed) | (found["kind"] != "item"), COLUMNS[3:]] = np.nan

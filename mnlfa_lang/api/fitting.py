@@ -18,9 +18,10 @@ from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, table_for
 from mnlfa_lang.data.sample import Sample, conditioned_on, make_sample
 from mnlfa_lang.errors import DataError, FitWarning, ModelError, OptionError, located
-from mnlfa_lang.estimation.comparison import Test, likelihood_ratio
+from mnlfa_lang.estimation.comparison import likelihood_ratio
 from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.solve import Fitted, solve
+from mnlfa_lang.estimation.statistics import Test
 from mnlfa_lang.ir.model import Model
 
 ROWS_FOR_NESTING = 2000
@@ -98,4 +99,4 @@ def _compare_saved(first: Fit, second: Fit, scaling: str) -> Test:
         likelihood, units = each._record.integration.likelihood(each.model, own), each._record.units
         return Fitted(each._solution, likelihood, units, geometry(likelihood, each._solution.vector, units).basis, None)
 
-    return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling)
+    return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling, may_refit=False)

@@ -1,27 +1,39 @@
 """The invariance sequence in one call."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.invariance import Sequencer, Step
-from mnlfa_lang.api.by import check_proportion, split_commas
-from mnlfa_lang.api.fitting import quiet_fit, warned
-from mnlfa_lang.api.front import ModelText, extended, read
+from mnlfa_lang.analysis.impact import moderation
+from mnlfa_lang.analysis.invariance.covariates import CovariateSteps
+from mnlfa_lang.analysis.invariance.groups import GroupSteps
+from mnlfa_lang.analysis.invariance.measurement import MeasurementModel
+from mnlfa_lang.analysis.invariance.sequence import FitStep, Sequencer, Step
+from mnlfa_lang.api.by import Examined, check_proportion, split_commas
+from mnlfa_lang.api.fitting import warned
+from mnlfa_lang.api.front import ModelText, read
+from mnlfa_lang.api.record import Record
 from mnlfa_lang.api.result import Fit
+from mnlfa_lang.compiler.build import build
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, load_table
+from mnlfa_lang.data.sample import Sample, make_sample
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import ModelError, OptionError, located, suggest
-from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.estimation.solve import solve
+from mnlfa_lang.ir.equality import Coefficient, partial_coefficients
+from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.options import Options
+from mnlfa_lang.progress import progress
 from mnlfa_lang.report.export import json_ready
 from mnlfa_lang.report.invariance import invariance_text
 from mnlfa_lang.report.tabular import Tabular
-from mnlfa_lang.syntax.formatter import quote
+from mnlfa_lang.syntax.tree import Name, walk
 
 INDICES = ("aic", "bic", "chisq", "chisq_scaled", "df", "cfi", "rmsea")
 
@@ -69,28 +81,58 @@ def invariance(
     tree, declared = read(model, options)
     with located(tree.source):
         table = load_table(data, declared.options)
-    terms = _terms(by, table)
-    moderators = {covariate.name for covariate in bind(tree, table, declared)[0].covariates}
-    if len(terms) == 1 and terms[0] not in moderators and _is_grouping(terms[0], table, declared.options):
-        options, terms = options | {"group": terms[0]}, []
-        declared = read(tree, options)[1]
-    if not terms and not declared.options.group:
+    terms, partial = _terms(by, table), declared.words("partial")
+    untied = options | {"equal": (), "partial": ()}  # the sequence sets the ties itself
+    in_model = {node.text for relation in tree.relations for node in walk(relation) if isinstance(node, Name)}
+    if len(terms) == 1 and terms[0] not in in_model and _is_grouping(terms[0], table, declared.options):
+        options, terms = untied | {"group": terms[0]}, []
+    elif terms and declared.options.equal:  # they then say how the model's own groups differ
+        partial = []
+    else:
+        options = untied
+    lowered = bind(tree, table, read(tree, options)[1])[0]
+    if not terms and not lowered.group:
         raise ModelError("invariance needs groups or covariates", "Add `@group`, or name them with `by`.")
-    fits: dict[int, Fit] = {}
 
-    def refit(text: str, changes: Mapping[str, Any]) -> Fitted:
-        result = quiet_fit(extended(tree.source, text), table, {**options, **changes})
-        fits[id(result._fitted)] = result
-        return result._fitted
-
-    written = [quote(term) if term in table.position else f"({term})" for term in terms]
-    sequencer = Sequencer(bind(tree, table, declared)[0], written, refit)
-    with computing():
-        steps = sequencer.run(search, alpha)
-    named = {step.name: warned(fits[id(step.fitted)]) for step in steps}
-    frame = pd.DataFrame([_record(step, named) for step in steps], index=list(named))
+    with located(tree.source), computing(), progress("Invariance") as advance:
+        measurement = MeasurementModel(lowered)
+        names = {each: row.name.removesuffix(f"[{row.group}]") for each, row in measurement.rows.items()}
+        exempt = partial_coefficients(partial, names, measurement.items)
+        sequencer = functools.partial(Sequencer, measurement, alpha=alpha if search else 0.0, advance=advance)
+        if terms:
+            found = _over_covariates(sequencer, measurement, Examined(tree, table, terms, options), exempt)
+        else:
+            found = _over_groups(sequencer, measurement, make_sample(lowered, table), exempt)
+    steps, anchors, exempt_names = found
+    inputs = [each for each in (data, lowered.options.data, tree.source.path) if isinstance(each, str | os.PathLike)]
+    fits = {step.name: warned(Fit(step.fitted.solution, Record(step.fitted), table, options, inputs)) for step in steps}
+    frame = pd.DataFrame([_record(step, fits) for step in steps], index=list(fits))
     frame = frame.astype({"df": "Int64", "df_diff": "Int64"})
-    return Invariance(frame, named, sequencer.anchor_items, sequencer.exempt, tuple(terms))
+    return Invariance(frame, fits, tuple(anchors), tuple(dict.fromkeys(exempt_names)), tuple(terms))
+
+
+def _over_groups(
+    sequencer: Callable[[FitStep], Sequencer], measurement: MeasurementModel, sample: Sample, exempt: list[Coefficient]
+) -> tuple[list[Step], list[str], list[str]]:
+    models = GroupSteps(measurement, sample, exempt)
+    steps = sequencer(lambda levels, freed: solve(build(models.model(levels, freed), sample))).run()
+    return steps, [], [slot.parameter_name(term) for slot, term in models.exempt]
+
+
+def _over_covariates(
+    sequencer: Callable[[FitStep], Sequencer],
+    measurement: MeasurementModel,
+    examined: Examined,
+    exempt: list[Coefficient],
+) -> tuple[list[Step], list[str], list[str]]:
+    impact = moderation([Slot("intercept", name) for name in measurement.loadings], examined.right_side)
+    models = CovariateSteps(measurement, examined.extend("\n".join(impact))[1], examined.terms, exempt)
+    while True:  # another anchor is another model, so freeing one starts the sequence again
+        anchors = models.anchors(())
+        steps = sequencer(lambda levels, freed: solve(build(*examined.extend(models.statements(levels, freed))))).run()
+        models.with_dif |= {slot.target for slot in steps[-1].freed if slot.kind != "variance"}
+        if models.anchors(()) == anchors:
+            return steps, [slot.target for slot in anchors], models.exempt
 
 
 def _terms(by: str | Sequence[str] | None, table: Table) -> list[str]:

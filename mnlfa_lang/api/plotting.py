@@ -114,13 +114,16 @@ class Plots:
             return score_shifts(self._people, self._fit._solution.vector)
 
     def _shift_sizes(self) -> pd.DataFrame:
-        records = []
+        records, weights = [], self._people.sample.population_weights
         for factor, scores in self._shifts.items():
-            change = (scores["ignoring"] - scores["score"]) / scores["score"].std()
+            scores = scores.dropna()
+            sd = np.sqrt(np.cov(scores["score"], aweights=weights[scores.index]))
+            change = (scores["ignoring"] - scores["score"]) / sd
             groups = [each for name in self._with_dif() for each in change.groupby(self._groups(name), observed=True)]
             for title, moved in [("everyone", change), *groups]:
                 size = moved.abs()
-                records.append((factor, title, moved.mean(), size.mean(), size.max(), np.mean(size > 0.2)))
+                mean, mean_size, share = np.average([moved, size, size > 0.2], axis=1, weights=weights[moved.index])
+                records.append((factor, title, mean, mean_size, size.max(), share))
         return pd.DataFrame(
             records, columns=["name", "people", "mean_change", "mean_size", "largest", "share_over_0.2"]
         )

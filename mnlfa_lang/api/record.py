@@ -76,7 +76,7 @@ class Record:
 
     @cached_property
     def population(self) -> Population:
-        return describe_population(unlinked_covariates(*self._data), self._data[1].weights)
+        return describe_population(unlinked_covariates(*self._data), self._data[1].population_weights)
 
     @cached_property
     def indices(self) -> dict[str, float]:

@@ -26,11 +26,11 @@ from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, Diagnosis, FitWarning, OptionError, suggest
 from mnlfa_lang.estimation import tables
 from mnlfa_lang.estimation.bootstrap import Bootstrap, bootstrap
-from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.score_tests import score_tests, usual_additions
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.estimation.standardized import standardised_at, standardised_overall
+from mnlfa_lang.estimation.statistics import Test
 from mnlfa_lang.estimation.wald import wald_test
 from mnlfa_lang.ir.fixed_text import fixed_text
 from mnlfa_lang.ir.model import Model
@@ -216,7 +216,9 @@ class Fit(Tabular):
         texts: list[str] = []
         for each in hypotheses:
             texts += map(str, each) if isinstance(each, Iterable) and not isinstance(each, str) else [str(each)]
-        return wald_test(self._solution, texts)
+        fitted = None if self._table is None else self._fitted
+        with computing():
+            return wald_test(self._solution, texts, self._record.counts.n_clusters, fitted)
 
     def score_tests(self, add: str | None = None) -> pd.DataFrame:
         """Modification indices with expected changes (`epc`): for what `add` declares, or for the usual candidates."""

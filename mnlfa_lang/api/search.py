@@ -100,7 +100,9 @@ def search(
         raise OptionError("a search needs observed covariates", "For DIF by a factor, use `dif` with the method lms.")
 
     with located(examined.tree.source), computing(), progress("Searching") as advance:
-        candidates = moderated_candidates(examined.model, examined.terms, examined.extend, True, not penalty)
+        candidates = moderated_candidates(
+            examined.model, examined.terms, examined.extend, True, correlations=not penalty, every_level=bool(penalty)
+        )
         if penalty:
             free, path, effects, log, diagnoses = regularise(candidates, cast(Penalty, penalty), steps, advance)
         else:

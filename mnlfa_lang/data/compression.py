@@ -25,6 +25,20 @@ def triangular_root(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
+def independent_columns(columns: np.ndarray) -> np.ndarray:
+    """Which columns are no combination of those before them."""
+    lengths = np.linalg.norm(columns, axis=0)
+    unit = columns / np.where(lengths > 0, lengths, 1.0)
+    if len(unit) >= len(lengths) and np.abs(np.diag(np.linalg.qr(unit, mode="r"))).min(initial=1.0) > 1e-9:
+        return np.ones(len(lengths), bool)
+    kept = np.zeros(len(lengths), bool)
+    for at in range(len(lengths)):
+        if (length := np.linalg.norm(unit[:, at])) > 1e-9:
+            kept[at], direction = True, unit[:, at] / length
+            unit = unit - np.outer(direction, direction @ unit)
+    return kept
+
+
 def row_classes(*arrays: np.ndarray) -> np.ndarray:
     """A number for each distinct row of [column, row] arrays, in order of first appearance.
 

@@ -59,6 +59,7 @@ class Sample:
     dropped: Mapping[str, int]  # by reason; a row can have several
     n_given: int
     from_moments: bool = False
+    group_weights: np.ndarray | None = None  # each group's mean sampling weight, over everyone's
 
     @classmethod
     def of(cls, responses: np.ndarray, covariates: Covariates) -> Sample:
@@ -69,6 +70,11 @@ class Sample:
     @cached_property
     def n_obs(self) -> int:
         return round(self.weights.sum())
+
+    @property
+    def population_weights(self) -> np.ndarray:
+        """For whatever is averaged over the groups: `weights` have lost how the groups compare."""
+        return self.weights if self.group_weights is None else self.weights * self.group_weights[self.groups]
 
     def take(self, rows: np.ndarray) -> Sample:
         return replace(
@@ -142,9 +148,11 @@ def make_sample(model: Model, given: Table) -> Sample:
     check_terms(model, covariates, table)
     groups = covariates.values[model.group.name].astype(int) if model.group else np.zeros(len(table), int)
     weights = np.ones(len(table)) if table.frequencies is None else table.frequencies
+    group_weights = None
     if options.weights:
         raw = table.numbers(options.weights)
-        weights = raw * np.bincount(groups)[groups] / np.bincount(groups, raw)[groups]
+        means = np.bincount(groups, raw) / np.maximum(np.bincount(groups), 1)
+        weights, group_weights = raw / means[groups], means / raw.mean()
     sample = Sample(
         responses=read_responses(model, table),
         covariates=covariates,
@@ -155,6 +163,7 @@ def make_sample(model: Model, given: Table) -> Sample:
         dropped={reason: int(rows.sum()) for reason, rows in reasons.items()},
         n_given=n_given,
         from_moments=table.frequencies is not None,
+        group_weights=group_weights,
     )
     if n_given > LARGE:
         given.forget(*given.position)

@@ -1,43 +1,34 @@
 """Likelihood-ratio tests between fits."""
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Curvature
 from mnlfa_lang.errors import DataError, OptionError, listing
 from mnlfa_lang.estimation.constrained import binding, link_curvature
-from mnlfa_lang.estimation.indices import chi_square_p
 from mnlfa_lang.estimation.information import score_covariance
 from mnlfa_lang.estimation.nesting import embed
-from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.estimation.solve import Fitted, solve_from
+from mnlfa_lang.estimation.statistics import Test, chi_square_p, sandwich_trace, satorra_bentler
 
 SCALINGS = ("auto", "2001", "2010")
 
 
-@dataclass(frozen=True)
-class Test:
-    """`chisq` is scaled where the fits are robust. Where `p` is NaN, `note` says why."""
-
-    __test__ = False
-
-    chisq: float
-    df: int
-    p: float
-    method: str
-    scaling_factor: float = 1.0
-    note: str = ""
-
-    def __str__(self) -> str:
-        p = "no p-value" if np.isnan(self.p) else "p < .0001" if self.p < 1e-4 else f"p = {self.p:.4f}"
-        return f"{self.method}: chi-square({self.df}) = {self.chisq:.3f}, {p}\n{self.note}".rstrip()
-
-
-def likelihood_ratio(first: Fitted, second: Fitted, scaling: str = "auto", known_nested: bool = False) -> Test:
+def likelihood_ratio(
+    first: Fitted, second: Fitted, scaling: str = "auto", known_nested: bool = False, may_refit: bool = True
+) -> Test:
+    """Without `may_refit`, the rows only stand in for those that were fitted."""
     if scaling not in SCALINGS:
         raise OptionError(f"{scaling} is not a scaling", f"It takes {listing(SCALINGS)}.")
     _check_same_data(first, second)
     restricted, general = sorted((first, second), key=lambda each: (each.solution.n_parameters, each.solution.loglik))
+    if may_refit and (refitted := refitted_from(restricted, general)):
+        test, loglik = likelihood_ratio(restricted, refitted, scaling, True), refitted.solution.loglik
+        note = f"The larger model had stopped below the smaller. Refitted from it, its log-likelihood is {loglik:.3f}."
+        return replace(test, note=f"{note} {test.note}".strip())
     small, large = restricted.solution, general.solution
     chisq, df = float(2 * (large.loglik - small.loglik)), large.n_parameters - small.n_parameters
     method = "Likelihood ratio"
@@ -45,9 +36,10 @@ def likelihood_ratio(first: Fitted, second: Fitted, scaling: str = "auto", known
         return Test(chisq, df, np.nan, method, note=reason)
     factor = 1.0
     if small.robust_trace is not None and large.robust_trace is not None:
-        factor, year = float(large.robust_trace - small.robust_trace) / df, "2001"
-        if scaling == "2010" or (factor <= 0 and scaling == "auto"):
-            factor, year = _strictly_positive(restricted, general) / df, "2010"
+        of_2001 = [float(large.robust_trace - small.robust_trace)] * (scaling != "2010")
+        of_2010 = _at_restricted(restricted, general) if scaling != "2001" else ()
+        factor, tried = satorra_bentler(df, itertools.chain(of_2001, of_2010))
+        year = "2001" if tried < len(of_2001) else "2010"
         method = f"Scaled likelihood ratio (Satorra-Bentler {year})"
         if not factor > 0:
             return Test(np.nan, df, np.nan, method, factor, "The scaling factor is not positive. Use a Wald test.")
@@ -57,15 +49,31 @@ def likelihood_ratio(first: Fitted, second: Fitted, scaling: str = "auto", known
     return Test(chisq, df, chi_square_p(chisq, df), method, factor, note)
 
 
+def refitted_from(restricted: Fitted, general: Fitted) -> Fitted | None:
+    """The larger model from the smaller's estimates, if it contains them and yet fits worse."""
+    larger = general.solution.n_parameters > restricted.solution.n_parameters
+    if not (larger and _fits_worse(general, restricted)):
+        return None
+    start = embed(restricted, general)
+    refitted = None if start is None else solve_from(general, start)
+    return refitted if refitted and not _fits_worse(refitted, restricted) else None
+
+
+def _fits_worse(first: Fitted, second: Fitted) -> bool:
+    one, other = first.solution, second.solution
+    return one.loglik < other.loglik - 1e-4 - one.integration_error - other.integration_error
+
+
 def _why_untestable(restricted: Fitted, general: Fitted, known_nested: bool) -> str:
     small, large = restricted.solution, general.solution
     if not (small.trustworthy and large.trustworthy):
         return "A fit is not identified or not converged. Mend it first."
     if small.n_parameters == large.n_parameters:
         return "The models have the same number of parameters. Compare their AIC or BIC instead."
-    slack = 1e-4 + small.integration_error + large.integration_error
-    if small.loglik > large.loglik + slack or not (known_nested or embed(restricted, general) is not None):
+    if not (known_nested or embed(restricted, general) is not None):
         return "The models are not nested. Compare their AIC or BIC instead."
+    if _fits_worse(general, restricted):
+        return "The larger model is at a local maximum, below the smaller. Start it from the smaller's values."
     return ""
 
 
@@ -102,16 +110,13 @@ def _check_same_data(first: Fitted, second: Fitted) -> None:
         raise DataError("the fits differ in their weights, clusters or kind of errors", "Give both the same options.")
 
 
-def _strictly_positive(restricted: Fitted, general: Fitted) -> float:
+def _at_restricted(restricted: Fitted, general: Fitted) -> Iterator[float]:
     """The difference of the two traces, both taken at the restricted estimates."""
-    point = embed(restricted, general)
-    if point is None:
-        return np.nan
-    difference = _trace(general, point, "observed") - _trace(restricted, restricted.solution.vector, "observed")
-    if difference <= 0 and general.likelihood.structure.closed_form:
-        # Away from its own maximum the observed information need not be positive definite; the expected one is.
-        return _trace(general, point, "expected") - _trace(restricted, restricted.solution.vector, "expected")
-    return difference
+    if (point := embed(restricted, general)) is not None:
+        # Away from its own maximum the observed information need not be positive definite.
+        curvatures: list[Curvature] = ["observed", "expected"]
+        for curvature in curvatures[: 1 + general.likelihood.structure.closed_form]:
+            yield _trace(general, point, curvature) - _trace(restricted, restricted.solution.vector, curvature)
 
 
 def _trace(fitted: Fitted, vector: np.ndarray, curvature: Curvature) -> float:
@@ -123,4 +128,4 @@ def _trace(fitted: Fitted, vector: np.ndarray, curvature: Curvature) -> float:
         information = information + link_curvature(likelihood.parameters, vector, basis, point.gradient)
     tangent = binding(likelihood.parameters, fitted.solution.vector, basis).tangent
     meat = score_covariance(likelihood, vector, basis @ tangent)
-    return float(np.trace(np.linalg.lstsq(tangent.T @ information @ tangent, meat)[0]))
+    return sandwich_trace(tangent.T @ information @ tangent, meat)

@@ -1,15 +1,23 @@
 """The likelihood-ratio, score and Wald tests between two submodels."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Curvature
-from mnlfa_lang.estimation.comparison import Test
-from mnlfa_lang.estimation.indices import chi_square_p
-from mnlfa_lang.estimation.newton import is_above
-from mnlfa_lang.estimation.submodels import Names, Submodel, Submodels
+from mnlfa_lang.estimation.statistics import (
+    FLAT,
+    Test,
+    chi_square_p,
+    efficient_directions,
+    hotelling,
+    quadratic_form,
+    sandwich_trace,
+    satorra_bentler,
+)
+from mnlfa_lang.estimation.submodels import SAME_FIT, Names, Submodel, Submodels
 
 Kind = Literal["lrt", "score", "wald"]
 Scaling = Literal["none", "mlr", "mlm"]
@@ -17,6 +25,7 @@ Scaling = Literal["none", "mlr", "mlm"]
 KINDS = {"lrt": "likelihood-ratio", "score": "score", "wald": "Wald"}
 NOTHING_TO_TEST = "the data say nothing about these effects"
 NOT_CONVERGED = "a fit did not converge"
+FEW_CLUSTERS = "too few clusters bear on it for a Wald test, so this is a likelihood-ratio test"
 NO_WALD = "an estimate is infinite or hardly determined, so this is a likelihood-ratio test"
 
 
@@ -42,62 +51,70 @@ class Tester:
             return Test(np.nan, 0, np.nan, kind, note=NOTHING_TO_TEST)
         needed = {"lrt": (small, large), "score": (small,), "wald": (large,)}[kind]
         fits = [models.fit(free, near) for free in needed]
-        chisq = np.nan
+        chisq, p = np.nan, None
         if all(fit.converged for fit in fits):
             if kind == "lrt":
                 chisq = self._likelihood_ratio(fits[0], fits[1], df)
+            elif kind == "score":
+                chisq = self._score(fits[0], large)
             else:
-                chisq = self._score(fits[0], large) if kind == "score" else self._wald(fits[0], large - small)
-            if kind == "wald" and np.isnan(chisq):
+                chisq, p = self._wald(fits[0], large - small)
+            if p is not None and np.isnan(p):
                 found = self.test("lrt", small, large, near)
-                return replace(found, note=found.note or NO_WALD)
+                return replace(found, note=found.note or (NO_WALD if np.isnan(chisq) else FEW_CLUSTERS))
         for fit in fits:
             if fit is not near and fit is not models.base:
                 fit.forget_derivatives()  # hundreds of fits would fill the memory
         if not np.isfinite(chisq):
             note = "the statistic is undefined" if all(fit.converged for fit in fits) else NOT_CONVERGED
             return Test(np.nan, df, np.nan, kind, note=note)
-        return Test(float(chisq), df, chi_square_p(chisq, df), kind)
+        return Test(float(chisq), df, chi_square_p(chisq, df) if p is None else p, kind)
 
     def _likelihood_ratio(self, small: Submodel, large: Submodel, df: int) -> float:
-        chisq = 2 * (large.loglik - small.loglik)
-        if chisq < -0.1:  # one of the two is only a local maximum
+        if large.loglik < small.loglik - SAME_FIT:
+            large = self.models.refit(large, small)
+        if not (large.converged and large.loglik > small.loglik - SAME_FIT):
             return np.nan
-        if self.scaling == "none":
-            return max(chisq, 0.0)
-        # Satorra and Bentler's 2001 difference, or where that is not positive their 2010 one.
-        difference = self._own_trace(large) - self._own_trace(small) if self.scaling == "mlr" else 0.0
+        factor = 1.0 if self.scaling == "none" else satorra_bentler(df, self._trace_differences(small, large))[0]
+        return max(2 * (large.loglik - small.loglik), 0.0) / factor if factor > 0 else np.nan
+
+    def _trace_differences(self, small: Submodel, large: Submodel) -> Iterator[float]:
+        if self.scaling == "mlr":
+            yield self._own_trace(large) - self._own_trace(small)
         for curvature in (self._curvature, self.models.likelihood.positive_curvature):
-            if not difference > 0:
-                difference = self._trace(small, large.free, curvature) - self._trace(small, small.free, curvature)
-        return max(chisq, 0.0) * df / difference if difference > 0 else np.nan
+            yield self._trace(small, large.free, curvature) - self._trace(small, small.free, curvature)
 
     def _score(self, small: Submodel, large: Names) -> float:
         own, wider = (self.models.axes(free, small.vector) for free in (small.free, large))
         added = np.linalg.svd(wider - own @ (own.T @ wider), full_matrices=False).U[:, : wider.shape[1] - own.shape[1]]
         closed_form = self.models.likelihood.structure.closed_form
         point = small.point("expected" if closed_form else "observed")
-        efficient = added - own @ _inverse(own.T @ point.information @ own) @ (own.T @ point.information @ added)
+        efficient = efficient_directions(point.information, own, added)
         # As the score's variance, the observed information rejects twice too often at the 1% level.
         variance = point.information if closed_form and self.scaling == "none" else self._meat(small)
-        return _quadratic_form(point.gradient @ efficient, efficient.T @ variance @ efficient)
+        chisq, rank = quadratic_form(point.gradient @ efficient, efficient.T @ variance @ efficient)
+        return chisq if rank == added.shape[1] else np.nan
 
-    def _wald(self, large: Submodel, tested: Names) -> float:
-        """NaN where a standard error is over one standard unit. Under separation, say, it would mean nothing."""
+    def _wald(self, large: Submodel, tested: Names) -> tuple[float, float]:
+        """With its p. NaN where a standard error is over one standard unit: under separation it would mean nothing."""
         models, entries = self.models, self.models.entries(sorted(tested))
         axes = models.axes(large.free, large.vector)
         # Orthonormal contrasts keep their digits where terms are nearly collinear.
         contrasts, triangle = np.linalg.qr((models.basis[entries] @ axes).T)
         sizes, directions = large.spectrum(self._curvature)
         along = directions.T @ contrasts
-        pulled = along / np.maximum(np.abs(sizes), 1e-9 * sizes[-1])[:, None]
-        variance = along.T @ pulled
+        influence = along / np.maximum(np.abs(sizes), FLAT * sizes[-1])[:, None]
+        variance = along.T @ influence
         if not np.linalg.eigvalsh(variance)[-1] < 1:
-            return np.nan
+            return np.nan, np.nan
         if self.scaling != "none":
-            pulled = axes @ (directions @ pulled)
-            variance = pulled.T @ self._meat(large) @ pulled
-        return _quadratic_form(np.linalg.lstsq(triangle.T, large.vector[entries], rcond=1e-300)[0], variance)
+            influence = axes @ (directions @ influence)
+            variance = influence.T @ self._meat(large) @ influence
+        values = np.linalg.lstsq(triangle.T, large.vector[entries], rcond=1e-300)[0]
+        chisq = quadratic_form(values, variance)[0]
+        if models.likelihood.sample.clusters is None:
+            return chisq, chi_square_p(chisq, len(entries))
+        return chisq, hotelling(values, large.by_cluster() @ influence)[0]
 
     def _own_trace(self, fit: Submodel) -> float:
         if fit.free not in self._traces:
@@ -106,24 +123,10 @@ class Tester:
 
     def _trace(self, at: Submodel, free: Names, curvature: Curvature) -> float:
         axes = self.models.axes(free, at.vector)
-        return float(
-            (_inverse(axes.T @ at.point(curvature).information @ axes) * (axes.T @ self._meat(at) @ axes)).sum()
-        )
+        return sandwich_trace(axes.T @ at.point(curvature).information @ axes, axes.T @ self._meat(at) @ axes)
 
     def _meat(self, at: Submodel) -> np.ndarray:
         if self.scaling != "mlm":
             return at.meat()
         gradient = at.point(self._curvature).gradient  # fourth moments are taken about the sample's second ones
         return at.meat() - np.outer(gradient, gradient) / self.models.likelihood.sample.n_obs
-
-
-def _inverse(information: np.ndarray) -> np.ndarray:
-    """A direction that has run to an edge, such as a variance of 0, counts as fixed."""
-    if is_above(information, 1e-9 * np.trace(information)):
-        return np.linalg.inv(information)
-    return np.linalg.pinv(np.nan_to_num(information), rcond=1e-9, hermitian=True)
-
-
-def _quadratic_form(values: np.ndarray, variance: np.ndarray) -> float:
-    sizes, axes = np.linalg.eigh(np.nan_to_num(variance))
-    return float(((values @ axes) ** 2 / sizes).sum()) if sizes[0] > 1e-12 * abs(sizes[-1]) else np.nan

@@ -26,13 +26,13 @@ UNSURE_SCALE = 0.2  # the standard error of a log SD: no loading's z can then be
 
 def far_means(likelihood: Likelihood, far: float = FAR) -> dict[str, float]:
     """The mean of each term that is far from 0."""
-    terms = likelihood.model.terms
-    columns = ((term.name, likelihood.sample.covariates.design([term.expression])[0]) for term in terms)
-    return {
-        name: float(column.mean())
-        for name, column in columns
-        if np.ptp(column) and far * column.std() < abs(column.mean())
-    }
+    sample, found = likelihood.sample, {}
+    for term in likelihood.model.terms:
+        column = sample.covariates.design([term.expression])[0]
+        mean = float(np.average(column, weights=sample.weights))
+        if np.ptp(column) and far * column.std() < abs(mean):
+            found[term.name] = mean
+    return found
 
 
 class Recentring:

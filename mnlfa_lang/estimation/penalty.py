@@ -30,17 +30,23 @@ class PenalisedProblem:
     """The vector is origin + basis @ position, and the last positions are penalised in the `groups` that they have."""
 
     def __init__(
-        self, likelihood: Likelihood, origin: np.ndarray, basis: np.ndarray, groups: np.ndarray, penalty: Penalty
+        self,
+        likelihood: Likelihood,
+        origin: np.ndarray,
+        basis: np.ndarray,
+        groups: np.ndarray,
+        penalty: Penalty,
+        design_effects: np.ndarray,
     ) -> None:
         self.likelihood, self.origin, self.basis, self.groups = likelihood, origin, basis, groups
         self.concave, self.n_obs = penalty == "mcp", likelihood.sample.n_obs
         self.n_plain = basis.shape[1] - len(groups)
-        self.sizes = np.sqrt(np.bincount(groups))
+        self.sizes = np.sqrt(np.bincount(groups, design_effects))  # so that each group enters as readily by chance
         self.position = np.zeros(basis.shape[1])
         point = likelihood.evaluate(origin, basis, likelihood.positive_curvature)
         self.point = point._replace(information=point.information + DAMPING * self.n_obs * np.eye(len(self.position)))
         curvatures = np.diag(self._profile(self.point)[1])
-        self.curvatures = np.bincount(groups, curvatures) / self.sizes**2
+        self.curvatures = np.bincount(groups, curvatures) / np.bincount(groups)
 
     def path(self, steps: int) -> Iterator[PathPoint]:
         largest = (self._norms(self._profile(self.point)[0]) / self.sizes).max()

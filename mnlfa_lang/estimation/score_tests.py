@@ -14,10 +14,11 @@ from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import DataError, ModelError, listing
 from mnlfa_lang.estimation.constrained import slopes
-from mnlfa_lang.estimation.indices import chi_square_p, conditions_on_items
+from mnlfa_lang.estimation.indices import conditions_on_items
 from mnlfa_lang.estimation.information import score_covariance
 from mnlfa_lang.estimation.nesting import row_key
 from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.estimation.statistics import chi_square_p, efficient_directions
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 
 MAX_ITEMS_FOR_PAIRS = 40  # the kernel grows with the fourth power of the items once they all covary
@@ -150,8 +151,7 @@ def _efficient_scores(
     sensitivity = point.information
     if opened.model.options.robust and not likelihood.structure.closed_form:
         sensitivity = likelihood.evaluate(vector, basis, "observed").information  # a wrong model's scores misstate it
-    pushed = sensitivity @ tangent
-    efficient = np.eye(len(free)) - tangent @ np.linalg.lstsq(tangent.T @ pushed, pushed.T)[0]
+    efficient = efficient_directions(sensitivity, tangent, np.eye(len(free)))
     information = (efficient * (point.information @ efficient)).sum(axis=0)
     variance = information
     if opened.model.options.robust:

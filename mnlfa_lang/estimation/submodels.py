@@ -6,7 +6,7 @@ They share its likelihood, so nothing is lowered or compiled again, and each sta
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,13 +14,14 @@ from msgspec.structs import replace
 from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
 from mnlfa_lang.compiler.build import Problem, build
 from mnlfa_lang.compiler.likelihood import Curvature, Evaluation, Likelihood
-from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.data.compression import independent_columns
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import MnlfaError, ModelError
 from mnlfa_lang.estimation import newton
+from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.constrained import binding
 from mnlfa_lang.estimation.geometry import geometry
-from mnlfa_lang.estimation.information import score_covariance
+from mnlfa_lang.estimation.information import cluster_scores, score_covariance
 from mnlfa_lang.estimation.markers import find_markers
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.solve import Fitted, solve
@@ -43,6 +44,7 @@ class Submodel:
         self._points: dict[Curvature, Evaluation] = {}
         self._spectra: dict[Curvature, tuple[np.ndarray, np.ndarray]] = {}
         self._meat: np.ndarray | None = None
+        self._by_cluster: np.ndarray | None = None
 
     def point(self, curvature: Curvature = "observed") -> Evaluation:
         if curvature not in self._points:
@@ -56,13 +58,24 @@ class Submodel:
             self._spectra[curvature] = np.linalg.eigh(np.nan_to_num(axes.T @ self.point(curvature).information @ axes))
         return self._spectra[curvature]
 
+    def by_cluster(self) -> np.ndarray:
+        """[cluster, direction]: the scores' sums."""
+        if self._by_cluster is None:
+            likelihood = self._among.likelihood
+            self._by_cluster = cluster_scores(likelihood, self.vector, self._among.basis, likelihood.persons.design)
+        return self._by_cluster
+
     def meat(self) -> np.ndarray:
         if self._meat is None:
-            self._meat = score_covariance(self._among.likelihood, self.vector, self._among.basis)
+            likelihood = self._among.likelihood
+            if likelihood.sample.clusters is None:
+                self._meat = score_covariance(likelihood, self.vector, self._among.basis)
+            else:
+                self._meat = self.by_cluster().T @ self.by_cluster()
         return self._meat
 
     def forget_derivatives(self) -> None:
-        self._points, self._spectra, self._meat = {}, {}, None
+        self._points, self._spectra, self._meat, self._by_cluster = {}, {}, None, None
 
 
 class Submodels:
@@ -111,7 +124,7 @@ class Submodels:
         return centred
 
     def _settle(self, free: Names) -> None:
-        fitted, vector = self.fitted, self._embedded(self.fitted)
+        fitted, vector = self.fitted, self._embedded(self.fitted.likelihood, self.fitted.solution.vector)
         quadrature = fitted.likelihood.structure.quadrature
         if quadrature and self.likelihood.structure != fitted.likelihood.structure:
             self.likelihood = Likelihood(self.likelihood.model, self.likelihood.sample, quadrature.method)
@@ -128,6 +141,12 @@ class Submodels:
         self._fits = {free: self.base}
         self._frame.cache_clear()
 
+    @cached_property
+    def _interior(self) -> np.ndarray:
+        """Starting values, with no optional effect."""
+        problem = self._problem(frozenset())
+        return self._embedded(problem.likelihood, problem.start)
+
     def entries(self, names: Iterable[str]) -> list[int]:
         return list(dict.fromkeys(self._entry[name] for name in names))
 
@@ -138,7 +157,7 @@ class Submodels:
         entries = [*held, *(entry for entry in self.entries(names) if entry not in held)]
         information = self.base.point(self.likelihood.positive_curvature).information
         floor = newton.RIDGE * max(self.likelihood.sample.n_obs, 100)
-        moving = _independent(self.coordinates[:, entries])
+        moving = independent_columns(self.coordinates[:, entries])
         axes = np.linalg.qr(self.coordinates[:, entries][:, moving]).Q
         kept = set(np.array(entries, int)[moving][_informative(axes.T @ information @ axes, floor)].tolist())
         return frozenset(name for name in names if self._entry[name] in kept)
@@ -162,6 +181,11 @@ class Submodels:
             self._fits[free] = found or self._afresh(free, near)
         return self._fits[free]
 
+    def refit(self, fit: Submodel, smaller: Submodel) -> Submodel:
+        """From a model within it that fits better, which shows that it had stopped at a local maximum."""
+        del self._fits[fit.free]
+        return self.fit(fit.free, smaller)
+
     def _by_newton(self, free: Names, near: Submodel) -> Submodel | None:
         (axes, basis), point = self._frame(free), near.point()
         start = near.vector.copy()
@@ -183,15 +207,23 @@ class Submodels:
             run = maximise(start if worse or not np.isfinite(run.point.loglik) else run.vector, newton.MAX_ITERATIONS)
             if not run.converged:
                 return None
-        vector = run.vector + basis @ run.step if np.linalg.norm(run.step) < 0.1 else run.vector
-        return Submodel(self, free, vector, run.point.loglik + run.decrement / 2, True)
+
+        def arrived(run: newton.Run) -> Submodel:
+            vector = run.vector + basis @ run.step if np.linalg.norm(run.step) < 0.1 else run.vector
+            converged = run.decrement < CLOSE_ENOUGH
+            return Submodel(self, free, vector, run.loglik + converged * run.decrement / 2, converged)
+
+        def from_inside(vector: np.ndarray) -> Submodel:
+            return arrived(maximise(vector, newton.MAX_ITERATIONS))
+
+        return leave_false_boundary(self.likelihood, arrived(run), self._interior, self.fitted.units, from_inside)
 
     def _afresh(self, free: Names, near: Submodel) -> Submodel:
         try:
             fitted = self._solve(free)
         except MnlfaError:
             return Submodel(self, free, near.vector, np.nan, False)
-        vector = self._embedded(fitted)
+        vector = self._embedded(fitted.likelihood, fitted.solution.vector)
         return Submodel(self, free, vector, self.likelihood.loglik(vector), fitted.solution.converged)
 
     def _solve(self, free: Names) -> Fitted:
@@ -202,25 +234,10 @@ class Submodels:
         rows = (replace(row, free=None, value=0.0) if row.name in held else row for row in model.parameters)
         return build(replace(model, parameters=tuple(rows)), self.likelihood.sample)
 
-    def _embedded(self, fitted: Fitted) -> np.ndarray:
-        small: Parameters = fitted.likelihood.parameters
+    def _embedded(self, smaller: Likelihood, own: np.ndarray) -> np.ndarray:
         vector = np.zeros(self.likelihood.parameters.size)
-        vector[self.likelihood.parameters.index[small.first_rows]] = fitted.solution.vector
+        vector[self.likelihood.parameters.index[smaller.parameters.first_rows]] = own
         return vector
-
-
-def _independent(columns: np.ndarray) -> np.ndarray:
-    """Which columns are no combination of those before them."""
-    lengths = np.linalg.norm(columns, axis=0)
-    unit = columns / np.where(lengths > 0, lengths, 1.0)
-    if len(unit) >= len(lengths) and np.abs(np.diag(np.linalg.qr(unit, mode="r"))).min(initial=1.0) > 1e-9:
-        return np.ones(len(lengths), bool)
-    kept = np.zeros(len(lengths), bool)
-    for at in range(len(lengths)):
-        if (length := np.linalg.norm(unit[:, at])) > 1e-9:
-            kept[at], direction = True, unit[:, at] / length
-            unit = unit - np.outer(direction, direction @ unit)
-    return kept
 
 
 def _informative(information: np.ndarray, floor: float) -> np.ndarray:

@@ -7,9 +7,11 @@ import numpy as np
 
 from mnlfa_lang.compiler.parameters import row_value
 from mnlfa_lang.errors import ModelError, ParseError, listing, located, suggest
-from mnlfa_lang.estimation.comparison import Test
-from mnlfa_lang.estimation.indices import chi_square_p
-from mnlfa_lang.estimation.solution import Estimates, Solution
+from mnlfa_lang.estimation.constrained import slopes
+from mnlfa_lang.estimation.information import cluster_scores
+from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.estimation.statistics import Test, chi_square_p, hotelling, hotelling_p, quadratic_form
 from mnlfa_lang.estimation.tables import reported_names, reported_values
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr
@@ -21,7 +23,8 @@ from mnlfa_lang.syntax.parser import parse
 HOW_TO_WRITE = 'Write `a == b`, with labels or with names in quotes such as "f=~y2".'
 
 
-def wald_test(solution: Solution, hypotheses: Sequence[str]) -> Test:
+def wald_test(solution: Solution, hypotheses: Sequence[str], n_clusters: int | None, fitted: Fitted | None) -> Test:
+    """`fitted` has the data, which a saved fit lacks."""
     positions = solution.parameters.labelled | {name: at for at, name in enumerate(reported_names(solution.model))}
     differences = [difference for text in hypotheses for difference in _differences(text, positions, solution.model)]
     if not differences:
@@ -35,9 +38,31 @@ def wald_test(solution: Solution, hypotheses: Sequence[str]) -> Test:
     if not (found.se > 0).all():
         remedy = "Test free, identified parameters of a converged fit."
         raise ModelError(f"a part of {listing(hypotheses)} has no standard error", remedy)
-    chisq, df = _quadratic_form(found)
-    method = "Robust Wald test" if solution.model.options.robust else "Wald test"
-    return Test(chisq, df, chi_square_p(chisq, df), method)
+    chisq, df = quadratic_form(found.est, found.root @ found.root.T)
+    if np.isnan(chisq):
+        cause = "these hypotheses contradict each other, or are more than the clusters can support"
+        raise ModelError(cause, "Test fewer at once.")
+    if not n_clusters:
+        method = "Robust Wald test" if solution.model.options.robust else "Wald test"
+        return Test(chisq, df, chi_square_p(chisq, df), method)
+    if fitted and fitted.plain_root is not None:
+        tested = {int(leaf.value) for each in differences for leaf in algebra.leaves(each)}
+        scores = cluster_scores(fitted.likelihood, solution.vector, fitted.plain_root, _design(fitted, tested))
+        (p, left), note = hotelling(found.est, scores @ slopes(evaluate, solution.vector, fitted.plain_root)[1].T), ""
+    else:
+        p, left = hotelling_p(chisq, df, n_clusters - 1), n_clusters - 1
+        note = "A saved fit counts every cluster. For the effects of levels that have few, test a fit with its data."
+    if np.isnan(p):
+        note = "Too few clusters bear on these hypotheses. Test fewer at once, or use `compare`."
+    return Test(chisq, df, p, f"Cluster-robust Wald test (Hotelling, {left:.0f} df for the variance)", note=note)
+
+
+def _design(fitted: Fitted, tested: set[int]) -> np.ndarray:
+    """The columns of every coefficient of the tested rows' slots."""
+    model = fitted.solution.model
+    slots = {row.slot for at, row in enumerate(model.parameters) if at in tested}
+    columns = {model.design_column(row.term, row.group) for row in model.parameters if row.slot in slots}
+    return fitted.likelihood.sample.covariates.design([algebra.ONE, *columns])
 
 
 def _differences(hypothesis: str, positions: dict[str, int], model: Model) -> list[Expr]:
@@ -80,15 +105,3 @@ def _covered(written: str, model: Model) -> list[str]:
         }
 
     return [row.name for row in model.parameters if written.replace(" ", "") in spellings(row)]
-
-
-def _quadratic_form(found: Estimates) -> tuple[float, int]:
-    """With its rank, so that a hypothesis that repeats others is not counted."""
-    z = found.est / found.se
-    directions, sizes, _ = np.linalg.svd(found.root / found.se[:, None], full_matrices=False)
-    kept = sizes > 1e-6
-    along = z @ directions[:, kept]
-    if np.linalg.norm(z - directions[:, kept] @ along) > 1e-4 * (1 + np.linalg.norm(along)):
-        cause = "these hypotheses contradict each other, or are more than the clusters can support"
-        raise ModelError(cause, "Test fewer at once.")
-    return float(((along / sizes[kept]) ** 2).sum()), int(kept.sum())

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
 
 Vertex = TypeVar("Vertex", bound=Hashable)
+Other = TypeVar("Other")
 
 
 def reachable(start: Iterable[Vertex], edges: Mapping[Vertex, Iterable[Vertex]]) -> list[Vertex]:
@@ -18,8 +19,8 @@ def reachable(start: Iterable[Vertex], edges: Mapping[Vertex, Iterable[Vertex]])
     return found
 
 
-def adjacency(pairs: Iterable[tuple[Vertex, Vertex]]) -> dict[Vertex, list[Vertex]]:
-    edges: dict[Vertex, list[Vertex]] = {}
+def adjacency(pairs: Iterable[tuple[Vertex, Other]]) -> dict[Vertex, list[Other]]:
+    edges: dict[Vertex, list[Other]] = {}
     for first, second in pairs:
         edges.setdefault(first, []).append(second)
     return edges

@@ -1,14 +1,12 @@
 """Drafts to rows: one for each group, with its modifiers applied and `@equal` turned into ties."""
 
-import re
 from dataclasses import dataclass, field
 
-from mnlfa_lang.errors import ModelError, OptionError, Span, suggest
+from mnlfa_lang.errors import ModelError, OptionError, Span
+from mnlfa_lang.ir.equality import Coefficient, equality_words, partial_coefficients
 from mnlfa_lang.ir.model import Slot
+from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.statements import Draft, Statements, bound_parameters
-from mnlfa_lang.syntax.tree import Word
-
-JOINTS = ("=", "~", "|", ":")
 
 
 @dataclass
@@ -27,22 +25,27 @@ class Row:
 
 
 def expand_groups(statements: Statements, groups: tuple[str | None, ...]) -> list[Row]:
-    drafts = list(statements.drafts.values())
-    bound_parameters(len(drafts) * len(groups), statements.scope.declared.span("group"))
+    bound_parameters(len(statements.drafts) * len(groups), statements.scope.declared.span("group"))
     equal = set(statements.scope.options.equal)
-    exempt = _partial(statements) if equal else set()
+    _check_needed(statements.scope.declared)
+    names = {coefficient: draft.name for coefficient, draft in statements.drafts.items()}
+    exempt = set(partial_coefficients(statements.scope.declared.words("partial"), names, statements.items))
+    markers = _exempt_markers(statements, exempt)
     has_thresholds = any(item.traits.categorical for item in statements.items.values())
     frees_means = "means" not in equal and ("intercepts" in equal or ("thresholds" in equal and has_thresholds))
     frees_variances = "lv.variances" not in equal and "loadings" in equal
     rows = []
     for position, group in enumerate(groups):
-        for draft in drafts:
+        for coefficient, draft in statements.drafts.items():
             name = draft.name if group is None else f"{draft.name}[{group}]"
             row = Row(name, draft, group, draft.span, draft.default)
             _apply_modifiers(row, draft, position, len(groups))
-            keywords = _keywords(draft, statements) if equal else set()
-            if keywords & equal and draft.name not in exempt and not row.labels:
-                row.ties.append((draft.slot, draft.term))
+            keywords = equality_words(*coefficient, statements.items) if equal else set()
+            if keywords & equal and coefficient not in exempt and not row.labels:
+                row.ties.append(coefficient)
+            by_group = any(len(modifier.settings) > 1 for modifier in draft.modifiers)
+            if position and coefficient in markers and not (by_group or row.labels):
+                row.settings["value"] = None
             freed = ("means" in keywords and frees_means) or ("lv.variances" in keywords and frees_variances)
             if position and freed and not draft.written:
                 row.default = None
@@ -68,55 +71,29 @@ def _apply_modifiers(row: Row, draft: Draft, position: int, n_groups: int) -> No
                     raise ModelError(f"{row.name} is given two different values", remedy, modifier.span)
 
 
-def _keywords(draft: Draft, statements: Statements) -> set[str]:
-    """The words of `@equal` that cover a coefficient."""
-    slot = draft.slot
-    latent = slot.target in statements.scope.factors
-    match slot.kind:
-        case "loading":
-            return {"loadings"}
-        case "intercept" if not draft.term:
-            return {"means" if latent else "intercepts"}
-        case "variance":
-            return {"lv.variances" if latent else "residuals"}
-        case "covariance":
-            return {"lv.covariances" if latent else "residual.covariances"}
-        case "extra" if re.fullmatch(r"t\d+", slot.sources[0]):
-            return {"thresholds", "intercepts"}
-        case "extra":
-            return {"loadings" if statements.items[slot.target].traits.categorical else "residuals"}
-    return {"regressions"}
+def _check_needed(declared: Declared) -> None:
+    for name, needed in (("equal", "group"), ("partial", "equal")):
+        if getattr(declared.options, name) and not getattr(declared.options, needed):
+            remedy = f"Add `@{needed}`, or remove `@{name}`."
+            raise OptionError(f"{name} has no effect without {needed}", remedy, declared.span(name))
 
 
-def other_spellings(slot: Slot, term: str) -> list[str]:
-    if slot.kind == "covariance":
-        return [Slot("covariance", slot.sources[0], (slot.target,)).parameter_name(term)]
-    return []
+def _exempt_markers(statements: Statements, exempt: set[Coefficient]) -> set[Coefficient]:
+    """The loadings and intercepts in `@partial` whose factors have another one to link the groups.
 
+    Such a one is free after the first group even if it is fixed, as a marker is.
+    """
+    equal, items, found = set(statements.scope.options.equal), statements.items, set()
 
-def _partial(statements: Statements) -> set[str]:
-    """The names in `@partial`, which may be written with spaces. `y~1` stands for a categorical item's thresholds."""
-    names: dict[str, set[str]] = {}
-    for draft in statements.drafts.values():
-        shorthand = [f"{draft.slot.target}~1"] * ("thresholds" in _keywords(draft, statements) and not draft.term)
-        for spelling in (draft.name, *other_spellings(draft.slot, draft.term), *shorthand):
-            names.setdefault(spelling.replace(" ", ""), set()).add(draft.name)
-    entries = _rejoined(statements.scope.declared.words("partial"))
-    for text, span in entries:
-        if text not in names:
-            raise OptionError(f"partial names {text}, which is no parameter", suggest(text, names, "parameters"), span)
-    return {name for text, _ in entries for name in names[text]}
+    def factors(slot: Slot) -> set[str]:
+        return set(slot.sources if slot.kind == "loading" else statements.measures.get(slot.target, ()))
 
-
-def _rejoined(words: list[Word]) -> list[tuple[str, Span | None]]:
-    """Parameter names from an option's words, which spaces and commas have split: `f =~ y`, `loading(f, y)~age`."""
-    entries: list[tuple[str, Span | None]] = []
-    for word in words:
-        text, last = word.text.replace(" ", ""), entries[-1][0] if entries else ""
-        if last.count("(") > last.count(")"):
-            entries[-1] = (f"{last},{text}", entries[-1][1])
-        elif last and (last.endswith(JOINTS) or text.startswith(JOINTS)):
-            entries[-1] = (last + text, entries[-1][1])
-        else:
-            entries.append((text, word.span))
-    return entries
+    for word in ("loadings", "intercepts") if exempt else ():
+        held = [
+            slot
+            for slot, term in statements.drafts
+            if not term and word in (words := equality_words(slot, term, items)) and words & equal
+        ]
+        linked = {factor for slot in held if (slot, "") not in exempt for factor in factors(slot)}
+        found |= {(slot, "") for slot in held if (slot, "") in exempt and factors(slot) and factors(slot) <= linked}
+    return found

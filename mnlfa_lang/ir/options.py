@@ -199,10 +199,6 @@ def _value(use: Use, option: Option) -> Any:
 
 def _check_together(declared: Declared) -> None:
     options = declared.options
-    for name, needed in (("equal", "group"), ("partial", "equal")):
-        if getattr(options, name) and not getattr(options, needed):
-            remedy = f"Add `@{needed}`, or remove `@{name}`."
-            raise OptionError(f"{name} has no effect without {needed}", remedy, declared.span(name))
     for word in declared.words("missing"):
         if word.text.lower() in MISSING_METHODS:
             remedy = "Missing responses are always handled by full information. Drop rows yourself to leave them out."

@@ -12,7 +12,7 @@ from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr, number
 from mnlfa_lang.ir.model import Term
 from mnlfa_lang.ir.scope import Scope, summands
-from mnlfa_lang.ir.transforms import TRANSFORMS, Argument
+from mnlfa_lang.ir.transforms import TRANSFORMS, Argument, Distribution
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import quote, quote_level, spell
 
@@ -141,7 +141,7 @@ class Terms:
         if name not in self.predictors and (levels := self.scope.covariate(name, node.span).levels):
             if len(levels) < 2:
                 raise DataError(f"{name} has only one level, {levels[0]}", "Remove it from the model.", node.span)
-            return [_dummy(name, level) for level in levels[1:]]
+            return [dummy_code(name, level) for level in levels[1:]]
         return [Atom(quote(name), Expr("data", name=name), quote(name), name)]
 
     def _level(self, node: syntax.Level) -> Atom:
@@ -154,7 +154,7 @@ class Terms:
             level = self.scope.level_name(name, self.scope.code(name, node.level))
             if not levels and self.scope.schema.known:
                 raise ModelError(f"{name} is a number and has no levels", f"Add `@categorical {name}`.", node.span)
-            choices = {known: _dummy(name, known) for known in levels or [level]}
+            choices = {known: dummy_code(name, known) for known in levels or [level]}
         else:
             raise ModelError(f"`{spell(node.operand)}` has no levels", "Remove the brackets.", node.span)
         if level not in choices:
@@ -194,14 +194,16 @@ class Terms:
             return [Atom(f"{name}[{k}]", *column) for k, column in enumerate(columns, start=1)]
         return [Atom(name, *columns[0])]
 
-    def _values(self, expression: Expr, call: syntax.Call) -> np.ndarray | None:
+    def _values(self, expression: Expr, call: syntax.Call) -> Distribution | None:
         if not self.scope.schema.known:
             return None
         columns = {leaf: self.scope.column(leaf.name, call.span).values for leaf in algebra.leaves(expression)}
         if columns and all(values is not None for values in columns.values()):
             values = algebra.evaluate(expression, columns.__getitem__)
-            if np.isfinite(values).any():
-                return values[np.isfinite(values)]
+            name, span = self.scope.options.weights, self.scope.declared.span("weights")
+            weights = self.scope.column(name, span).values if name else None
+            if (usable := np.isfinite(values) & (weights is None or weights > 0)).any():
+                return Distribution(values[usable], None if weights is None else weights[usable])
         remedy = "Give data in which it has values, or write out what it learns, as in center(age, 15)."
         raise DataError(f"`{spell(call)}` has no values to learn from", remedy, call.span)
 
@@ -210,7 +212,7 @@ def _is_numbered(call: syntax.Call) -> bool:
     return call.function in TRANSFORMS and TRANSFORMS[call.function].numbered
 
 
-def _dummy(name: str, level: str) -> Atom:
+def dummy_code(name: str, level: str) -> Atom:
     text = f"{quote(name)}[{quote_level(level)}]"
     return Atom(text, Expr("dummy", name=name, level=level), text)
 

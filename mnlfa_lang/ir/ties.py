@@ -4,9 +4,10 @@ from typing import Any
 
 from mnlfa_lang.errors import ModelError, listing, suggest
 from mnlfa_lang.ir import expression as algebra
+from mnlfa_lang.ir.equality import other_spellings
 from mnlfa_lang.ir.formulas import Formulas
 from mnlfa_lang.ir.graph import components
-from mnlfa_lang.ir.groups import Row, other_spellings
+from mnlfa_lang.ir.groups import Row
 from mnlfa_lang.ir.model import Constraint, Parameter
 
 Shared = dict[str, Any]  # the fields of Parameter that tied rows have in common

@@ -14,13 +14,38 @@ from mnlfa_lang.syntax.formatter import spell
 MAX_SPLINE_DF = 20
 
 
+class Distribution(NamedTuple):
+    """A covariate's values, with any sampling weights."""
+
+    values: np.ndarray
+    weights: np.ndarray | None
+
+    def mean(self) -> float:
+        return float(np.average(self.values, weights=self.weights))
+
+    def sd(self) -> float:
+        count, spread = len(self.values), np.average((self.values - self.mean()) ** 2, weights=self.weights)
+        return float(np.sqrt(spread * count / max(count - 1, 1)))
+
+    def quantiles(self, shares: np.ndarray) -> list[float]:
+        """At shares that run from 0 to 1."""
+        if self.weights is None:
+            return np.quantile(self.values, shares).tolist()
+        # The usual quantile is the mean of the sorted values over a window one row wide, which weights leave defined.
+        order = np.argsort(self.values)
+        values, edges = self.values[order], np.append(0.0, np.cumsum(self.weights[order] / self.weights.mean()))
+        starts = shares[:, None] * (len(values) - 1)
+        inner = [np.diff(np.clip(edges, start, start + 1)) @ values for start in starts[1:-1]]
+        return [float(values[0]), *(float(f"{value:.12g}") for value in inner), float(values[-1])]
+
+
 @dataclass(frozen=True)
 class Argument:
     """A transform's first argument. `values` gives it on the data's complete rows, or None without data."""
 
     expression: Expr
     written: str
-    values: Callable[[], np.ndarray | None]
+    values: Callable[[], Distribution | None]
 
 
 Columns = list[tuple[Expr, str]]
@@ -39,7 +64,7 @@ def _given(call: syntax.Call, count: int, usage: str) -> list[float]:
 def _center(call: syntax.Call, x: Argument) -> Columns:
     given = _given(call, 1, "center(age) or center(age, 15)")
     if not given and (values := x.values()) is not None:
-        given = [float(values.mean())]
+        given = [values.mean()]
     if not given:
         return [(x.expression, spell(call, ""))]
     return [(x.expression - number(given[0]), f"center({x.written},{_spelled(given)})")]
@@ -48,7 +73,7 @@ def _center(call: syntax.Call, x: Argument) -> Columns:
 def _scale(call: syntax.Call, x: Argument) -> Columns:
     given = _given(call, 2, "scale(age) or scale(age, 15, 1.7)")
     if not given and (values := x.values()) is not None:
-        given = [float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else 0.0]
+        given = [values.mean(), values.sd()]
     if not given:
         return [(x.expression, spell(call, ""))]
     if given[1] <= 0:
@@ -67,7 +92,7 @@ def _spline(call: syntax.Call, x: Argument) -> Columns:
                 raise ModelError(f"a spline cannot have {df:g} df", usage, node.span)
             if (values := x.values()) is None:
                 return [(x.expression, f"{spell(call, '')}[{k}]") for k in range(1, int(df) + 1)]
-            knots = np.quantile(values, np.linspace(0, 1, int(df) + 1)).tolist()
+            knots = values.quantiles(np.linspace(0, 1, int(df) + 1))
         case _:
             raise ModelError("spline() needs its degrees of freedom or its knots", usage, call.span)
     if not 2 <= len(knots) <= MAX_SPLINE_DF + 1 or min(np.diff(knots)) <= 0:

@@ -56,8 +56,8 @@ def test_the_search_leaves_two_invariant_items():
 
 
 def test_an_item_with_dif_is_no_anchor():
-    result = mnlfa.invariance(MODEL + "y1 ~ x", simulated(TRUTH + "y1 ~ .5*x", np.linspace(-2, 2, 9)), by="x")
-    assert (result.anchors, result.exempt) == (("y2",), ("y1~x",))
+    result = mnlfa.invariance(MODEL + "y4 ~ x", simulated(TRUTH + "y4 ~ .5*x", np.linspace(-2, 2, 9)), by="x")
+    assert (result.anchors, result.exempt) == (("y1",), ("y4~x",))  # y4 has the largest loading, and y1 the next
     assert result.table.df_diff.tolist()[1:] == [4, 3, 5]
 
 

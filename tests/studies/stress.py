@@ -1,10 +1,11 @@
 """The stress study: `python tests/studies/stress.py [FIRST STOP [LOG]]` judges the cases with those seeds.
 
 Each case is fitted as a user would, from the default start and in raw units. The judge fits the same model in standard
-units from the true values. docs/robustness.md defines the verdicts. Each verdict is appended to LOG, and seeds that are
+units from the true values, and a structural one from several other starts as well. docs/robustness.md defines the verdicts. Each verdict is appended to LOG, and seeds that are
 there already are not run again.
 """
 
+import contextlib
 import os
 import signal
 import sys
@@ -17,14 +18,22 @@ from pathlib import Path
 import jax
 import numpy as np
 from cases import CASES_A_STRUCTURE, draw_case
+from structures import draw_structural_case
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.compiler.accuracy import allowed_error
 from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.estimation.solve import solve_from
 
 GOOD = ("optimum", "diagnosed", "refused")
+OTHER_STARTS = 4
 SECONDS_A_CASE = 60  # of processor time
 LARGEST_LOG_VARIANCE = 400  # a double ends at exp(709), and a standard error needs the square
+
+
+def is_first_order(seed):
+    """The first thousand are, and a fifth of the later shapes."""
+    return seed < 1000 or seed // CASES_A_STRUCTURE % 5 == 0
 
 
 def attempt(text, data):
@@ -80,8 +89,42 @@ def baseline_overflows(case, reference):
     return max(map(abs, logs.values())) > LARGEST_LOG_VARIANCE
 
 
+def best_of_starts(fit, reference, seed):
+    """The highest proper maximum from the true start and from variances, correlations and slopes drawn at random."""
+    rng, fitted = np.random.default_rng([4, seed]), reference._fitted
+    parameters, found = fitted.likelihood.parameters, [reference.loglik] * reference.trustworthy
+    slopes = np.array([parameters.rows[at].slot.kind in ("loading", "path") for at in parameters.first_rows])
+    for _ in range(OTHER_STARTS if fitted.likelihood.structure.closed_form else 1):
+        size, vector = parameters.size, np.clip(fit.vector, -3, 3)
+        vector = np.where(slopes, vector * rng.uniform(0.5, 1.5, size), fit.vector)
+        vector = np.where(parameters.is_log, np.clip(fit.vector, -5, 1) + rng.normal(0, 1, size), vector)
+        with computing(), contextlib.suppress(mnlfa.ModelError):
+            solution = solve_from(fitted, np.where(parameters.is_z, rng.normal(0, 0.2, size), vector)).solution
+            found += [solution.loglik] * solution.trustworthy
+    return max(found, default=-np.inf)
+
+
+def judge_structural(seed):
+    case = draw_structural_case(seed)
+    fit, reference = attempt(case.text, case.raw), attempt(case.truth, case.raw)
+    if isinstance(fit, mnlfa.MnlfaError) or isinstance(reference, mnlfa.MnlfaError):
+        return "refused" if getattr(fit, "cause", 0) == getattr(reference, "cause", 1) else "missed", str(fit)
+    lead, likelihood = fit.loglik - best_of_starts(fit, reference, seed), fit._fitted.likelihood
+    slack = 0.001 if likelihood.structure.closed_form else 2 * allowed_error(likelihood)
+    said = f"{lead:+.3f} {sorted({str(each.kind) for each in fit.diagnoses})}"
+    if not fit.trustworthy:
+        return "diagnosed" if lead > slack else "missed", said
+    if lead < -slack:
+        return "false convergence", said
+    if not (fit.diagnoses or is_maximum(fit)):  # at a boundary the curvature is one-sided
+        return "false convergence", f"{said}: finite differences disagree"
+    return "optimum", said
+
+
 def judge(seed):
     """The verdict, and what the fit said."""
+    if not is_first_order(seed):
+        return judge_structural(seed)
     case = draw_case(seed)
     fit, reference = attempt(case.text, case.raw), attempt(case.truth, case.plain)
     if isinstance(fit, mnlfa.MnlfaError):

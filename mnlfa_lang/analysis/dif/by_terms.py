@@ -1,5 +1,6 @@
 """The terms that DIF is sought on, and which of them contain which."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
 from mnlfa_lang.ir.scope import Scope
-from mnlfa_lang.ir.terms import Atom, Product, Terms, product_name, product_term
+from mnlfa_lang.ir.terms import Atom, Product, Terms, dummy_code, product_name, product_term
 from mnlfa_lang.syntax.formatter import LEVEL
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Relation, Tree
@@ -27,6 +28,7 @@ class ByTerm(NamedTuple):
     columns: dict[str, Expr]
     powers: dict[str, float]
     latent: bool
+    reference_columns: dict[str, Expr]  # those that dummy coding leaves out, of covariates with over two levels
 
     @property
     def is_main(self) -> bool:
@@ -41,7 +43,15 @@ class ByTerm(NamedTuple):
         return all(name in self.powers and power <= self.powers[name] for name, power in other.powers.items())
 
     def has_column(self, name: str) -> bool:
-        return any(set(name.split(":")) == set(column.split(":")) for column in self.columns)
+        return self.column(name) is not None
+
+    def column(self, name: str) -> Expr | None:
+        """In whichever order its parts are written."""
+        columns = self.columns | self.reference_columns
+        return next((columns[each] for each in columns if set(name.split(":")) == set(each.split(":"))), None)
+
+    def is_reference(self, name: str) -> bool:
+        return self.column(name) in self.reference_columns.values()
 
 
 def read_by_terms(texts: Sequence[str], model: Model, tree: Tree, schema: Schema, declared: Declared) -> list[ByTerm]:
@@ -53,7 +63,7 @@ def read_by_terms(texts: Sequence[str], model: Model, tree: Tree, schema: Schema
             raise OptionError(f"{text} is not a term", "Give terms such as male, age^2 or male*age.")
         with located(Source(written.source.text, "by")):
             for columns in terms.expand(relation.right):
-                term = _by_term(columns, text.replace(" ", ""), model)
+                term = _by_term(columns, text.replace(" ", ""), model, terms.scope)
                 found.setdefault(frozenset(term.powers.items()), term)
     items = {item.name for item in model.items}
     if clash := next((name for term in found.values() for name in term.covariates if name in items), None):
@@ -76,10 +86,16 @@ def check_varying(terms: Sequence[ByTerm], covariates: Covariates) -> None:
                 raise DataError(cause, "DIF by the one cannot be told from DIF by the other, so leave one out.")
 
 
-def _by_term(columns: list[Product], written: str, model: Model) -> ByTerm:
+def _by_term(columns: list[Product], written: str, model: Model, scope: Scope) -> ByTerm:
     def whole(atom: Atom) -> str:
         return atom.name if atom.name in written else re.sub(f"{LEVEL}$", "", atom.name)
 
+    def with_reference(atom: Atom) -> list[Atom]:
+        name = atom.expression.name
+        levels = scope.covariates[name].levels if atom.expression.op == "dummy" and atom.name not in written else ()
+        return [atom, dummy_code(name, levels[0])] if len(levels) > 2 else [atom]
+
+    every_level = [each for column in columns for each in itertools.product(*map(with_reference, column))]
     atoms = columns[0]
     latent = any(atom.variable in model.factors for atom in atoms)
     if latent and (len(atoms) > 1 or atoms[0].power != 1):
@@ -89,4 +105,5 @@ def _by_term(columns: list[Product], written: str, model: Model) -> ByTerm:
         {term.name: term.expression for term in map(product_term, columns)},
         {whole(atom): atom.power for atom in atoms},
         latent,
+        {term.name: term.expression for term in (product_term(each) for each in every_level if each not in columns)},
     )

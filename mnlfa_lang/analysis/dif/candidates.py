@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from mnlfa_lang.analysis.dif.by_terms import ByTerm, check_varying
-from mnlfa_lang.analysis.impact import fixed_at_zero, location_slots, moderation, structural_slots
+from mnlfa_lang.analysis.impact import fixed_at_zero, location_slots, mean_carriers, moderation, structural_slots
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import Diagnosis, ModelError, OptionError, listing
 from mnlfa_lang.estimation.nested_tests import Scaling, Tester
@@ -48,6 +48,7 @@ class Effect(NamedTuple):
     term: ByTerm
     column: str
     declared: bool
+    group: str | None
 
     def needs(self, lower: Effect) -> bool:
         """Without its lower terms, or a loading's without the intercept's, an effect would depend on where 0 is."""
@@ -170,7 +171,7 @@ def _statement(slot: Slot, effects: list[Effect], tied: bool) -> tuple[str, str]
     if tied:  # one label holds for every group
         labels = (slot.parameter_name(column).replace('"', "") for column in columns)
         return left_side(slot), " + ".join(f'"{label}"*{column}' for label, column in zip(labels, columns))
-    written = [term.text] if len(columns) == len(term.columns) else columns
+    written = [term.text] if len(columns) == len(term.columns) and not any(map(term.is_reference, columns)) else columns
     if slot.kind == "path":
         return quote(slot.target), " + ".join(f"{quote(slot.sources[0])}:{each}" for each in written)
     return left_side(slot), " + ".join(written)
@@ -188,9 +189,17 @@ def studied_indicators(model: Model, terms: Sequence[ByTerm]) -> dict[str, list[
 
 
 def moderated_candidates(
-    model: Model, terms: Sequence[ByTerm], extend: Extend, variances: bool, correlations: bool = False
+    model: Model,
+    terms: Sequence[ByTerm],
+    extend: Extend,
+    variances: bool,
+    correlations: bool = False,
+    every_level: bool = False,
 ) -> Candidates:
-    """Every item's intercept and loadings on every term, beside the impact that could be mistaken for that."""
+    """Every item's intercept and loadings on every term, beside the impact that could be mistaken for that.
+
+    With `every_level`, the reference level of a categorical covariate has DIF of its own too.
+    """
     indicators = studied_indicators(model, terms)
     observed = [term for term in terms if not term.latent]
     if variances and len(observed) < len(terms):
@@ -199,9 +208,12 @@ def moderated_candidates(
     zero = fixed_at_zero(model)
     varying = [slot for slot in model.slots if slot.kind in ("variance", "covariance") and slot not in zero]
 
-    # A higher-order factor's mean is left out, as those of the factors below it do its work.
-    with_means = [*indicators, *(name for term in terms if term.latent for name in term.covariates)]
-    roles: dict[Slot, Role] = {Slot("intercept", factor): "impact" for factor in with_means}
+    measured = [*indicators, *(name for term in terms if term.latent for name in term.covariates)]
+    means = {
+        term.text: [Slot("intercept", name) for name in mean_carriers(model, measured, term.covariates)]
+        for term in observed
+    }
+    roles: dict[Slot, Role] = {}
     for slot in varying if variances else ():
         if slot.kind == "variance" and slot.target in (*model.factors, *items):
             roles[slot] = "impact" if slot.target in model.factors else "residual"
@@ -210,7 +222,11 @@ def moderated_candidates(
     roles |= {slot: "impact" for slot in structural_slots(model) if variances or slot.kind == "intercept"}
     roles |= {Slot("intercept", name): "uniform" for name in items}
     roles |= {Slot("loading", name, (f,)): "nonuniform" for f, names in indicators.items() for name in names}
-    lines = moderation(roles, " + ".join(term.text for term in observed)) if observed else []
+    lines = [line for text, slots in means.items() for line in moderation(slots, text)]
+    lines += moderation(roles, " + ".join(term.text for term in observed)) if observed else []
+    if every_level and (references := [column for term in observed for column in term.reference_columns]):
+        lines += moderation([slot for slot, role in roles.items() if role in DIF_ROLES], " + ".join(references))
+    roles |= {slot: "impact" for slots in means.values() for slot in slots}
 
     by_factor: dict[object, tuple[Role, ByTerm]] = {}
     for term in (term for term in terms if term.latent):
@@ -271,7 +287,7 @@ def optional_effects(
     effects = []
     for row in largest.parameters:
         if row.slot and row.free is not None and row.free not in labelled and (part := part_of(row.slot, row.term)):
-            effect = Effect(row.name, part[0], row.slot, part[1], row.term, row_key(row) in declared)
+            effect = Effect(row.name, part[0], row.slot, part[1], row.term, row_key(row) in declared, row.group)
             if effect.role in DIF_ROLES or not effect.declared:
                 effects.append(effect)
     return tuple(sorted(effects, key=lambda effect: not effect.declared))  # of two that say the same, the first stays

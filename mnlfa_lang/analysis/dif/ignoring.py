@@ -54,7 +54,7 @@ def without_dif(model: Model) -> Model:
 
 def score_shifts(likelihood: Likelihood, vector: np.ndarray) -> dict[str, pd.DataFrame]:
     """By factor: each person's score, and their score from a refit without DIF, given the same mean and SD."""
-    model, weights = likelihood.model, likelihood.sample.weights
+    model, weights = likelihood.model, likelihood.sample.population_weights
     if not dif_rows(model):
         raise ModelError("the model has no DIF to ignore", "Add some, or use `dif` or `search` to find it.")
     check_linked(model)

@@ -1,5 +1,6 @@
 """DIF chosen by a penalty, which needs no anchors."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -13,8 +14,12 @@ from mnlfa_lang.analysis.population import describe_population
 from mnlfa_lang.compiler.implied import slot_values
 from mnlfa_lang.errors import Diagnosis, OptionError
 from mnlfa_lang.estimation.penalty import PenalisedProblem, Penalty
+from mnlfa_lang.estimation.statistics import efficient_directions
 from mnlfa_lang.estimation.submodels import Names, Submodels
+from mnlfa_lang.ir.expression import ONE
 from mnlfa_lang.progress import Advance
+
+LEAST_DESIGN_EFFECT = 0.5  # a lower estimate is more likely noise, and would let an effect in cheaply
 
 
 class Regularised(NamedTuple):
@@ -33,9 +38,7 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     if models.parameters.constraints:
         raise OptionError("a penalty cannot be combined with constraints or bounds", "Remove them, or the penalty.")
     base = models.base
-    estimable = frozenset().union(
-        *(models.estimable(candidates.names(item=item), base.free) for item in candidates.items)
-    )
+    estimable = _estimable(candidates, models)
     by_entry = {
         models.entries([effect.name])[0]: effect
         for effect in candidates.effects
@@ -49,20 +52,28 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
         return Regularised(base.free, pd.DataFrame(), pd.DataFrame(), [], [no_path])
 
     effects, names = list(by_entry.values()), np.array([effect.name for effect in by_entry.values()])
-    points, identified = [], {frozenset[str]()}
-    for point in _problem(models, candidates, by_entry, penalty).path(steps):
+    points, selections, identified = [], [], {frozenset[str]()}
+    basis = _basis(models, candidates, by_entry)
+    design_effects = _design_effects(models, basis[:, -len(effects) :])
+    keys = [(each.slot.target, each.term.text) if penalty == "group" else each.name for each in effects]
+    groups = pd.factorize(pd.Series(keys, dtype=object))[0]
+    problem = PenalisedProblem(models.likelihood, base.vector, basis, groups, penalty, design_effects)
+    for point in problem.path(steps):
         advance(f"strength {point.strength:.2g}")
-        chosen = frozenset(names[point.effects != 0].tolist())
+        chosen = _without_redundant(effects, point.effects != 0)
         if not point.converged or (chosen not in identified and models.estimable(sorted(chosen), base.free) != chosen):
             break
         identified.add(chosen)
         points.append(point)
+        selections.append(np.isin(names, list(chosen)))
 
     table = pd.DataFrame([point.effects for point in points], columns=names)
     path = pd.DataFrame([(point.strength, point.loglik) for point in points], columns=["strength", "loglik"])
-    path["n_effects"] = (table != 0).sum(axis=1)
-    n_parameters = models.fitted.solution.n_parameters + path["n_effects"]
-    path["bic"] = -2 * path["loglik"] + n_parameters * math.log(candidates.sample.n_obs)
+    kept = np.reshape(selections, (len(points), len(names)))
+    path["n_effects"] = kept.sum(axis=1)
+    price = math.log(candidates.sample.n_obs)
+    penalties = price * models.fitted.solution.n_parameters + kept @ design_effects * _critical(price, models)
+    path["bic"] = -2 * path["loglik"] + penalties
     path["chosen"] = path.index == (best := path["bic"].idxmin() if points else -1)
     diagnoses = []
     if best == len(path) - 1:
@@ -70,7 +81,7 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
         cause = f"BIC is lowest at the end of the path, beyond which {beyond}"
         remedy = "Centre covariates that are in powers or products, or search by tests."
         diagnoses.append(Diagnosis(INCOMPLETE, cause, remedy, untrustworthy=not point.converged))
-    selected = [effect for effect in effects if points and table.at[best, effect.name] != 0]
+    selected = list(itertools.compress(effects, kept[best])) if points else []
     log = [_decision(penalty, "select", each, f"standardised {table.at[best, each.name]:.3f}") for each in selected]
 
     free = base.free.union(*(_in_every_group(candidates, effect) for effect in selected))
@@ -82,12 +93,55 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     return Regularised(free, path, table, log, diagnoses)
 
 
-def _problem(
-    models: Submodels, candidates: Candidates, by_entry: dict[int, Effect], penalty: Penalty
-) -> PenalisedProblem:
-    """A position of 1 is an effect of one SD of the term, in the units of the item and its factor."""
+def _estimable(candidates: Candidates, models: Submodels) -> Names:
+    """With a level's column for every level, any one of them repeats the others. So each counts if it does alone."""
+    found: set[str] = set()
+    for item in candidates.items:
+        effects = [each for each in candidates.effects if each.role in DIF_ROLES and each.slot.target == item]
+        kept = models.estimable([each.name for each in effects], models.base.free)
+        by_level = (each.name for each in effects if each.term.reference_columns and each.name not in kept)
+        found |= kept.union(*(models.estimable([name], models.base.free) for name in by_level))
+    return frozenset(found)
+
+
+def _without_redundant(effects: list[Effect], chosen: np.ndarray) -> Names:
+    """Where every level of a term is chosen, the baseline stands for the reference, or else for the last of them."""
+    by_term: dict[object, list[int]] = {}
+    for at, effect in enumerate(effects):
+        if effect.term.reference_columns:
+            by_term.setdefault((effect.slot, effect.term.text, effect.group), []).append(at)
+    chosen = chosen.copy()
+    for members in (members for members in by_term.values() if chosen[members].all()):
+        chosen[[at for at in members if effects[at].term.is_reference(effects[at].column)] or members[-1:]] = False
+    return frozenset(effect.name for effect in itertools.compress(effects, chosen))
+
+
+def _design_effects(models: Submodels, directions: np.ndarray) -> np.ndarray:
+    """By how much clusters, weights or non-normality multiply the variance of each effect's estimate."""
+    if not models.likelihood.model.options.robust:
+        return np.ones(directions.shape[1])
+    base, sample = models.base, models.likelihood.sample
+    point = base.point("expected" if models.likelihood.structure.closed_form else "observed")
+    axes = models.axes(base.free, base.vector)
+    efficient = efficient_directions(point.information, axes, models.coordinates @ directions)
+    plain, robust = ((efficient * (each @ efficient)).sum(axis=0) for each in (point.information, base.meat()))
+    n_units = len(sample.weights) if sample.clusters is None else sample.clusters.max() + 1
+    robust = robust - (point.gradient @ efficient) ** 2 / n_units  # real DIF gives every unit's score a mean
+    return np.where(plain > 0, robust / np.maximum(plain, 1e-300), 1.0).clip(min=LEAST_DESIGN_EFFECT)
+
+
+def _critical(price: float, models: Submodels) -> float:
+    """The squared t that is as rare as a squared z of `price`, where variances come from few clusters."""
+    from scipy.special import ndtr, stdtrit
+
+    clusters = models.likelihood.sample.clusters
+    return price if clusters is None else float(stdtrit(clusters.max(), ndtr(-math.sqrt(price))) ** 2)
+
+
+def _basis(models: Submodels, candidates: Candidates, by_entry: dict[int, Effect]) -> np.ndarray:
+    """The unpenalised directions, then each effect's: 1 is one SD of the term, in the units of item and factor."""
     base, units, sample = models.base, models.fitted.units, models.likelihood.sample
-    columns = sample.covariates.design([effect.term.columns[_own_name(effect)] for effect in by_entry.values()])
+    columns = sample.covariates.design([effect.term.column(effect.column) or ONE for effect in by_entry.values()])
     share = sample.weights / sample.weights.sum()
     sd = np.sqrt((columns - columns @ share[:, None]) ** 2 @ share)
     slots = [effect.slot for effect in by_entry.values()]
@@ -101,20 +155,14 @@ def _problem(
         if effect.role == "nonuniform":
             moved[models.entries(lower), at] -= sizes[at] * means[effect.slot.sources[0]]
     moved -= models.basis @ axes @ (axes.T @ models.coordinates @ moved)  # the baselines take up each term's mean
-    keys = [(each.slot.target, each.term.text) if penalty == "group" else each.name for each in by_entry.values()]
-    groups = pd.factorize(pd.Series(keys, dtype=object))[0]
-    return PenalisedProblem(models.likelihood, base.vector, np.hstack([models.basis @ axes, moved]), groups, penalty)
+    return np.hstack([models.basis @ axes, moved])
 
 
 def _factor_means(models: Submodels) -> dict[str, float]:
     model, sample = models.likelihood.model, models.likelihood.sample
-    people = describe_population(sample.covariates, sample.weights)
+    people = describe_population(sample.covariates, sample.population_weights)
     values = slot_values(models.parameters, people.covariates, models.base.vector[:, None])
     return dict(zip(model.factors, people.weights @ factor_distribution(model, values)[0][:, 0]))
-
-
-def _own_name(effect: Effect) -> str:
-    return next(name for name in effect.term.columns if set(name.split(":")) == set(effect.column.split(":")))
 
 
 def _in_every_group(candidates: Candidates, effect: Effect) -> Names:
