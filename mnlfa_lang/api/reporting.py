@@ -18,6 +18,7 @@ from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.output import check_output, write_text
 from mnlfa_lang.progress import progress
+from mnlfa_lang.report.checks import overall_lines, worst_residuals
 from mnlfa_lang.report.dif import EFFECT_SIZES, dif_overview, shown_items
 from mnlfa_lang.report.effects import effect_tables, legend
 from mnlfa_lang.report.page import Block, render_page
@@ -136,7 +137,19 @@ def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
     yield Block("Each person's change", figure=plots.score_shifts())
 
 
+def _overall_fit(fit: Fit) -> Iterator[Block]:
+    try:
+        found = fit.overall_fit()
+    except MnlfaError as error:
+        yield Block(f"There is no overall test: {error.cause}.")
+        return
+    yield Block(f"Overall fit: {'; '.join(overall_lines(found.indices, found.adjusted))}.")
+    for title, table in worst_residuals(found.items, found.pairs, found.covariates).items():
+        yield Block(title, table)
+
+
 def _checks(fit: Fit, plots: Plots) -> Iterator[Block]:
+    yield from _overall_fit(fit)
     for at, name in enumerate(plots._binned()[:MAX_COVARIATES]):
         if (table := fit.residuals(name)).empty:
             yield Block(f"Too few people share each value of {name} to check the fit by it.")

@@ -13,8 +13,10 @@ import pandas as pd
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.analysis.residuals import residual_table
 from mnlfa_lang.api.covariates import At, covariate_rows
+from mnlfa_lang.api.dif_along import DifAlong, dif_along
 from mnlfa_lang.api.front import extended, read
 from mnlfa_lang.api.implications import Implications
+from mnlfa_lang.api.overall_fit import OverallFit, overall_fit
 from mnlfa_lang.api.record import Record, encode
 from mnlfa_lang.api.scoring import check_method, reading_options, score_table
 from mnlfa_lang.compiler.accuracy import for_any_rows
@@ -167,6 +169,51 @@ class Fit(Tabular):
         if (by or "") not in bins:
             raise OptionError(f"there are no residuals by {by}", suggest(str(by), [*bins][1:], "covariates"))
         return residual_table(self._solution, self._population, by or "", bins[by or ""])
+
+    def overall_fit(self) -> OverallFit:
+        """Test the whole model, by the items' residual means and cross-products and their relation to the covariates.
+
+        Returns
+        -------
+        OverallFit
+            A chi-square test, the RMSEA with its interval, the SRMSR, and the items and pairs that fit worst.
+
+        Raises
+        ------
+        DataError
+            If the fit has no raw data: it was saved, or made from summary statistics.
+        ModelError
+            If it is not trustworthy, or has a part that the test does not take, which the message names.
+        """
+        return overall_fit(self._fitted, self._inputs)
+
+    def dif_along(self, covariate: str, adjust: str = "bh", alpha: float = 0.05) -> DifAlong:
+        """Test each item for a change of any shape along an ordered covariate, from this fit's scores.
+
+        Parameters
+        ----------
+        covariate
+            A column of the data, which the model need not have: numbers, or ordered categories.
+        adjust
+            "bh" (Benjamini and Hochberg) or "holm", for the number of items.
+        alpha
+            An item is flagged if its adjusted p is below this.
+
+        Returns
+        -------
+        DifAlong
+            Each item's test and where its largest change lies, with a `plot`.
+
+        Raises
+        ------
+        DataError
+            If the fit has no raw data, or the covariate has no order or does not vary.
+        ModelError
+            If the fit is not trustworthy, or has no factor with items.
+        """
+        fitted = self._fitted
+        assert self._table is not None
+        return dif_along(fitted, self._table, covariate, adjust, alpha, self._inputs)
 
     def scores(
         self, data: Any = None, method: str = "eap", draws: int | None = None, seed: int | None = None, **options: Any

@@ -4,18 +4,25 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.common import (
     UNTRUSTWORTHY,
+    add_plot,
     fit_status,
     given_options,
     model_path,
     obtain_fit,
+    save_figure,
     show,
     unless_prevented,
 )
 from mnlfa_lang.errors import OptionError
+
+if TYPE_CHECKING:
+    from mnlfa_lang.api.dif_along import DifAlong
+    from mnlfa_lang.api.overall_fit import OverallFit
 
 SCORE_TESTS_SHOWN = 20
 
@@ -31,12 +38,17 @@ def fit_arguments(parser: ArgumentParser) -> None:
     add("--score-shifts", action="store_true", help="also show how far the scores move if that DIF is ignored")
     add("--wald", action="append", metavar="HYPOTHESIS", help="parameter names, or equations, between ;")
     add("--score-tests", action="store_true", help="also show modification indices")
+    add("--overall-fit", action="store_true", help="also test the whole model, and show what fits worst")
+    add("--dif-along", metavar="X", help="also test each item for a change of any shape along that column")
+    add_plot(parser, "the cumulative scores of --dif-along")
     add("--bootstrap", type=int, metavar="N", help="also show intervals from N resamples")
 
 
 def fit(arguments: Namespace) -> int:
     """fit a model and print its summary"""
     points = [_point(text) for text in arguments.at or []]
+    if arguments.plot and not arguments.dif_along:
+        raise OptionError("--plot draws the tests of --dif-along", "Add that, as in --dif-along age.")
     result = obtain_fit(arguments.models[0], arguments)
     import pandas as pd
 
@@ -53,6 +65,11 @@ def fit(arguments: Namespace) -> int:
         frame = tables[title] = pd.concat(frames)
         texts.append(f"{title}\n{frame_text(frame[:shown])}")
         data[key] = json_ready(frame)
+
+    def add_result(key: str, found: "OverallFit | DifAlong") -> None:
+        texts.append(str(found))
+        data[key] = found.to_dict()
+        tables.update(found.tables() if arguments.format != "csv" else list(found.tables().items())[:1])
 
     if points:
         add("implied", "Implied parameters", [result.implied(at) for at in points])
@@ -75,6 +92,14 @@ def fit(arguments: Namespace) -> int:
     if arguments.score_tests:
         with unless_prevented(result):
             add("score_tests", "The largest score tests", [result.score_tests()], SCORE_TESTS_SHOWN)
+    if arguments.overall_fit:
+        with unless_prevented(result):
+            add_result("overall_fit", result.overall_fit())
+    if arguments.dif_along:
+        with unless_prevented(result):
+            add_result("dif_along", along := result.dif_along(arguments.dif_along))
+            if arguments.plot and len(along.process):
+                save_figure(along.plot(), arguments.plot)
     if arguments.bootstrap is not None:
         with unless_prevented(result):
             drawn = result.bootstrap(arguments.bootstrap, result.model.options.seed)

@@ -66,7 +66,7 @@ def _against_saturated(fitted: Fitted) -> dict[str, float]:
         "baseline_chisq": baseline_chisq,
         "baseline_df": baseline_df,
         **_incremental(chisq, df, baseline_chisq, baseline_df),
-        **_rmsea(chisq, df, per_group),
+        **rmsea_with_interval(chisq, df, per_group),
         "srmr": srmr,
     }
     if solution.robust_trace is None or not df or not baseline_df:
@@ -98,7 +98,9 @@ def _scaled(plain: dict[str, float], n: float) -> dict[str, float]:
     df, factor = plain["df"], plain["scaling_factor"]
     chisq, baseline = plain["chisq"] / factor, plain["baseline_chisq"] / plain["baseline_scaling_factor"]
     found = {"chisq": chisq, "p": chi_square_p(chisq, df)}
-    found |= _incremental(chisq, df, baseline, plain["baseline_df"]) | _rmsea(plain["chisq"], factor * df, n)
+    found |= _incremental(chisq, df, baseline, plain["baseline_df"]) | rmsea_with_interval(
+        plain["chisq"], factor * df, n
+    )
     return {f"{name}_scaled": value for name, value in found.items()}
 
 
@@ -110,7 +112,7 @@ def _robust(plain: dict[str, float], n: float) -> dict[str, float]:
     found = {
         "cfi": _incremental(chisq, expected, baseline, baseline_expected)["cfi"],
         "tli": 1 - ((chisq - expected) / df) / ((baseline - baseline_expected) / baseline_df),
-        **_rmsea(chisq / factor, df, n / factor),
+        **rmsea_with_interval(chisq / factor, df, n / factor),
     }
     return {f"{name}_robust": value for name, value in found.items()}
 
@@ -121,7 +123,7 @@ def _incremental(chisq: float, df: float, baseline: float, baseline_df: float) -
     return {"cfi": 1 - excess / worst if worst else 1.0, "tli": tli}
 
 
-def _rmsea(chisq: float, df: float, n: float) -> dict[str, float]:
+def rmsea_with_interval(chisq: float, df: float, n: float) -> dict[str, float]:
     """With its 90% interval."""
     from scipy.special import chdtr, chndtrinc
 

@@ -1,0 +1,1 @@
+"""Tests of a fitted model as a whole, and of its items along a covariate."""

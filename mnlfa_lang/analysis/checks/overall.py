@@ -1,0 +1,184 @@
+"""A limited-information test of the whole model, from the residual means and cross-products.
+
+The statistic is the squared length of the residuals on the cells' axes. For complete, independent rows without
+covariates it is Cai and Monroe's C2, and has a chi-square distribution. Otherwise the model's covariance matrix only
+weighs the residuals, and the statistic's mean and variance come from the persons' own parts in it, as in Chen and
+Qin's test. No matrix is inverted that was estimated from the data, so hundreds of moments need no large sample.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.checks.cells import Cell, covariate_columns
+from mnlfa_lang.analysis.checks.misfit import Sums, misfit_tables
+from mnlfa_lang.analysis.checks.predictors import Core
+from mnlfa_lang.analysis.checks.slot_scores import (
+    column_basis,
+    determined_directions,
+    parameter_scores,
+    residual_shrinkage,
+)
+from mnlfa_lang.errors import ModelError, listing
+from mnlfa_lang.estimation.indices import chi_square_p, rmsea_with_interval
+from mnlfa_lang.estimation.information import ScoreSums
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.validation import active_slots
+
+MAX_MOMENTS = 8000  # a matrix of them takes half a gigabyte
+KEPT = 30_000_000  # numbers; beyond that the residuals are computed twice
+
+Parts = Iterator[tuple[np.ndarray, slice, np.ndarray]]  # rows, their cell's axes, and [person, axis]
+
+
+class Overall(NamedTuple):
+    indices: dict[str, float]
+    adjusted: bool
+    items: pd.DataFrame
+    pairs: pd.DataFrame
+    covariates: pd.DataFrame
+
+
+class Spread(NamedTuple):
+    """The statistic's mean and variance if the model is right, and the covariance matrix of the residuals."""
+
+    mean: float
+    variance: float
+    covariance: np.ndarray | None  # None where it is the projection that the model implies
+
+
+def overall_test(fitted: Fitted) -> Overall:
+    directions, model, sample = determined_directions(fitted), fitted.solution.model, fitted.likelihood.sample
+    _check_supported(model)
+    cells = _cells(fitted)
+    ends = np.cumsum([cell.size for cell in cells]).tolist()
+    spans = [slice(end - cell.size, end) for cell, end in zip(cells, ends)]
+    moderated, incomplete = any(cell.terms for cell in cells), bool(np.isnan(sample.responses).any())
+    exact = all(item.normal or item.traits.categorical for item in model.items)
+    adjusted = moderated or incomplete or model.options.robust or not exact
+
+    # The estimates have used up part of the residuals. With covariates or gaps, the persons' scores say which.
+    fitted_axes = np.zeros((ends[-1], 0))
+    if not moderated:
+        axes, sizes, _ = np.linalg.svd(np.vstack([cell.jacobian(directions) for cell in cells]), full_matrices=False)
+        fitted_axes = axes[:, sizes > 1e-5]
+    scores = np.zeros((len(sample.weights), 0))
+    if moderated or incomplete:
+        scores = column_basis(parameter_scores(fitted) * sample.weights[:, None])
+    df = max(ends[-1] - (scores if moderated else fitted_axes).shape[1], 0)
+
+    sums, residual, slopes = [Sums(cell) for cell in cells], np.zeros(ends[-1]), np.zeros((scores.shape[1], ends[-1]))
+    kept = []
+    for cell, span, totals in zip(cells, spans, sums):
+        for block, residuals, implied in cell.residuals():
+            totals.add(block, residuals, implied)
+            if adjusted:
+                parts = cell.whitened(block, residuals)
+                residual[span] += parts.sum(axis=0)
+                slopes[:, span] += scores[cell.rows[block]].T @ parts
+                kept += [(cell.rows[block], span, parts)] * (len(scores) * cell.size < KEPT)
+        if not adjusted:
+            residual[span] = cell.on_axes(cell.n * totals.residuals)
+    residual -= fitted_axes @ (fitted_axes.T @ residual)
+
+    spread = Spread(df, 2 * df, None)
+    if adjusted and df:
+        whole = sum(len(rows) for rows, _, _ in kept) == len(scores)
+        spread = _spread(iter(kept) if whole else _parts(cells, spans), scores, slopes, fitted_axes, sample.clusters)
+    items, pairs, covariates, srmsr = misfit_tables(sums, spans, residual, fitted_axes, spread.covariance, df)
+    indices = _indices(float(residual @ residual), df, spread, _complete_rows(cells) - 1)
+    return Overall(indices | {"srmsr": srmsr, "n_moments": ends[-1]}, adjusted, items, pairs, covariates)
+
+
+def _check_supported(model: Model) -> None:
+    slots, items = active_slots(model), {item.name: item for item in model.items}
+    others = {name for name, item in items.items() if not item.normal}
+    unsupported = {
+        "products of factors": [slot.parameter_name() for slot in slots if slot.kind == "product"],
+        "items that are also covariates": [each.name for each in model.covariates if each.name in items],
+        "residual covariances of items that are not continuous": [
+            slot.parameter_name() for slot in slots if slot.kind == "covariance" and others & set(slot.variables)
+        ],
+        "items of a registered family": [
+            name for name, item in items.items() if not (item.traits.moments or item.traits.probabilities)
+        ],
+    }
+    for what, names in unsupported.items():
+        if names:
+            cause = f"the overall test does not take {what} ({listing(names)})"
+            raise ModelError(cause, "Look at `residuals`, or use `compare` with a larger model.")
+
+
+def _cells(fitted: Fitted) -> list[Cell]:
+    """One for each group. Where that would be too many moments, the groups count as a covariate's levels."""
+    model, groups, core = fitted.solution.model, fitted.likelihood.sample.groups, Core(fitted)
+    n_items, n_groups = len(model.items), len(model.groups)
+    n_singles = sum(max(len(item.categories) - 1, 1) for item in model.items)
+    n_summaries = sum(2 if item.traits.categorical else 3 for item in model.items)
+
+    def count(pooled: bool) -> int:
+        return n_singles + math.comb(n_items + 1, 2) + n_summaries * len(covariate_columns(model, pooled))
+
+    if n_groups * count(pooled=False) <= MAX_MOMENTS:
+        return [
+            Cell(core, np.flatnonzero(groups == code), covariate_columns(model, False)) for code in np.unique(groups)
+        ]
+    if count(pooled=True) > MAX_MOMENTS:
+        cause = f"the overall test takes up to {MAX_MOMENTS:,} moments, and this model has {count(pooled=True):,}"
+        raise ModelError(cause, "Test each scale in a model of its own, or look at `residuals`.")
+    return [Cell(core, np.arange(len(groups)), covariate_columns(model, True))]
+
+
+def _parts(cells: Sequence[Cell], spans: Sequence[slice]) -> Parts:
+    for cell, span in zip(cells, spans):
+        for block, residuals, _ in cell.residuals():
+            yield cell.rows[block], span, cell.whitened(block, residuals)
+
+
+def _spread(
+    parts: Parts, scores: np.ndarray, slopes: np.ndarray, fitted_axes: np.ndarray, clusters: np.ndarray | None
+) -> Spread:
+    """The statistic is the sum of the products of every two clusters' parts, or persons'.
+
+    The products of each with itself give the mean. The others have mean 0, and their squares give the variance.
+    """
+    sums, squared_lengths = ScoreSums(clusters, slopes.shape[1]), []
+    for rows, span, own in parts:
+        influence = -scores[rows] @ slopes
+        influence[:, span] += own
+        influence -= influence @ fitted_axes @ fitted_axes.T
+        influence /= residual_shrinkage(scores[rows])
+        sums.add(rows, influence)
+        squared_lengths.append((influence**2).sum(axis=1))
+    covariance, own = sums.sums, np.concatenate(squared_lengths)
+    if clusters is not None:
+        covariance, own = sums.sums.T @ sums.sums, (sums.sums**2).sum(axis=1)
+    return Spread(float(own.sum()), float(2 * (np.vdot(covariance, covariance) - own @ own)), covariance)
+
+
+def _complete_rows(cells: Sequence[Cell]) -> float:
+    """The number of complete rows in which a given misfit would add as much to the statistic."""
+    total = 0.0
+    for cell in cells:
+        shares = cell.answered[np.triu_indices(len(cell.answered), len(cell.answered) > 1)]
+        total += cell.n * float(np.mean(shares[shares > 0] ** 2) if shares.any() else 1.0)
+    return total
+
+
+def _indices(statistic: float, df: int, spread: Spread, n: float) -> dict[str, float]:
+    """The statistic is `scale` times a chi-square on Satterthwaite's degrees of freedom.
+
+    Wilson and Hilferty's cube root carries that to the value with the same p on `df`, which is what is reported.
+    """
+    if not (df and spread.variance > 0):
+        return {"chisq": math.nan, "df": df} | dict.fromkeys(("p", "rmsea", "rmsea_lower", "rmsea_upper"), math.nan)
+    scale = spread.variance / (2 * spread.mean)
+    effective = spread.mean / scale
+    z = ((statistic / spread.mean) ** (1 / 3) - 1 + 2 / (9 * effective)) / math.sqrt(2 / (9 * effective))
+    chisq = df * max(1 - 2 / (9 * df) + z * math.sqrt(2 / (9 * df)), 0.0) ** 3
+    rmsea = rmsea_with_interval(statistic / scale, effective, n * df / spread.mean)
+    return {"chisq": chisq, "df": df, "p": chi_square_p(chisq, df), **rmsea}

@@ -1,0 +1,73 @@
+"""Each person's scores by their own slots, whether the model frees those or not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from mnlfa_lang.compiler.likelihood import Likelihood
+from mnlfa_lang.errors import DataError, ModelError
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.ir.expression import ONE
+from mnlfa_lang.ir.model import Parameter, Slot, Term
+
+SHIFT = Term("(shift)", ONE, "1")
+
+
+def parameter_scores(fitted: Fitted) -> np.ndarray:
+    """[person, direction]: the unweighted scores along the directions that the data determine."""
+    root, likelihood = determined_directions(fitted), fitted.likelihood
+    found = np.zeros((len(likelihood.sample.weights), root.shape[1]))
+    for rows, scores in likelihood.all_scores(fitted.solution.vector, root) if root.size else ():
+        found[rows] = scores
+    return found
+
+
+def determined_directions(fitted: Fitted) -> np.ndarray:
+    """[entry, direction], each one standard error long. It refuses a fit whose residuals would mean nothing."""
+    if fitted.likelihood.sample.from_moments:
+        raise DataError("this test needs raw data, not summary statistics", "See the fit indices instead.")
+    if fitted.plain_root is None or not fitted.solution.trustworthy:
+        raise ModelError("this test needs an identified, converged fit", "Mend the model first.")
+    return fitted.plain_root
+
+
+def column_basis(matrix: np.ndarray, tolerance: float = 1e-5) -> np.ndarray:
+    """Orthonormal columns with the same span. Columns of any size count alike, and what they repeat is left out."""
+    sizes = np.linalg.norm(matrix, axis=0)
+    scaled = matrix[:, sizes > 0] / sizes[sizes > 0]
+    values, vectors = np.linalg.eigh(scaled.T @ scaled)
+    kept = values > tolerance**2
+    return scaled @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def residual_shrinkage(basis: np.ndarray) -> np.ndarray:
+    """[row, 1]: how much a regression on orthonormal columns shortens each row's residual, as in HC2 errors."""
+    return np.sqrt(np.maximum(1 - (basis**2).sum(axis=1, keepdims=True), 1e-2))
+
+
+class SlotScores:
+    """The fitted model with one more parameter for each slot, which shifts it for everyone. It compiles nothing new."""
+
+    def __init__(self, fitted: Fitted, slots: Sequence[Slot]) -> None:
+        model, likelihood = fitted.solution.model, fitted.likelihood
+        first = 1 + max((row.free for row in model.parameters if row.free is not None), default=0)
+        shifts = (
+            Parameter(slot.parameter_name(SHIFT.name), slot, SHIFT.name, free=first + at)
+            for at, slot in enumerate(slots)
+        )
+        opened = replace(model, terms=(*model.terms, SHIFT), parameters=(*model.parameters, *shifts))
+        quadrature = likelihood.structure.quadrature
+        method = quadrature.method if quadrature else None
+        self._likelihood = Likelihood(opened, likelihood.sample, method).with_nodes(likelihood.nodes)
+        self._vector = np.append(fitted.solution.vector, np.zeros(len(slots)))
+        self._basis = np.eye(len(self._vector))[:, len(fitted.solution.vector) :]
+
+    def at(self, shifts: np.ndarray, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihoods [person] and the scores [person, slot], with the slots shifted from their estimates."""
+        persons = self._likelihood.persons.take(rows)
+        logliks, scores = np.empty(len(persons.weights)), np.empty((len(persons.weights), len(shifts)))
+        vector = self._vector + self._basis @ shifts
+        for span, loglik, found in self._likelihood.person_scores(vector, self._basis, persons):
+            logliks[span], scores[span] = loglik, found
+        return logliks, scores
