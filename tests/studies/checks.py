@@ -114,7 +114,9 @@ def main(seed, words):
         for number, (name, design) in enumerate(DESIGNS.items()):
             if all(word in f"{kind} {name}" for word in words):
                 rng, start = np.random.default_rng([seed, categorical, number]), time.process_time()
-                found = pd.DataFrame([replicate(rng, design, categorical) for _ in range(design.replications)], dtype=float)
+                found = pd.DataFrame(
+                    [replicate(rng, design, categorical) for _ in range(design.replications)], dtype=float
+                )
                 counts = {"fits": found["overall"].count(), "seconds": time.process_time() - start}
                 rows[kind, name] = counts | dict(100 * found.mean())
                 print(kind, name, "is done", file=sys.stderr)

@@ -7,7 +7,7 @@ import numpy as np
 from mnlfa_lang.analysis.checks.moment_covariance import moment_covariance
 from mnlfa_lang.analysis.checks.moments import Expected, MomentSet
 from mnlfa_lang.analysis.checks.predictors import Core, Predictors
-from mnlfa_lang.analysis.checks.slot_scores import column_basis
+from mnlfa_lang.analysis.checks.regression import column_basis
 from mnlfa_lang.compiler.implied import SlotValues
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.ir.expression import Expr, leaves
@@ -120,10 +120,9 @@ class Cell:
             yield block, self.moments.residuals(responses, prior, posterior), prior.covariances
 
     def whitened(self, block: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """[person, axis]: each one's weighted part in the cell's vector."""
+        """[person, axis]: each one's unweighted part in the cell's vector."""
         by_covariate = self._covariates[block][:, :, None] * (self._to_summaries @ residuals).T[:, None]
-        parts = np.hstack([self.on_axes(residuals).T, by_covariate.reshape(len(block), -1) / np.sqrt(self.n)])
-        return parts * self.sample.weights[block, None]
+        return np.hstack([self.on_axes(residuals).T, by_covariate.reshape(len(block), -1) / np.sqrt(self.n)])
 
     def on_axes(self, moments: np.ndarray) -> np.ndarray:
         """[moment, column] to [axis, column], for the tested moments alone."""

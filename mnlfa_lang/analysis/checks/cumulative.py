@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.checks.slot_scores import SlotScores, column_basis, parameter_scores, residual_shrinkage
+from mnlfa_lang.analysis.checks.regression import column_basis, left_out_multipliers
+from mnlfa_lang.analysis.checks.slot_scores import SlotScores, parameter_scores
 from mnlfa_lang.analysis.dif.candidates import studied_indicators
 from mnlfa_lang.analysis.dif.item_tests import adjusted
 from mnlfa_lang.analysis.impact import fixed_at_zero
@@ -44,8 +45,8 @@ class CumulativeScores:
 
     def __init__(self, fitted: Fitted, values: np.ndarray) -> None:
         model, self.sample = fitted.solution.model, fitted.likelihood.sample
-        self.weights, known = self.sample.weights[:, None], ~np.isnan(values)
-        self.model_scores = parameter_scores(fitted) * self.weights
+        self.roots, known = np.sqrt(self.sample.weights)[:, None], ~np.isnan(values)  # for weighted least squares
+        self.model_scores = parameter_scores(fitted) * self.roots
         self.indicators = studied_indicators(model, ())
         studied = {name for names in self.indicators.values() for name in names}
         self.answered = {
@@ -100,11 +101,11 @@ class CumulativeScores:
         return all(2 * (1 + len(set(items) & set(aside))) < len(items) for items in scales)
 
     def _columns(self, slots: list[Slot]) -> np.ndarray:
-        return np.array([self.scores[slot] for slot in slots]).reshape(len(slots), len(self.weights)).T
+        return np.array([self.scores[slot] for slot in slots]).reshape(len(slots), len(self.roots)).T
 
     def _regressors(self, aside: list[str]) -> np.ndarray:
         """The model's scores, and those of smooth changes in the factors and in the items that are set aside."""
-        changing = self._columns([*self.impact, *(slot for name in aside for slot in self.slots[name])]) * self.weights
+        changing = self._columns([*self.impact, *(slot for name in aside for slot in self.slots[name])]) * self.roots
         smooth = (changing[:, :, None] * self.smooth[:, None]).reshape(len(changing), -1)
         return column_basis(np.hstack([self.model_scores, smooth]))
 
@@ -120,7 +121,7 @@ class CumulativeScores:
         """The slots that the model lets differ between all the bins, as it can where the covariate has few values."""
         basis, spent = column_basis(self.model_scores), set()
         for name, slots in self.slots.items():
-            steps = self._steps(name)[0] * self.weights
+            steps = self._steps(name)[0] * self.roots
             for slot in slots:
                 parts = steps * self.scores[slot][:, None]
                 if ((basis.T @ parts) ** 2).sum() >= (1 - LEFT) * (parts**2).sum():
@@ -132,10 +133,10 @@ class CumulativeScores:
         own, rows = self.slots[name], self.answered[name]
         others = [*self.nuisance, *(slot for item in aside for slot in self.slots[item])]
         others += [slot for slot in own if slot in self.spent]
-        basis = column_basis((np.column_stack([self._columns(others), *self.ratios]) * self.weights)[rows])
+        basis = column_basis((np.column_stack([self._columns(others), *self.ratios]) * self.roots)[rows])
         n_nuisance, kept = basis.shape[1], []
         for slot in own:
-            scores = (self.scores[slot] * self.sample.weights)[rows]
+            scores = (self.scores[slot] * self.roots[:, 0])[rows]
             rest = scores - basis @ (basis.T @ scores)
             if rest @ rest > LEFT * (scores @ scores):
                 basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
@@ -160,9 +161,10 @@ class CumulativeScores:
             return _untested(UNTESTED)
         parts = (steps[:, :, None] * efficient[:, None]).reshape(len(steps), -1)
         parts -= regressors @ (regressors.T @ parts)
-        cumulative = parts.sum(axis=0)
+        cumulative = self.roots[:, 0] @ parts
         sums = ScoreSums(self.sample.clusters, len(cumulative))
-        sums.add(slice(None), parts / residual_shrinkage(regressors))
+        left_out = left_out_multipliers(regressors, self.roots[:, 0], None)[:, None]
+        sums.add(slice(None), parts * np.sqrt(self.roots * left_out))  # as in HC2 errors
         covariance = sums.covariance(self.sample.groups)
 
         at_cuts = (shares[:-1] + shares[1:]) / 2  # the rest is at the two ends, where the sums are 0

@@ -16,12 +16,9 @@ import pandas as pd
 from mnlfa_lang.analysis.checks.cells import Cell, covariate_columns
 from mnlfa_lang.analysis.checks.misfit import Sums, misfit_tables
 from mnlfa_lang.analysis.checks.predictors import Core
-from mnlfa_lang.analysis.checks.slot_scores import (
-    column_basis,
-    determined_directions,
-    parameter_scores,
-    residual_shrinkage,
-)
+from mnlfa_lang.analysis.checks.regression import column_basis, left_out_multipliers
+from mnlfa_lang.analysis.checks.slot_scores import determined_directions, parameter_scores
+from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation.indices import chi_square_p, rmsea_with_interval
 from mnlfa_lang.estimation.information import ScoreSums
@@ -68,7 +65,7 @@ def overall_test(fitted: Fitted) -> Overall:
         fitted_axes = axes[:, sizes > 1e-5]
     scores = np.zeros((len(sample.weights), 0))
     if moderated or incomplete:
-        scores = column_basis(parameter_scores(fitted) * sample.weights[:, None])
+        scores = column_basis(parameter_scores(fitted) * np.sqrt(sample.weights)[:, None])
     df = max(ends[-1] - (scores if moderated else fitted_axes).shape[1], 0)
 
     sums, residual, slopes = [Sums(cell) for cell in cells], np.zeros(ends[-1]), np.zeros((scores.shape[1], ends[-1]))
@@ -77,9 +74,9 @@ def overall_test(fitted: Fitted) -> Overall:
         for block, residuals, implied in cell.residuals():
             totals.add(block, residuals, implied)
             if adjusted:
-                parts = cell.whitened(block, residuals)
-                residual[span] += parts.sum(axis=0)
-                slopes[:, span] += scores[cell.rows[block]].T @ parts
+                parts, weights = cell.whitened(block, residuals), cell.sample.weights[block]
+                residual[span] += weights @ parts
+                slopes[:, span] += (scores[cell.rows[block]].T * np.sqrt(weights)) @ parts
                 kept += [(cell.rows[block], span, parts)] * (len(scores) * cell.size < KEPT)
         if not adjusted:
             residual[span] = cell.on_axes(cell.n * totals.residuals)
@@ -88,7 +85,7 @@ def overall_test(fitted: Fitted) -> Overall:
     spread = Spread(df, 2 * df, None)
     if adjusted and df:
         whole = sum(len(rows) for rows, _, _ in kept) == len(scores)
-        spread = _spread(iter(kept) if whole else _parts(cells, spans), scores, slopes, fitted_axes, sample.clusters)
+        spread = _spread(iter(kept) if whole else _parts(cells, spans), scores, slopes, fitted_axes, sample)
     items, pairs, covariates, srmsr = misfit_tables(sums, spans, residual, fitted_axes, spread.covariance, df)
     indices = _indices(float(residual @ residual), df, spread, _complete_rows(cells) - 1)
     return Overall(indices | {"srmsr": srmsr, "n_moments": ends[-1]}, adjusted, items, pairs, covariates)
@@ -139,25 +136,35 @@ def _parts(cells: Sequence[Cell], spans: Sequence[slice]) -> Parts:
             yield cell.rows[block], span, cell.whitened(block, residuals)
 
 
-def _spread(
-    parts: Parts, scores: np.ndarray, slopes: np.ndarray, fitted_axes: np.ndarray, clusters: np.ndarray | None
-) -> Spread:
-    """The statistic is the sum of the products of every two clusters' parts, or persons'.
+def _spread(parts: Parts, scores: np.ndarray, slopes: np.ndarray, fitted_axes: np.ndarray, sample: Sample) -> Spread:
+    """The statistic is the sum of the products of every two clusters' parts, or persons', less what `scores` explain.
 
-    The products of each with itself give the mean. The others have mean 0, and their squares give the variance.
+    The products of each with itself give the mean. The others have mean 0, and their squares give the variance. The
+    regression's overfit would lower the mean, so that is Kline, Saggio and Sølvsten's leave-out estimate.
     """
-    sums, squared_lengths = ScoreSums(clusters, slopes.shape[1]), []
+    clusters, roots, size = sample.clusters, np.sqrt(sample.weights)[:, None], slopes.shape[1]
+    left_out = left_out_multipliers(scores, roots[:, 0], clusters)[:, None]
+    sums, squared_lengths, mean = ScoreSums(clusters, size), [], 0.0
+    by_cluster = None if clusters is None else ScoreSums(clusters, 2 * size)
     for rows, span, own in parts:
-        influence = -scores[rows] @ slopes
-        influence[:, span] += own
-        influence -= influence @ fitted_axes @ fitted_axes.T
-        influence /= residual_shrinkage(scores[rows])
+        whole = np.zeros((len(rows), size))
+        whole[:, span] = roots[rows] * own
+        rest = whole - scores[rows] @ slopes
+        rest -= rest @ fitted_axes @ fitted_axes.T
+        influence = rest * (roots[rows] + left_out[rows]) / 2
         sums.add(rows, influence)
-        squared_lengths.append((influence**2).sum(axis=1))
-    covariance, own = sums.sums, np.concatenate(squared_lengths)
-    if clusters is not None:
+        if by_cluster:
+            by_cluster.add(rows, np.hstack([whole * roots[rows], rest * left_out[rows]]))
+        else:
+            mean += float(np.vdot(whole * roots[rows], rest * left_out[rows]))
+            squared_lengths.append((influence**2).sum(axis=1))
+    if by_cluster:
+        mean = float(np.vdot(*np.hsplit(by_cluster.sums, 2)))
         covariance, own = sums.sums.T @ sums.sums, (sums.sums**2).sum(axis=1)
-    return Spread(float(own.sum()), float(2 * (np.vdot(covariance, covariance) - own @ own)), covariance)
+    else:
+        covariance, own = sums.sums, np.concatenate(squared_lengths)
+    scale = mean / own.sum()
+    return Spread(mean, float(2 * scale**2 * (np.vdot(covariance, covariance) - own @ own)), scale * covariance)
 
 
 def _complete_rows(cells: Sequence[Cell]) -> float:
@@ -174,7 +181,7 @@ def _indices(statistic: float, df: int, spread: Spread, n: float) -> dict[str, f
 
     Wilson and Hilferty's cube root carries that to the value with the same p on `df`, which is what is reported.
     """
-    if not (df and spread.variance > 0):
+    if not (df and spread.mean > 0 and spread.variance > 0):
         return {"chisq": math.nan, "df": df} | dict.fromkeys(("p", "rmsea", "rmsea_lower", "rmsea_upper"), math.nan)
     scale = spread.variance / (2 * spread.mean)
     effective = spread.mean / scale

@@ -32,20 +32,6 @@ def determined_directions(fitted: Fitted) -> np.ndarray:
     return fitted.plain_root
 
 
-def column_basis(matrix: np.ndarray, tolerance: float = 1e-5) -> np.ndarray:
-    """Orthonormal columns with the same span. Columns of any size count alike, and what they repeat is left out."""
-    sizes = np.linalg.norm(matrix, axis=0)
-    scaled = matrix[:, sizes > 0] / sizes[sizes > 0]
-    values, vectors = np.linalg.eigh(scaled.T @ scaled)
-    kept = values > tolerance**2
-    return scaled @ (vectors[:, kept] / np.sqrt(values[kept]))
-
-
-def residual_shrinkage(basis: np.ndarray) -> np.ndarray:
-    """[row, 1]: how much a regression on orthonormal columns shortens each row's residual, as in HC2 errors."""
-    return np.sqrt(np.maximum(1 - (basis**2).sum(axis=1, keepdims=True), 1e-2))
-
-
 class SlotScores:
     """The fitted model with one more parameter for each slot, which shifts it for everyone. It compiles nothing new."""
 

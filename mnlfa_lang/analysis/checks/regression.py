@@ -1,0 +1,25 @@
+"""Least squares on orthonormal columns, and how far it overfits."""
+
+import numpy as np
+
+LEAST_LEFT = 1e-2  # 1 - leverage counts as at least this
+
+
+def column_basis(matrix: np.ndarray) -> np.ndarray:
+    """Orthonormal columns with the same span. Columns of any size count alike, and what they repeat is left out."""
+    sizes = np.linalg.norm(matrix, axis=0)
+    scaled = matrix[:, sizes > 0] / sizes[sizes > 0]
+    values, vectors = np.linalg.eigh(scaled.T @ scaled)
+    kept = values > 1e-10
+    return scaled @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def left_out_multipliers(basis: np.ndarray, multipliers: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    """For a sum of residuals times `multipliers`, those that give it as if the row or its cluster were left out."""
+    if clusters is None:
+        return multipliers / np.maximum(1 - (basis**2).sum(axis=1), LEAST_LEFT)
+    found = multipliers.copy()
+    for rows in np.split(np.argsort(clusters, kind="stable"), np.cumsum(np.bincount(clusters))[:-1]):
+        axes, sizes, _ = np.linalg.svd(basis[rows], full_matrices=False)
+        found[rows] += axes @ (multipliers[rows] @ axes * (1 / np.maximum(1 - sizes**2, LEAST_LEFT) - 1))
+    return found
