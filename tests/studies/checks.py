@@ -1,4 +1,4 @@
-"""How often the overall test and the tests along a covariate reject: `python tests/studies/checks.py [SEED] [WORD ...]`.
+"""How often the tests of fit reject: `python tests/studies/checks.py [SEED] [WORD ...]`.
 
 The data are drawn here in NumPy, not by the package. Words choose the designs whose names have them all.
 """
