@@ -4,7 +4,7 @@ import dataclasses
 import os
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -15,10 +15,13 @@ from mnlfa_lang import __version__
 from mnlfa_lang.analysis.population import Population, describe_population
 from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads, unlinked_covariates
 from mnlfa_lang.analysis.residuals import Bin, observed_bins
+from mnlfa_lang.api import record_checks as checks
 from mnlfa_lang.compiler.accuracy import for_any_rows
+from mnlfa_lang.compiler.layout import Layout
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.runtime import Nodes, computing
+from mnlfa_lang.compiler.structure import Method
 from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
 from mnlfa_lang.errors import DataError, Diagnosis, MnlfaError, Source
 from mnlfa_lang.estimation.indices import fit_indices
@@ -26,12 +29,14 @@ from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.writing import word_text
+from mnlfa_lang.report.summary import overview
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Word
 
 # Released: a file of this version has to open for ever. The IR's fields are part of it, and new ones need defaults.
 FORMAT, VERSION = "mnlfa fit", 1
 BY_ENTRY = ("vector", "root", "flat", "edges")
+DEFINING_OPTIONS = ("link", "correlations", "missing")  # a default in place of one would change the scores unnoticed
 Matrix = list[list[float]]
 
 
@@ -45,6 +50,13 @@ class Integration(Struct, frozen=True):
     def of(cls, likelihood: Likelihood) -> "Integration":
         quadrature, nodes = likelihood.structure.quadrature, likelihood.nodes
         return cls(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
+
+    def check(self, model: Model) -> None:
+        """Raise ValueError unless the model can be integrated in this way."""
+        checks.require(self.method in (None, *get_args(Method)), "its method of integration")
+        structure = Layout(model, self.method or model.options.integration).structure
+        checks.require(bool(self.method) == bool(structure.quadrature), "its method of integration")
+        checks.check_nodes(structure, Nodes(self.items, self.fine, self.products))
 
     def likelihood(self, model: Model, sample: Sample) -> Likelihood:
         return Likelihood(model, sample, self.method).with_nodes(Nodes(self.items, self.fine, self.products))
@@ -175,18 +187,30 @@ def decode(path: str | os.PathLike[str]) -> tuple[Solution, Record]:
             raise ValueError(f"its format is {header.format!r}")
         if header.version != VERSION:
             raise DataError(f"{path} has format {header.version}, and this release reads {VERSION}", "Upgrade mnlfa.")
-        return _restored(msgspec.json.decode(text, type=_Saved))
+        content = msgspec.json.decode(text)
+        checks.check_numbers(content)
+        saved = msgspec.json.decode(text, type=_Saved)
+        if absent := [name for name in DEFINING_OPTIONS if name not in content["model"]["options"]]:
+            raise ValueError(f"it lacks the option {absent[0]}")
+        return _restored(saved)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}", "Check the path of the saved fit.") from None
-    except MnlfaError as error:
-        error.remedy += " Register the model's own families before loading it." * ("item family" in error.cause)
+    except DataError:
         raise
-    except (ValueError, LookupError, TypeError, StopIteration, RecursionError) as error:
+    except (MnlfaError, ValueError, LookupError, TypeError, ArithmeticError, StopIteration, RecursionError) as error:
+        flaw = error.cause if isinstance(error, MnlfaError) else str(error)
+        flaw = f"it lacks {flaw}" if isinstance(error, KeyError) else flaw
+        if "item family" in flaw:
+            raise DataError(f"cannot load {path}: {flaw}", "Register the model's own families first.") from None
         remedy = "Pass a file that `save` or `--save` wrote, unchanged."
-        raise DataError(f"{path} is not a saved fit, or is damaged: {error}", remedy) from None
+        raise DataError(f"{path} is not a saved fit, or is damaged: {flaw}", remedy) from None
 
 
 def _restored(saved: _Saved) -> tuple[Solution, Record]:
+    checks.check_model(saved.model)
+    checks.check_summaries(saved.model, saved.counts, saved.spreads, saved.units, saved.bins)
+    checks.check_population(saved.model, saved.covariates, saved.shares)
+    saved.integration.check(saved.model)
     fields: dict[str, Any] = msgspec.structs.asdict(saved.estimates)
     names, wanted = fields.pop("names"), Parameters(saved.model).names
     if sorted(names) != sorted(wanted):
@@ -200,11 +224,11 @@ def _restored(saved: _Saved) -> tuple[Solution, Record]:
     solution = Solution(model=saved.model, **fields)
 
     levels = {covariate.name: covariate.levels for covariate in conditioned_on(saved.model)}
-    if not {*saved.spreads} <= {*levels, *(item.name for item in saved.model.items)}:
-        raise ValueError("its summaries do not match its model")
     values = {name: np.array(saved.covariates[name]).reshape(len(saved.shares)) for name in levels}
     record = Record.__new__(Record)
     vars(record).update({name: getattr(saved, name) for name in KEPT_AS_THEY_ARE})
     record.population = Population(Covariates(values, levels, len(saved.shares)), np.array(saved.shares))
     record.indices = {name: np.nan if value is None else value for name, value in saved.indices.items()}
+    checks.check_solution(solution, record.population)
+    overview(solution, record.counts, record.indices)  # which indices are needed depends on the others
     return solution, record

@@ -1,6 +1,5 @@
 """The `classify` command."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,14 @@ from mnlfa_lang.cli.common import (
     fit_status,
     given_options,
     is_saved,
+    keeping,
     obtain_fit,
     save_figure,
     show,
     status,
     unless_prevented,
 )
+from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.errors import OptionError, Source
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def classify(arguments: Namespace) -> int:
         except MissingValues:
             if not read(path, options)[1].options.data:
                 raise
-            print("The model does not give every value, so it is fitted first.", file=sys.stderr)
+            tell("The model does not give every value, so it is fitted first.")
     fit = obtain_fit(path, arguments)
     with unless_prevented(fit):
         return _present(mnlfa.classify(fit, **settings), arguments, fit.model.source)
@@ -61,10 +62,9 @@ def classify(arguments: Namespace) -> int:
 
 
 def _present(result: "Classification", arguments: Namespace, source: Source | None = None) -> int:
-    show(arguments, result)
-    status(result.diagnoses, source)
-    if arguments.plot:
-        save_figure(result.plot(), arguments.plot)
+    with keeping((arguments.plot, lambda path: save_figure(result.plot(), path))):
+        show(arguments, result)
+        status(result.diagnoses, source)
     return 0 if result.trustworthy else UNTRUSTWORTHY
 
 

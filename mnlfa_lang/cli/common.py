@@ -1,17 +1,19 @@
 """What the commands share: their options, their fit, their output and their exit status."""
 
 import json
-import sys
+import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mnlfa_lang as mnlfa
+from mnlfa_lang.cli.streams import standard_output, tell
 from mnlfa_lang.errors import Diagnosis, MnlfaError, OptionError, Source
 from mnlfa_lang.ir.options import READING_OPTIONS, option_table
-from mnlfa_lang.output import check_output, check_text_name, writing
+from mnlfa_lang.output import check_output, check_text_name, writing, writing_bytes
+from mnlfa_lang.syntax.limits import item_bank_limits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +64,7 @@ def obtain_fit(path: Path, arguments: Namespace, allowed: Iterable[str] = ()) ->
     return mnlfa.load(path)
 
 
+@item_bank_limits()
 def inputs(arguments: Namespace) -> list[Any]:
     from mnlfa_lang.api.front import read
 
@@ -72,11 +75,12 @@ def inputs(arguments: Namespace) -> list[Any]:
 def check_outputs(arguments: Namespace) -> None:
     """Before the work starts, so that none is lost to a mistyped path."""
     paths = [path for name in ("output", "save", "plot") if (path := getattr(arguments, name, None))]
+    read = inputs(arguments) if paths else []
     for path in paths:
-        check_output(path, inputs(arguments))
+        check_output(path, read)
     if output := getattr(arguments, "output", None):
         check_text_name(output)
-    if len({path.resolve() for path in paths}) < len(paths):
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise OptionError("two outputs have the same path", "Give each its own.")
     if (saved := getattr(arguments, "save", None)) and not is_saved(saved):
         raise OptionError(f"a saved fit cannot be named {saved}", "End its name with .json, by which commands know it.")
@@ -93,8 +97,8 @@ def add_plot(parser: ArgumentParser, what: str) -> None:
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
-    with writing(path) as file:
-        figure.savefig(file.buffer, format=path.suffix[1:].lower(), dpi=200)
+    with writing_bytes(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=200)
 
 
 def show(
@@ -106,31 +110,55 @@ def show(
 ) -> None:
     """`text` and `data` stand in for the result's own text and JSON, and `extra` has tables beyond its own."""
     if arguments.format == "text":
-        print(text or result)
+        printed = f"{text or result}\n"
     elif arguments.format == "json":
-        print(json.dumps(data or result.to_dict(), indent=2, allow_nan=False))
+        printed = json.dumps(data or result.to_dict(), indent=2, allow_nan=False) + "\n"
     else:
         from mnlfa_lang.report.tabular import FORMATS
 
         tables = list(((result.tables() if result else {}) | dict(extra or {})).values())
         shown = [tables[-1 if extra else 0]] if arguments.format == "csv" else tables
-        print("\n".join(map(FORMATS[arguments.format], shown)), end="")
+        printed = "\n".join(map(FORMATS[arguments.format], shown))
+    with standard_output() as stream:
+        stream.write(printed)
 
 
 def write_table(frame: "pd.DataFrame", arguments: Namespace) -> None:
     from mnlfa_lang.report.export import write_csv
 
-    if arguments.output:
-        with writing(arguments.output) as file:
-            write_csv(frame, file)
-    else:
-        write_csv(frame, sys.stdout)
+    with writing(arguments.output) if arguments.output else standard_output() as file:
+        write_csv(frame, file)
+
+
+@contextmanager
+def keeping(*files: tuple[Path | None, Callable[[Path], object]]) -> Iterator[None]:
+    """Write the files that were asked for, and then let the results be printed. No failure costs any of the others."""
+    failures = []
+    for path, write in files:
+        try:
+            if path:
+                write(path)
+        except MnlfaError as error:
+            failures.append(error)
+    try:
+        yield
+    except BrokenPipeError:
+        if not failures:
+            raise
+    except BaseException:
+        for failure in failures:
+            tell(failure)
+        raise
+    for failure in failures[:-1]:
+        tell(failure)
+    if failures:
+        raise failures[-1]
 
 
 def status(diagnoses: Iterable[Diagnosis], source: Source | None = None) -> int:
     diagnoses = list(diagnoses)
     for diagnosis in diagnoses:
-        print(diagnosis.render(source), file=sys.stderr)
+        tell(diagnosis.render(source))
     return UNTRUSTWORTHY if any(diagnosis.untrustworthy for diagnosis in diagnoses) else 0
 
 
@@ -146,4 +174,4 @@ def unless_prevented(result: Any) -> Iterator[None]:
     except MnlfaError as error:
         if result.trustworthy or isinstance(error, OptionError):
             raise
-        print(f"skipped: {error.cause}", file=sys.stderr)
+        tell(f"skipped: {error.cause}")

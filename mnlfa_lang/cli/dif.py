@@ -8,6 +8,7 @@ from mnlfa_lang.cli.common import (
     add_output,
     add_plot,
     given_options,
+    keeping,
     model_path,
     save_figure,
     show,
@@ -38,13 +39,15 @@ def dif(arguments: Namespace) -> int:
     names = ("by", "anchors", "anchor_share", "test", "method", "adjust", "alpha", "follow_ups")
     settings = {name: getattr(arguments, name) for name in names}
     result = mnlfa.dif(model_path(arguments), **settings, **given_options(arguments))
-    show(arguments, result)
-    if arguments.output:
-        result.write(arguments.output)
-    if arguments.plot and len(result.effects):
-        with unless_prevented(result):
-            save_figure(result.plot(), arguments.plot)
-    return status(result.diagnoses)
+
+    def plot(path: Path) -> None:
+        if len(result.effects):
+            with unless_prevented(result):
+                save_figure(result.plot(), path)
+
+    with keeping((arguments.output, result.write), (arguments.plot, plot)):
+        show(arguments, result)
+        return status(result.diagnoses)
 
 
 def search_arguments(parser: ArgumentParser) -> None:
@@ -65,11 +68,11 @@ def search(arguments: Namespace) -> int:
         raise OptionError("only a search with a penalty has a path to plot", "Add --penalty, or leave out --plot.")
     settings = {name: getattr(arguments, name) for name in ("by", "strategy", "penalty", "alpha", "steps")}
     result = mnlfa.search(model_path(arguments), **settings, **given_options(arguments))
-    show(arguments, result)
-    if arguments.output:
-        result.write(arguments.output)
-    if arguments.save:
-        result.fit.save(arguments.save)
-    if arguments.plot and result.path is not None and len(result.path):
-        save_figure(result.plot(), arguments.plot)
-    return status(result.diagnoses)
+
+    def plot(path: Path) -> None:
+        if result.path is not None and len(result.path):
+            save_figure(result.plot(), path)
+
+    with keeping((arguments.output, result.write), (arguments.save, result.fit.save), (arguments.plot, plot)):
+        show(arguments, result)
+        return status(result.diagnoses)

@@ -1,6 +1,5 @@
 """The commands that fit and compare models."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -10,11 +9,13 @@ from mnlfa_lang.cli.common import (
     UNTRUSTWORTHY,
     fit_status,
     given_options,
+    keeping,
     model_path,
     obtain_fit,
     show,
     unless_prevented,
 )
+from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.errors import OptionError
 
 SCORE_TESTS_SHOWN = 20
@@ -38,15 +39,17 @@ def fit(arguments: Namespace) -> int:
     """fit a model and print its summary"""
     points = [_point(text) for text in arguments.at or []]
     result = obtain_fit(arguments.models[0], arguments)
+    with keeping((arguments.save, result.save), (arguments.output, result.scoring_model)):
+        _show_fit(result, points, arguments)
+        return fit_status(result)
+
+
+def _show_fit(result: "mnlfa.Fit", points: list[dict[str, str]], arguments: Namespace) -> None:
     import pandas as pd
 
     from mnlfa_lang.report.export import json_ready
     from mnlfa_lang.report.text import frame_text
 
-    if arguments.save:
-        result.save(arguments.save)
-    if arguments.output:
-        result.scoring_model(arguments.output)
     texts, data, tables = [str(result.summary())], result.to_dict() if arguments.format == "json" else {}, {}
 
     def add(key: str, title: str, frames: list[pd.DataFrame], shown: int | None = None) -> None:
@@ -82,7 +85,6 @@ def fit(arguments: Namespace) -> int:
             add("bootstrap", title, [drawn.parameters])
             data["bootstrap_failed"] = drawn.n_failed
     show(arguments, result, "\n\n".join(texts), tables, data)
-    return fit_status(result)
 
 
 def _point(text: str) -> dict[str, str]:
@@ -130,5 +132,5 @@ def invariance(arguments: Namespace) -> int:
     show(arguments, result)
     for name, each in result.fits.items():
         for diagnosis in each.diagnoses:
-            print(f"In the {name} model, {diagnosis.render()}", file=sys.stderr)
+            tell(f"In the {name} model, {diagnosis.render()}")
     return 0 if all(each.trustworthy for each in result.fits.values()) else UNTRUSTWORTHY

@@ -1,8 +1,6 @@
 """The command's arguments and exit status."""
 
 import argparse
-import os
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from mnlfa_lang import __version__
 from mnlfa_lang.cli import classify, dif, fitting, text, using
 from mnlfa_lang.cli.common import check_outputs
 from mnlfa_lang.cli.interrupt import INTERRUPTED
+from mnlfa_lang.cli.streams import standard_output, tell
 from mnlfa_lang.errors import FitWarning, MnlfaError
 from mnlfa_lang.ir.options import option_table
 
@@ -92,19 +91,18 @@ def _add_options(group: argparse._ArgumentGroup) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parsed = _parser().parse_args(arguments)
     try:
+        with standard_output():  # for --help
+            parsed = _parser().parse_args(arguments)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # the commands print each diagnosis themselves
             check_outputs(parsed)
             status = parsed.run(parsed)
-        sys.stdout.flush()
     except MnlfaError as error:
-        print(error, file=sys.stderr)
+        tell(error)
         return MISTAKE
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return status

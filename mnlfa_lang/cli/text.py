@@ -1,11 +1,11 @@
 """The commands that only read model text."""
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.common import UNFORMATTED, given_options, model_path, show, status
+from mnlfa_lang.cli.streams import standard_output, tell
 from mnlfa_lang.errors import Diagnosis, MnlfaError
 from mnlfa_lang.output import write_text
 
@@ -37,11 +37,12 @@ def fmt(arguments: Namespace) -> int:
         tree = mnlfa.parse(path)
         formatted = mnlfa.format_model(tree)
         if not (arguments.check or arguments.write):
-            sys.stdout.write(formatted)
+            with standard_output() as stream:
+                stream.write(formatted)
         elif formatted != tree.source.text:
             if arguments.write:
                 write_text(path, formatted)
             else:
                 found = UNFORMATTED
-            print(f"{path} {'is not formatted' if arguments.check else 'was formatted'}", file=sys.stderr)
+            tell(f"{path} {'is not formatted' if arguments.check else 'was formatted'}")
     return found

@@ -1,6 +1,5 @@
 """The commands that use a fit: scores, simulated data and the report."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -16,8 +15,10 @@ from mnlfa_lang.cli.common import (
     status,
     write_table,
 )
+from mnlfa_lang.cli.streams import standard_output, tell
 from mnlfa_lang.ir.options import READING_OPTIONS
 from mnlfa_lang.output import write_text
+from mnlfa_lang.syntax.limits import item_bank_limits
 
 
 def score_arguments(parser: ArgumentParser) -> None:
@@ -35,11 +36,13 @@ def score(arguments: Namespace) -> int:
 
     path, options, found = arguments.models[0], given_options(arguments), 0
     for_new_rows = reading_options(arguments)
-    declared = read("" if is_saved(path) else path, options)[1].options
+    with item_bank_limits():
+        tree, uses = read("" if is_saved(path) else path, options)
+        declared = uses.options
+        # A few new rows cannot show what a model leaves free; its own data can.
+        needs_fit = is_saved(path) or (arguments.new and declared.data and mnlfa.lower(tree, **options).n_free)
     settings = (arguments.method, arguments.draws, declared.seed)
-    # A few new rows cannot show what a model leaves free; its own data can.
-    needs_fit = is_saved(path) or (arguments.new and declared.data and mnlfa.lower(path, **options).n_free)
-    frame = None if needs_fit else fixed_scores(path, arguments.new, *settings, options)
+    frame = None if needs_fit else fixed_scores(tree, arguments.new, *settings, options)
     if frame is None:
         if arguments.new and arguments.new.suffix.lower() in SPREADSHEETS:
             arguments.sheet = None  # it names the new rows, and must not change the fitted ones
@@ -47,7 +50,8 @@ def score(arguments: Namespace) -> int:
         data = arguments.new or (arguments.data if is_saved(path) else None)
         frame, found = fit.scores(data, *settings, **for_new_rows), fit_status(fit)
     for note, count in frame.iloc[:, -1].value_counts().items():
-        print(f"{count} of {len(frame)} rows: {note}\n" * bool(note), end="", file=sys.stderr)
+        if note:
+            tell(f"{count} of {len(frame)} rows: {note}")
     if not frame.attrs.get("id"):
         frame.insert(0, "row", frame.index, allow_duplicates=True)
     write_table(frame, arguments)
@@ -75,7 +79,7 @@ def simulate(arguments: Namespace) -> int:
         except MissingValues:
             if not declared.data:
                 raise
-            print("The model does not give every value, so it is fitted first.", file=sys.stderr)
+            tell("The model does not give every value, so it is fitted first.")
     fit = obtain_fit(path, arguments, ("data", "seed"))
     if fit.converged:
         write_table(mnlfa.simulate(fit, declared.data if is_saved(path) else None, **draws), arguments)
@@ -98,5 +102,6 @@ def report(arguments: Namespace) -> int:
     if arguments.output:
         write_text(arguments.output, page)
     else:
-        sys.stdout.write(page.encode("ascii", "xmlcharrefreplace").decode())  # whatever the terminal's encoding
+        with standard_output() as stream:
+            stream.write(page)
     return max(fit_status(fit), status(tests.diagnoses if tests else ()))

@@ -1,7 +1,6 @@
 """Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
 
 import functools
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,12 +14,12 @@ from mnlfa_lang.compiler import kernel
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.cache import compiled, cpu, kernel_for, traced
 from mnlfa_lang.compiler.devices import Devices, kernel_settings
+from mnlfa_lang.compiler.forking import refuse_fork
 from mnlfa_lang.compiler.grids import Grid, make_grid, product_grid
 from mnlfa_lang.compiler.kernel import Derivatives
 from mnlfa_lang.compiler.positive import through_positive
 from mnlfa_lang.compiler.products import Products
 from mnlfa_lang.compiler.structure import Structure
-from mnlfa_lang.errors import ForkedProcess
 
 ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
 
@@ -131,20 +130,13 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
-
-
 _limiting_blas = threading.Lock()
 
 
 @contextmanager
 def computing() -> Iterator[None]:
     """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
-    if _first_process() != os.getpid():  # JAX would hang
-        remedy = 'Start the workers afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-        raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)
+    refuse_fork()
     with ExitStack() as stack:
         # The limit holds for the whole process, so only the thread that set it may lift it.
         if _limiting_blas.acquire(blocking=False):

@@ -10,6 +10,7 @@ from mnlfa_lang.data.checks import check_codes, check_columns
 from mnlfa_lang.data.formats import from_arrow, is_arrow, read_table
 from mnlfa_lang.data.moments import Moments, moments_table
 from mnlfa_lang.data.sample import conditioned_on, unusable_rows, usable
+from mnlfa_lang.data.scales import check_response_scales
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, MnlfaError, located
 from mnlfa_lang.ir.lower import lower_tree
@@ -60,11 +61,16 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
         model = lower_tree(tree, table.schema(), declared)
         if (used := _used_rows(model, table)) is not table:
             model = lower_tree(tree, used.schema(), declared)
-        scope = Scope(tree, table.schema(), declared)
-        listed = scope.listed(use.words[0] for use in declared.uses if use.name == "levels")
-        check_columns(model, used)
-        check_codes(model, used, listed)
+        check_rows(model, tree, declared, used)
         return model, table
+
+
+def check_rows(model: Model, tree: Tree, declared: Declared, used: Table) -> None:
+    """Every check of the rows that a model uses, but for what its directives vouch for."""
+    scope = Scope(tree, used.schema(), declared)
+    check_columns(model, used)
+    check_codes(model, used, scope.listed(use.words[0] for use in declared.uses if use.name == "levels"))
+    check_response_scales(model, used, scope.listed(declared.words("same_scale")))
 
 
 def table_for(model: Model, data: Any) -> Table:

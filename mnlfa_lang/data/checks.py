@@ -31,7 +31,7 @@ Role = Literal["number", "skewed", "categories", "levels"]
 
 
 def check_columns(model: Model, table: Table) -> None:
-    spans = _spans(model)
+    spans = first_mentions(model)
     estimated = {row.slot.target for row in model.parameters if row.slot and row.free is not None}
     for item in model.items:
         observed = table.column(item.name).observed
@@ -46,7 +46,7 @@ def check_codes(model: Model, table: Table, listed: Collection[str]) -> None:
     """The model vouches for the values of the columns that it declares continuous, or whose levels are `listed`."""
     if (continuous := model.continuous) is None:
         return
-    spans = _spans(model)
+    spans = first_mentions(model)
     for name, role in _roles(model).items():
         if name in listed or not (column := table.column(name)).numeric or column.values is None:
             continue
@@ -57,7 +57,8 @@ def check_codes(model: Model, table: Table, listed: Collection[str]) -> None:
             _check_missing_codes(name, column, role, table, spans.get(name))
 
 
-def _spans(model: Model) -> dict[str, Span | None]:
+def first_mentions(model: Model) -> dict[str, Span | None]:
+    """Where the model's text first gives each variable a parameter."""
     spans: dict[str, Span | None] = {}
     for row in model.parameters:
         for name in row.slot.variables if row.slot else ():

@@ -25,6 +25,9 @@ ID_DIGITS = re.compile(r"0\d+|\d{16,}")
 SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "mean", "average", "sd")
 DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 THOUSANDS = r"[-+]?([1-9]\d{0,2},\d{3}|\d+)"
+# Before 3.1, pandas's default parser can miss a number's last digit, and a value then misses its censoring limit.
+PANDAS_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
+EXACT_FLOATS = {"float_precision": "round_trip"} if PANDAS_VERSION < (3, 1) else {}
 
 
 def read_file(path: str | os.PathLike[str], names: Sequence[str] = (), ids: Collection[str] = ()) -> pd.DataFrame:
@@ -127,6 +130,7 @@ def _read_cells(file: TextIO, layout: Layout, verbatim: set[int], path: object) 
                 na_values=blanks,
                 dtype=dict.fromkeys(verbatim, str),
                 low_memory=False,
+                **EXACT_FLOATS,
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning):
         remedy = "Quote the cells that hold the separator, and close every quote."

@@ -19,6 +19,7 @@ STATISTICAL = {".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por", ".dt
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 LARGEST_EXACT_FLOAT = 2**53
+DATE_ERRORS = (OverflowError, pd.errors.OutOfBoundsDatetime)
 
 
 def read_table(path: str | os.PathLike[str], names: Sequence[str], options: Options) -> Table:
@@ -63,9 +64,29 @@ def _read_statistical(path: str | os.PathLike[str], reader: str) -> tuple[pd.Dat
     """The library gives declared and special missing values as missing."""
     import pyreadstat
 
+    def read(**settings: Any) -> tuple[pd.DataFrame, Any]:
+        file.seek(0)
+        return getattr(pyreadstat, reader)(file, dates_as_pandas_datetime=True, **settings)
+
+    def with_impossible_dates(names: list[str]) -> list[str]:
+        """The library does not say which columns they are, so they are found by halving."""
+        try:
+            read(usecols=names)
+        except DATE_ERRORS:
+            half = len(names) // 2
+            return with_impossible_dates(names[:half]) + with_impossible_dates(names[half:]) if half else names
+        return []
+
     with Path(path).open("rb") as file:
         try:
-            frame, about = getattr(pyreadstat, reader)(file, dates_as_pandas_datetime=True)
+            try:
+                frame, about = read()
+            except DATE_ERRORS:
+                names = read(metadataonly=True)[1].column_names
+                spoilt = with_impossible_dates(names)
+                frame, about = read(usecols=[name for name in names if name not in spoilt])
+                # They stay columns of dates, which are refused only if the model uses them.
+                frame = frame.assign(**dict.fromkeys(spoilt, pd.NaT))[names]
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
             raise _damaged(path, error) from None
     return frame, about.variable_value_labels

@@ -14,6 +14,7 @@ from mnlfa_lang.ir.schema import in_single_precision
 from mnlfa_lang.ir.scope import Scope, count_up, summands
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import quote
+from mnlfa_lang.syntax.limits import allowed
 
 MAX_CATEGORIES = 50
 MAX_VARIABLES = 1000
@@ -48,8 +49,9 @@ def find_items(tree: syntax.Tree, scope: Scope, modifiers: Modifiers) -> dict[st
     responses = _Responses()
     for relation in sorted(tree.relations, key=lambda relation: relation.operator != "=~"):
         _collect(relation, scope, modifiers, responses)
-        if len(responses.spans) > MAX_VARIABLES:
-            raise ModelError(f"the model has over {MAX_VARIABLES:,} items and factors", "Split it.", relation.span)
+        if len(responses.spans) > allowed(MAX_VARIABLES):
+            cause = f"the model has over {allowed(MAX_VARIABLES):,} items and factors"
+            raise ModelError(cause, "Split it.", relation.span)
     declared = declared_families(scope)
     return {
         name: _item(scope, name, span, declared.get(name), responses.highest_threshold.get(name, 0))

@@ -46,6 +46,7 @@ class Options:
     names: tuple[str, ...] = _option((), "words", "column names, for a file without a header")
     missing: tuple[str, ...] = _option((), "words", "codes for a missing value")
     levels: tuple[tuple[str, ...], ...] = _option((), "keyed", "a column, then its categories in order")
+    same_scale: tuple[str, ...] = _option((), "words", "items that every group answered on one response scale")
     categorical: tuple[str, ...] = _option((), "words", "covariates whose numbers are levels")
     reference: tuple[tuple[str, ...], ...] = _option((), "keyed", "a covariate or the group, then its reference level")
     link: str = _option("logit", "word", "the link of binary and ordinal items", ("logit", "probit"))
@@ -138,7 +139,9 @@ def read_options(tree: Tree, keywords: Mapping[str, Any]) -> Declared:
 def _keyword_words(name: str, option: Option, value: Any) -> Iterator[tuple[Word, ...]]:
     def literal(entry: Any) -> Word:
         if isinstance(entry, str | os.PathLike):
-            return Word(os.fspath(entry), quoted=name not in FAMILIES and name not in ("names", "categorical"))
+            return Word(
+                os.fspath(entry), quoted=name not in FAMILIES and name not in ("names", "categorical", "same_scale")
+            )
         return Word(level_text(entry))
 
     def several(entry: Any) -> tuple[Word, ...]:

@@ -12,6 +12,7 @@ from mnlfa_lang.ir.options import Declared, Use
 from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import quote, spell
+from mnlfa_lang.syntax.limits import allowed
 
 MAX_RANGE = 2000
 MAX_EXPANSION = 100_000
@@ -28,8 +29,8 @@ def count_up(first: str, last: str, span: Span | None) -> list[str]:
     (stem, low), (last_stem, high) = split_number(first), split_number(last)
     if stem != last_stem or not low or not high:
         raise ModelError(f"without data, {first}..{last} has no meaning", "Give the data, or list the names.", span)
-    if len(low) > 9 or len(high) > 9 or not 0 <= int(high) - int(low) < MAX_RANGE:
-        remedy = f"A range counts upwards, over at most {MAX_RANGE:,} names."
+    if len(low) > 9 or len(high) > 9 or not 0 <= int(high) - int(low) < allowed(MAX_RANGE):
+        remedy = f"A range counts upwards, over at most {allowed(MAX_RANGE):,} names."
         raise ModelError(f"{first}..{last} runs backwards or is too long", remedy, span)
     return [f"{stem}{number:0{len(low)}}" for number in range(int(low), int(high) + 1)]
 
@@ -73,8 +74,8 @@ class Scope:
     def spend(self, count: int, span: Span | None) -> None:
         """Bounds the work that a short text can ask for by repeating ranges and sums."""
         self._spent += count
-        if self._spent > MAX_EXPANSION:
-            cause = f"the model expands to over {MAX_EXPANSION:,} names and terms"
+        if self._spent > allowed(MAX_EXPANSION):
+            cause = f"the model expands to over {allowed(MAX_EXPANSION):,} names and terms"
             raise ModelError(cause, "Remove repeated ranges, or use fewer terms.", span)
 
     def is_variable(self, name: str) -> bool:

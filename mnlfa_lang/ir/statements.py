@@ -12,6 +12,7 @@ from mnlfa_lang.ir.scope import Scope, summands
 from mnlfa_lang.ir.terms import Product, Terms, product_name
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import spell
+from mnlfa_lang.syntax.limits import allowed
 
 MAX_PARAMETERS = 20_000
 
@@ -258,5 +259,7 @@ def _check_single(split: Split, count: int, term: syntax.Node) -> None:
 
 
 def bound_parameters(count: int, span: Span | None) -> None:
-    if count > MAX_PARAMETERS:
-        raise ModelError(f"the model has over {MAX_PARAMETERS:,} parameters", "Use fewer terms or groups.", span)
+    if count > allowed(MAX_PARAMETERS):
+        raise ModelError(
+            f"the model has over {allowed(MAX_PARAMETERS):,} parameters", "Use fewer terms or groups.", span
+        )

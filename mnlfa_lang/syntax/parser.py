@@ -15,6 +15,7 @@ from lark.lark import PostLex
 from mnlfa_lang.errors import ModelError, ParseError, Source, Span, located
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.characters import retyped, tidy
+from mnlfa_lang.syntax.limits import allowed
 
 MAX_CHARACTERS = 200_000
 MAX_TOKENS = 60_000
@@ -75,15 +76,16 @@ def _read(model: str | os.PathLike[str]) -> Source:
     elif isinstance(model, os.PathLike):
         try:
             with Path(model).open(encoding="utf-8-sig") as file:
-                source = Source(file.read(MAX_CHARACTERS + 1), os.fspath(model))
+                source = Source(file.read(allowed(MAX_CHARACTERS) + 1), os.fspath(model))
         except OSError as error:
             raise ModelError(f"cannot read {model}: {error.strerror}", "Check the path of the model file.") from None
         except UnicodeDecodeError:
             raise ModelError(f"{model} is not UTF-8 text", "Save the model as UTF-8.") from None
     else:
         raise ModelError(f"a model is text or a Path, not {type(model).__name__}", "Pass the model first, then data.")
-    if len(source.text) > MAX_CHARACTERS:
-        raise ParseError(f"the model has over {MAX_CHARACTERS:,} characters", "Shorten it with ranges, as in x1..x9.")
+    if len(source.text) > allowed(MAX_CHARACTERS):
+        cause = f"the model has over {allowed(MAX_CHARACTERS):,} characters"
+        raise ParseError(cause, "Shorten it with ranges, as in x1..x9.")
     return Source(retyped(source.text), source.path)
 
 
@@ -135,8 +137,8 @@ class _Continuation(PostLex):
             if token.type == "_NEWLINE":
                 line_break = line_break or token
                 continue
-            if (count := count + 1) > MAX_TOKENS:
-                cause = f"the model has over {MAX_TOKENS:,} names, numbers and operators"
+            if (count := count + 1) > allowed(MAX_TOKENS):
+                cause = f"the model has over {allowed(MAX_TOKENS):,} names, numbers and operators"
                 raise ParseError(cause, "Shorten it with ranges, as in x1..x9.", _span(token))
             if opened and token.type in ("RELATION", "DIRECTIVE", "_SEMICOLON"):
                 break
