@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"-?\d+\.\d+")
-OTHER_LANGUAGES = ("r", "mplus")
+OTHER_LANGUAGES = ("r", "mplus", "powershell")
 INSTALLS_AND_STUDIES = re.compile(r"pip install|micromamba|tests/|kolbe_jorgensen")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,6 +1,5 @@
 """What the parts of a saved fit must satisfy beyond their types. Each check raises ValueError with the flaw."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -180,10 +179,12 @@ def check_summaries(
     require({*items, *model.factors} <= {*units} and all(units.values()), "its units")
     require({*bins} <= {"", *covariates} and ("" in bins or not bins), "its list of bins")
     n_moments = 2 * len(items) + sum(min(later, NEIGHBOURS) for later in range(len(items)))
-    for each in itertools.chain.from_iterable(bins.values()):
-        what = "a bin"
-        require(len(each.counts) == len(each.moments) == n_moments and min(each.counts) >= 0, what)
-        require(each.low <= each.high and each.efficiency > 0, what)
+    for name, its_bins in bins.items():
+        what, levels = f"a bin of {name or 'everyone'}", covariates[name].levels if name else ()
+        for each in its_bins:
+            require(len(each.counts) == len(each.moments) == n_moments and min(each.counts) >= 0, what)
+            require(each.low <= each.high and each.efficiency > 0, what)
+            require(not levels or 0 <= each.low <= each.high < len(levels), what)
 
 
 def check_population(model: Model, covariates: Mapping[str, Sequence[float]], shares: Sequence[float]) -> None:

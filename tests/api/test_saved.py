@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from studies import damaged_fits
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.output import writing
@@ -124,6 +125,40 @@ def test_neither_the_order_of_the_estimates_nor_unknown_fields_matter(fit, path)
 def test_a_damaged_or_later_file_is_refused(path, damage, message):
     path.write_text(damage(path.read_text()))
     with pytest.raises(mnlfa.MnlfaError, match=message):
+        mnlfa.load(path)
+
+
+@pytest.mark.parametrize("name", damaged_fits.MODELS)
+def test_a_file_with_any_one_part_damaged_is_refused_or_works(name, tmp_path):
+    """A sample of what `damaged_fits.py` tries."""
+    path, rows = tmp_path / "fit.json", damaged_fits.pupils()[:5]
+    texts = [text for _, text in damaged_fits.damaged(damaged_fits.saved_fit(name, path))]
+    assert {damaged_fits.outcome(text, path, rows) for text in texts[::23]} == {"refused", "works"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda saved: saved["indices"].pop("aic"),
+        lambda saved: saved["model"]["options"].pop("link"),
+        lambda saved: saved["model"]["options"].update(link="other"),
+        lambda saved: saved["model"]["parameters"][0].update(term="other"),
+        lambda saved: saved["model"]["terms"][0]["expression"].update(op="other"),
+        lambda saved: saved["model"]["items"].pop(),
+        lambda saved: saved["estimates"].update(n_obs=-1),
+        lambda saved: saved["estimates"].update(vector=[1e9] * len(saved["estimates"]["vector"])),
+        lambda saved: saved["covariates"].update(school=[7] * len(saved["shares"])),
+        lambda saved: saved["spreads"].pop("age"),
+        lambda saved: saved["integration"].update(method="other"),
+        lambda saved: saved["bins"]["school"][0].update(low=-5),
+        lambda saved: saved.update(shares=[-share for share in saved["shares"]]),
+    ],
+)
+def test_a_missing_key_or_an_impossible_value_is_refused(path, damage):
+    saved = json.loads(path.read_text())
+    damage(saved)
+    path.write_text(json.dumps(saved))
+    with pytest.raises(mnlfa.DataError, match="is damaged"):
         mnlfa.load(path)
 
 

@@ -225,3 +225,31 @@ def test_codes_and_limits_are_found_in_single_precision(tmp_path):
     pd.DataFrame({"y": [0.1, 1.5, 2.3, -99.9]}, dtype="float32").to_stata(path, write_index=False)
     model = mnlfa.lower("y ~ 1; @censored y lower=0.1 upper=2.3; @missing -99.9", path)
     assert make_sample(model, load_table(path, model.options)).responses.tolist() == [[0.1, 1.5, 2.3]]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "write", "format"),
+    [
+        ("sav", pyreadstat.write_sav, "DATE11"),
+        ("dta", pyreadstat.write_dta, "%td"),
+        ("xpt", pyreadstat.write_xport, "DATE9"),
+    ],
+)
+def test_an_impossible_date_matters_only_if_its_column_is_used(tmp_path, suffix, write, format):
+    frame = pd.DataFrame({"born": [1.0, 1e15, 3], "a": PEOPLE["a"], "seen": [1.0, 2, 3], "left": [-1e15, 2, 3]})
+    write(frame, path := tmp_path / f"people.{suffix}", variable_format=dict.fromkeys(["born", "seen", "left"], format))
+    table = load_table(path, Options())
+    assert list(table.position) == list(frame) and list(table.numbers("a")) == list(PEOPLE["a"])
+    for name in ("born", "seen", "left"):
+        with pytest.raises(mnlfa.DataError, match=f"{name} holds datetime"):
+            mnlfa.lower(f"a ~ {name}", path)
+
+
+@pytest.mark.parametrize("layout", [{}, {"sep": " "}, {"sep": ";", "decimal": ","}], ids=str)
+def test_floats_come_back_from_text_to_the_last_digit(tmp_path, layout):
+    """Or a value at a censoring limit would count as uncensored."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"y": rng.normal(size=500), "z": rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500)})
+    frame.to_csv(tmp_path / "floats.csv", index=False, **layout)
+    table = load_table(tmp_path / "floats.csv", Options())
+    assert all((table.numbers(name) == frame[name]).all() for name in frame)

@@ -62,7 +62,9 @@ def test_table_4_is_recovered_from_simulated_data(adolescents):
 @pytest.mark.cpu
 def test_refitting_with_other_coefficients_free_compiles_nothing(base, pupils, adolescents, compilations):
     data, (first, second) = (pupils, ("x2", "x3")) if base == ONE_FACTOR else (adolescents, ("DS2", "DS3"))
-    mnlfa.fit(base + f"f + {first} ~ male", data)
+    # With ages that all differ no fit can take the shared grid, which is a different program.
+    data = data.assign(age=data["age"] + np.random.default_rng(0).uniform(-0.5, 0.5, len(data)))
+    mnlfa.fit(base + f"f + {first} ~ male + age", data)
     compilations.clear()
     mnlfa.fit(base + f"f + var(f) ~ male*age; {second} + loading({second}) ~ age + age^2", data)
     mnlfa.fit(base + f"f ~ a*age; {first} ~ a*age; {second} ~ 0.1*male", data[7:])

@@ -88,7 +88,8 @@ class Grid:
 
     def __init__(self, composite: Composite, pools: Sequence[Cells]) -> None:
         self.composite = composite
-        self.spacing = float(np.clip(1 / np.sqrt(1 + max(map(self._information, pools))), 0.04, 0.4))
+        information = np.nan_to_num([*map(self._information, pools)], nan=np.inf).max()  # undefined for a step function
+        self.spacing = float(np.clip(1 / np.sqrt(1 + information), 0.04, 0.4))
         self.nodes = self.spacing * np.arange(-(REACH // self.spacing), REACH // self.spacing + 1)
         self.masses = self.spacing * np.exp(-(self.nodes**2) / 2) / np.sqrt(2 * np.pi)
 
