@@ -6,7 +6,7 @@ counts as evidence, and a margin on that distance allows for another variance or
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from statistics import NormalDist
 from typing import NamedTuple
@@ -39,27 +39,32 @@ def check_response_scales(model: Model, table: Table, vouched: Collection[str]) 
     """Refuse ordered items with categories that some level of a covariate or the group cannot have missed by chance."""
     estimated = {row.slot.target for row in model.parameters if row.slot and row.free is not None}
     items = [item for item in model.items if _is_ordered(item) and item.name in estimated and item.name not in vouched]
-    if not items:
-        return
-    for name, levels, membership in _groupings(model, table):
-        alike = defaultdict(list)
-        for item in items:
-            if item.name != name:
-                counts = _counts(table.codes(item.name, item.categories), membership, len(levels), len(item.categories))
-                for gap in _gaps(item, counts):
-                    alike[gap.level, item.categories, gap.categories].append(gap)
-        for (level, categories, _), gaps in alike.items():
-            inside = membership == level
-            n_given = sum(item.categories == categories and not table.absent(item.name)[inside].all() for item in items)
-            share = _independent_share(model, table, inside, gaps[0])
-            suspects = [gap for gap in gaps if _is_improbable(gap.expected * share, gap.chance**share)]
-            # Adding up only some of the items would count those that are empty by luck and ignore the rest.
-            if len(gaps) == n_given > 1:
-                share /= _responses_a_person(table, gaps)
-                expected, chance = sum(gap.expected for gap in gaps), math.prod(gap.chance for gap in gaps)
-                suspects = gaps if _is_improbable(expected * share, chance**share) else suspects
-            if suspects:
-                raise _refusal(name, levels[level], suspects, first_mentions(model).get(suspects[0].item.name))
+    groupings = _groupings(model, table) if items else {}
+    alike, n_given = defaultdict(list), Counter[tuple]()
+    for item in items if groupings else ():
+        responses = np.nan_to_num(table.codes(item.name, item.categories), nan=len(item.categories)).astype(int)
+        for name, (levels, membership) in groupings.items():
+            counts = _counts(responses, membership, len(levels), len(item.categories))
+            n_given.update((name, level, item.categories) for level in np.flatnonzero(counts.any(axis=1)).tolist())
+            for gap in _gaps(item, counts):
+                alike[name, gap.level, item.categories, gap.categories].append(gap)
+    for (name, level, categories, _), gaps in alike.items():
+        levels, membership = groupings[name]
+        # Adding up only some of the items would count those that are empty by luck and ignore the rest.
+        together = len(gaps) == n_given[name, level, categories] > 1
+        if suspects := _improbable(model, table, membership == level, gaps, together):
+            raise _refusal(name, levels[level], suspects, first_mentions(model).get(suspects[0].item.name))
+
+
+def _improbable(model: Model, table: Table, inside: np.ndarray, gaps: list[Gap], together: bool) -> list[Gap]:
+    """Those of a level's gaps that chance cannot explain: all if they count `together`, or else each by itself."""
+    share = _independent_share(model, table, inside, gaps[0])
+    if together:
+        pooled_share = share / _responses_a_person(table, gaps)
+        expected, chance = sum(gap.expected for gap in gaps), math.prod(gap.chance for gap in gaps)
+        if _is_improbable(expected * pooled_share, chance**pooled_share):
+            return gaps
+    return [gap for gap in gaps if _is_improbable(gap.expected * share, gap.chance**share)]
 
 
 def _is_ordered(item: Item) -> bool:
@@ -70,19 +75,20 @@ def _is_improbable(expected: float, chance: float) -> bool:
     return max(math.exp(-expected), chance) < IMPROBABLE
 
 
-def _groupings(model: Model, table: Table) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
+def _groupings(model: Model, table: Table) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     """The group and each categorical or two-valued covariate, with its levels and each row's position among them."""
-    responses = {item.name for item in model.items}
+    responses, found = {item.name for item in model.items}, {}
     for covariate in conditioned_on(model):
         values = table.column(covariate.name).observed or ()
         levels = covariate.levels or (values if len(values) == 2 else ())
         if len(levels) > 1 and covariate.name not in responses:
-            yield covariate.name, levels, table.codes(covariate.name, levels).astype(int)
+            found[covariate.name] = levels, table.codes(covariate.name, levels).astype(int)
+    return found
 
 
 def _counts(responses: np.ndarray, membership: np.ndarray, n_levels: int, n_categories: int) -> np.ndarray:
-    """[level, category]"""
-    cells = membership * (n_categories + 1) + np.nan_to_num(responses, nan=n_categories).astype(int)
+    """[level, category], from responses in which one more than the last category stands for a missing one."""
+    cells = membership * (n_categories + 1) + responses
     return np.bincount(cells, minlength=n_levels * (n_categories + 1)).reshape(n_levels, -1)[:, :-1]
 
 

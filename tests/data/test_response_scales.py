@@ -43,6 +43,12 @@ def test_other_categories_that_a_scale_lacks(rng, recoding, unused):
         mnlfa.lower(MODEL, data)
 
 
+@pytest.mark.parametrize("analysis", [mnlfa.dif, mnlfa.search, mnlfa.invariance])
+def test_the_study_may_be_named_only_as_what_to_test(rng, analysis):
+    with pytest.raises(mnlfa.DataError, match="another response scale"):
+        analysis(ONE_FACTOR, on_four_points(pooled(rng, 300), ["y3"]), by="study")
+
+
 def test_both_remedies_are_accepted(rng):
     data = on_four_points(pooled(rng, 300), ["y3"])
     assert not is_refused(data.assign(y3=data["y3"].clip(upper=4)))

@@ -208,7 +208,9 @@ def test_a_marker_reversed_in_one_group(pupils):
 def test_a_category_that_one_group_skips_is_named(pupils):
     data = pupils.assign(y=np.digitize(pupils["x1"], [4, 5, 6]))
     with pytest.raises(mnlfa.DataError, match="nobody in the group 1 chose the category 2 of y"):
-        mnlfa.fit("@ordinal y\nf =~ x2 + x3 + y", data[(data["y"] != 2) | (data["male"] == 0)], group="male")
+        mnlfa.fit(
+            "@ordinal y; @same_scale y\nf =~ x2 + x3 + y", data[(data["y"] != 2) | (data["male"] == 0)], group="male"
+        )
 
 
 def test_a_factor_that_is_its_sole_indicator_predicts_a_binary_outcome(pupils):
