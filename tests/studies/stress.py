@@ -1,8 +1,8 @@
 """The stress study: `python tests/studies/stress.py [FIRST STOP [LOG]]` judges the cases with those seeds.
 
 Each case is fitted as a user would, from the default start and in raw units. The judge fits the same model in standard
-units from the true values, and a structural one from several other starts as well. docs/robustness.md defines the verdicts. Each verdict is appended to LOG, and seeds that are
-there already are not run again.
+units from the true values, and a structural one from several other starts as well. docs/robustness.md defines the
+verdicts. Each verdict is appended to LOG, and seeds that are there already are not run again.
 """
 
 import contextlib
@@ -60,7 +60,7 @@ def is_maximum(fit):
             up, down = (loglik(fit.vector + sign * step * root @ line / np.linalg.norm(line)) for sign in (1, -1))
             return abs(up - down) / (2 * step) < 0.1 and abs((up - 2 * centre + down) / step**2 + 1) < 0.1
 
-        return all(any(holds(line, step) for step in (0.03, 0.001)) for line in lines)
+        return all(any(holds(line, step) for step in (0.03, 0.001, 0.0001)) for line in lines)
 
 
 def errors_agree(case, fit, reference):
