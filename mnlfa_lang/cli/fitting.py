@@ -1,6 +1,5 @@
 """The commands that fit and compare models."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -12,12 +11,14 @@ from mnlfa_lang.cli.common import (
     add_plot,
     fit_status,
     given_options,
+    keeping,
     model_path,
     obtain_fit,
     save_figure,
     show,
     unless_prevented,
 )
+from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.errors import OptionError
 
 if TYPE_CHECKING:
@@ -50,15 +51,17 @@ def fit(arguments: Namespace) -> int:
     if arguments.plot and not arguments.dif_along:
         raise OptionError("--plot draws the tests of --dif-along", "Add that, as in --dif-along age.")
     result = obtain_fit(arguments.models[0], arguments)
+    with keeping((arguments.save, result.save), (arguments.output, result.scoring_model)):
+        _show_fit(result, points, arguments)
+        return fit_status(result)
+
+
+def _show_fit(result: "mnlfa.Fit", points: list[dict[str, str]], arguments: Namespace) -> None:
     import pandas as pd
 
     from mnlfa_lang.report.export import json_ready
     from mnlfa_lang.report.text import frame_text
 
-    if arguments.save:
-        result.save(arguments.save)
-    if arguments.output:
-        result.scoring_model(arguments.output)
     texts, data, tables = [str(result.summary())], result.to_dict() if arguments.format == "json" else {}, {}
 
     def add(key: str, title: str, frames: list[pd.DataFrame], shown: int | None = None) -> None:
@@ -107,7 +110,6 @@ def fit(arguments: Namespace) -> int:
             add("bootstrap", title, [drawn.parameters])
             data["bootstrap_failed"] = drawn.n_failed
     show(arguments, result, "\n\n".join(texts), tables, data)
-    return fit_status(result)
 
 
 def _point(text: str) -> dict[str, str]:
@@ -155,5 +157,5 @@ def invariance(arguments: Namespace) -> int:
     show(arguments, result)
     for name, each in result.fits.items():
         for diagnosis in each.diagnoses:
-            print(f"In the {name} model, {diagnosis.render()}", file=sys.stderr)
+            tell(f"In the {name} model, {diagnosis.render()}")
     return 0 if all(each.trustworthy for each in result.fits.values()) else UNTRUSTWORTHY
