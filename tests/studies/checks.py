@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit, ndtr
 
 import mnlfa_lang as mnlfa
 
-CLUSTER_SIZE = 8
 SHARED = 0.2  # of the variance of the factor and of each item's residual, within a cluster
 ODD = "y3"  # the item that has the omitted DIF
 
@@ -25,17 +25,18 @@ class Design:
     n: int = 600
     missing: bool = False
     weights: bool = False
-    clusters: bool = False
+    clusters: int = 0
     omitted: str = ""
 
 
 DESIGNS = {
-    "true": Design(400),
-    "true, 20 items": Design(200, n_items=20),
-    "true, missing at random": Design(300, missing=True),
-    "true, weights": Design(300, weights=True),
-    "true, clusters": Design(300, clusters=True),
-    "true, all three": Design(300, missing=True, weights=True, clusters=True),
+    "true": Design(600),
+    "true, 20 items": Design(300, n_items=20),
+    "true, missing at random": Design(400, missing=True),
+    "true, weights": Design(400, weights=True),
+    "true, 75 clusters": Design(400, clusters=75),
+    "true, all three": Design(400, missing=True, weights=True, clusters=75),
+    "true, 20 clusters": Design(200, clusters=20),
     "omitted curved impact": Design(100, omitted="impact"),
     "omitted factor": Design(50, omitted="factor"),
     "omitted linear DIF": Design(50, omitted="linear"),
@@ -56,23 +57,21 @@ def model(design, categorical):
 
 
 def draw(rng, design, categorical):
-    """Categorical items are five binary ones and the rest with four categories. Omitted DIF has an SD of 0.25."""
-    n, school = design.n, np.arange(design.n) // CLUSTER_SIZE
-    share = SHARED * design.clusters
+    """Categorical items are five binary ones and the rest with four categories. Omitted DIF has an SD of 0.4."""
+    n, school = design.n, np.arange(design.n) * design.clusters // design.n
+    share = SHARED * bool(design.clusters)
 
     def noise():
         return np.sqrt(share) * rng.normal(size=school[-1] + 1)[school] + np.sqrt(1 - share) * rng.normal(size=n)
-
-    from scipy.special import logit, ndtr
 
     male, age = rng.integers(2, size=n), rng.uniform(-np.sqrt(3), np.sqrt(3), n).round(1)
     curve = (age**2 - 1) / np.sqrt(0.8)
     factor = 0.3 * male + 0.3 * age + np.exp((0.2 * male - 0.2 * age) / 2) * noise()
     factor += 0.5 * curve * (design.omitted == "impact")
-    second = 0.45 * noise() * (design.omitted == "factor")
+    second = 0.7 * noise() * (design.omitted == "factor")
     data = {"school": school, "male": male, "age": age}
     for at in range(1, design.n_items + 1):
-        shift = {2: 0.2 * age, 3: 0.25 * {"linear": age, "U": curve}.get(design.omitted, 0), 7: -0.3 * male}.get(at, 0)
+        shift = {2: 0.2 * age, 3: 0.4 * {"linear": age, "U": curve}.get(design.omitted, 0), 7: -0.3 * male}.get(at, 0)
         loading = (0.7, 0.9, 1.1)[at % 3] + 0.1 * age * (at == 2)
         predictor = shift + loading * factor + second * (at > design.n_items - 4)
         if categorical:  # 1.7 puts both kinds of item on about one scale
@@ -81,7 +80,7 @@ def draw(rng, design, categorical):
         else:
             data[f"y{at}"] = predictor + noise()
     data = pd.DataFrame(data)
-    if design.weights:  # they depend on a covariate and on chance, and the largest is about 20 times the smallest
+    if design.weights:  # they depend on a covariate and on chance, with a design effect of about 1.3
         data["w"] = np.exp(0.3 * age + 0.4 * rng.normal(size=n))
     if design.missing:  # three times as often where y1 is high, and 20% on average
         chance = np.where(data["y1"] > data["y1"].mean(), 0.3, 0.1)

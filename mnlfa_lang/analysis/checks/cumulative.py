@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.checks.regression import column_basis, left_out_multipliers
+from mnlfa_lang.analysis.checks.regression import column_basis, one_less_leverage
 from mnlfa_lang.analysis.checks.slot_scores import SlotScores, parameter_scores
 from mnlfa_lang.analysis.dif.candidates import studied_indicators
 from mnlfa_lang.analysis.dif.item_tests import adjusted
@@ -25,7 +25,7 @@ from mnlfa_lang.ir.validation import active_slots
 MAX_BINS, LEAST_BIN = 20, 10
 SHIFTS = (-1.0, 1.0)  # of a factor's mean, in the SDs by which one person's responses locate it
 SMOOTH_DEGREE = 3
-LEFT = 1e-6  # of a variance; with less, the regressors explain it all
+LEFT = 1e-4  # of a variance. Less may be only the error of integration, whose mean is not 0
 UNTESTED = "its change along the covariate is already in the model, or cannot be told from the factors'"
 
 
@@ -59,7 +59,7 @@ class CumulativeScores:
         self.lowest, self.highest = pd.Series(values[known]).groupby(self.bins[known]).agg(["min", "max"]).to_numpy().T
         shares = np.bincount(self.bins[known], self.sample.weights[known]) / self.sample.weights[known].sum()
         ranks = 2 * np.cumsum(shares) - shares - 1
-        self.smooth = np.polynomial.legendre.legvander(ranks, SMOOTH_DEGREE)[self.bins] * known[:, None]
+        self.smooth = np.polynomial.legendre.legvander(ranks, SMOOTH_DEGREE)[self.bins, 1:] * known[:, None]
 
         zero = fixed_at_zero(model)
         slots = [slot for slot in active_slots(model) if slot.kind != "extra"]
@@ -107,7 +107,7 @@ class CumulativeScores:
         """The model's scores, and those of smooth changes in the factors and in the items that are set aside."""
         changing = self._columns([*self.impact, *(slot for name in aside for slot in self.slots[name])]) * self.roots
         smooth = (changing[:, :, None] * self.smooth[:, None]).reshape(len(changing), -1)
-        return column_basis(np.hstack([self.model_scores, smooth]))
+        return column_basis(np.hstack([self.model_scores, smooth]), LEFT)
 
     def _steps(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Whether each person is at or below each cut, less the share who are, and each bin's share."""
@@ -133,7 +133,7 @@ class CumulativeScores:
         own, rows = self.slots[name], self.answered[name]
         others = [*self.nuisance, *(slot for item in aside for slot in self.slots[item])]
         others += [slot for slot in own if slot in self.spent]
-        basis = column_basis((np.column_stack([self._columns(others), *self.ratios]) * self.roots)[rows])
+        basis = column_basis((np.column_stack([self._columns(others), *self.ratios]) * self.roots)[rows], LEFT)
         n_nuisance, kept = basis.shape[1], []
         for slot in own:
             scores = (self.scores[slot] * self.roots[:, 0])[rows]
@@ -163,8 +163,9 @@ class CumulativeScores:
         parts -= regressors @ (regressors.T @ parts)
         cumulative = self.roots[:, 0] @ parts
         sums = ScoreSums(self.sample.clusters, len(cumulative))
-        left_out = left_out_multipliers(regressors, self.roots[:, 0], None)[:, None]
-        sums.add(slice(None), parts * np.sqrt(self.roots * left_out))  # as in HC2 errors
+        # By Frisch and Waugh's theorem the sum is that of the residuals times the constant's own residuals.
+        constant = self.roots - regressors @ (regressors.T @ self.roots)
+        sums.add(slice(None), parts * constant / np.sqrt(one_less_leverage(regressors))[:, None])
         covariance = sums.covariance(self.sample.groups)
 
         at_cuts = (shares[:-1] + shares[1:]) / 2  # the rest is at the two ends, where the sums are 0

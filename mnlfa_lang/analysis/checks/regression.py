@@ -5,19 +5,24 @@ import numpy as np
 LEAST_LEFT = 1e-2  # 1 - leverage counts as at least this
 
 
-def column_basis(matrix: np.ndarray) -> np.ndarray:
-    """Orthonormal columns with the same span. Columns of any size count alike, and what they repeat is left out."""
+def column_basis(matrix: np.ndarray, least: float = 1e-10) -> np.ndarray:
+    """Orthonormal columns with the same span. With each scaled to length 1, directions of `least` variance are left out."""
     sizes = np.linalg.norm(matrix, axis=0)
     scaled = matrix[:, sizes > 0] / sizes[sizes > 0]
     values, vectors = np.linalg.eigh(scaled.T @ scaled)
-    kept = values > 1e-10
+    kept = values > least
     return scaled @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def one_less_leverage(basis: np.ndarray) -> np.ndarray:
+    """The share of each row's variance that is left in its residual."""
+    return np.maximum(1 - (basis**2).sum(axis=1), LEAST_LEFT)
 
 
 def left_out_multipliers(basis: np.ndarray, multipliers: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
     """For a sum of residuals times `multipliers`, those that give it as if the row or its cluster were left out."""
     if clusters is None:
-        return multipliers / np.maximum(1 - (basis**2).sum(axis=1), LEAST_LEFT)
+        return multipliers / one_less_leverage(basis)
     found = multipliers.copy()
     for rows in np.split(np.argsort(clusters, kind="stable"), np.cumsum(np.bincount(clusters))[:-1]):
         axes, sizes, _ = np.linalg.svd(basis[rows], full_matrices=False)
