@@ -14,6 +14,7 @@ from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on, read_cova
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, ModelError, OptionError, listing, suggest
 from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.families.family import Settings
 from mnlfa_lang.ir.model import Item, Model, Slot
 from mnlfa_lang.syntax.characters import tidy
 
@@ -131,19 +132,25 @@ def _one_pass(
         if slot.kind == "product":
             predictors[slot.target] += value * previous[slot.sources[0]] * previous[slot.sources[1]]
     drawn = _draw_jointly(model, slots, predictors, np.random.default_rng(seeds[-1]))
+    scores = {item.name: drawn.pop(item.name) for item in model.items if item.name in drawn and not item.normal}
     for slot, value in slots.items():
         if slot.kind in ("loading", "path") and slot.target not in drawn:
             predictors[slot.target] += value * drawn[slot.sources[0]]
     for item, seed in zip(model.items, seeds):
         if item.name not in drawn:
-            drawn[item.name] = _draw_item(item, predictors[item.name], slots, model.options.link, seed)
+            settings = item.settings(model.options.link)
+            settings |= {"normal_score": scores[item.name]} if item.name in scores else {}
+            drawn[item.name] = _draw_item(item, predictors[item.name], slots, settings, seed)
     return drawn
 
 
 def _draw_jointly(
     model: Model, slots: SlotValues, intercepts: dict[str, np.ndarray], rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """The factors, and the normal items that predict something or covary."""
+    """The factors, and the normal items that predict something or covary.
+
+    A binary or ordinal item that covaries gets its residual's normal score.
+    """
     linked = {slot.sources[0] for slot in slots if slot.kind in ("path", "covariance")}
     linked |= {slot.target for slot in slots if slot.kind == "covariance"}
     names = [*model.factors, *(item.name for item in model.items if item.name in linked)]
@@ -156,15 +163,20 @@ def _draw_jointly(
         raise ModelError(cause, "Weaken them, or add `@correlations positive`.")
     root = (axes * np.sqrt(sizes.clip(0))[:, None]) @ axes.swapaxes(1, 2)
     noise = (root @ rng.normal(size=(*shape, len(names), 1)))[:, :, 0].T
-    direct = np.array([intercepts[name] + np.sqrt(slots[Slot("variance", name)]) * z for name, z in zip(names, noise)])
+    normal = np.array([Slot("variance", name) in slots for name in names])
+    direct = np.array([
+        intercepts[name] + np.sqrt(slots[Slot("variance", name)]) * z if is_normal else z
+        for name, z, is_normal in zip(names, noise, normal)
+    ])  # fmt: skip
+    slopes = slope_matrix(slots, names, shape) * normal[:, None, None]
     try:
-        solved = np.linalg.solve(eye - slope_matrix(slots, names, shape).transpose(2, 0, 1), direct.T[:, :, None])
+        solved = np.linalg.solve(eye - slopes.transpose(2, 0, 1), direct.T[:, :, None])
     except np.linalg.LinAlgError:
         raise ModelError("a feedback loop has no solution", "Keep the product of its paths away from 1.") from None
     return dict(zip(names, solved[:, :, 0].T))
 
 
-def _draw_item(item: Item, predictor: np.ndarray, slots: SlotValues, link: str, seed: np.random.SeedSequence) -> Any:
+def _draw_item(item: Item, predictor: np.ndarray, slots: SlotValues, settings: Settings, seed: np.random.SeedSequence) -> Any:
     extras = [slots[slot] for slot in item.extra_slots]
     if item.traits.categorical and len(item.categories) < 2:
         raise DataError(f"the categories of {item.name} are unknown", "Give its thresholds, or `@levels`.")
@@ -172,7 +184,7 @@ def _draw_item(item: Item, predictor: np.ndarray, slots: SlotValues, link: str, 
         raise ModelError(f"the thresholds of {item.name} do not ascend in every row", "Correct their values.")
     if item.traits.counts and predictor.max() > MAX_LOG_COUNT:
         raise ModelError(f"the counts of {item.name} are too large to draw", "Give its values on the log scale.")
-    return np.asarray(item.traits.sample(np.random.default_rng(seed), predictor, extras, item.settings(link)), float)
+    return np.asarray(item.traits.sample(np.random.default_rng(seed), predictor, extras, settings), float)
 
 
 def _labelled(item: Item, values: np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """Centres and scales each person's nodes on their posterior."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from mnlfa_lang.compiler.arrays import (
     identity,
     inverse,
     summed,
+    take,
     times,
     transposed,
 )
@@ -25,6 +27,7 @@ from mnlfa_lang.compiler.structure import Quadrature
 MAX_STEPS = 60
 SETTLED = 1e-6  # the squared length of a Newton step, in posterior SDs
 N_ROTATIONS = 251
+FLAT = 1e-12  # a curvature that may be only rounding
 
 
 class Placement(NamedTuple):
@@ -94,14 +97,35 @@ def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision
 
 def _expand(items: Items, point: Array) -> Array:
     """The items' log-density at a point, its gradient, and its flattened curvature where that is concave."""
-    predictor = items.predictor(point[:, None])
-    ones = jnp.ones_like(predictor)
-    (value, slope), (_, bend) = jax.jvp(lambda at: jax.jvp(items.log_density, (at,), (ones,)), (predictor,), (ones,))
-    loadings, bend = items.inputs[: items.kind.n_loadings], jnp.maximum(-bend, 0)
-    parts = [value, loadings * transposed(slope), loadings[:, None] * loadings[None] * transposed(bend)[None]]
+    predictor, shared = items.predictor(point[:, None]), items.shared(point[:, None])
+    loadings, ones = items.inputs[: items.kind.n_loadings], jnp.ones_like(predictor)
+    if items.kind.n_shared:
+        value, slope, bend = _expand_with_shared(items, predictor, shared)
+    else:
+        along = functools.partial(jax.jvp, items.log_density, tangents=(ones,))
+        (value, slope), (_, bend) = jax.jvp(lambda at: along((at,)), (predictor,), (ones,))
+        slope, bend = transposed(slope), transposed(jnp.maximum(-bend, 0))[None]
+    parts = [value, loadings * slope, loadings[:, None] * loadings[None] * bend]
     axes, size = np.array(items.kind.axes).T, len(point)
     totals = np.concatenate([0 * axes[0], 1 + axes, 1 + size + axes[:, None] * size + axes[None]], axis=None)
     return 1.0 * (np.arange(1 + size + size**2)[:, None] == totals) @ jnp.concatenate([flat(part) for part in parts])
+
+
+def _expand_with_shared(items: Items, predictor: Array, shared: Array) -> tuple[Array, Array, Array]:
+    """The log-density, and its slope [loading, item, person] and curvature by what each loading multiplies."""
+
+    def with_slopes(both: Array) -> tuple[Array, Array]:
+        value, pull = jax.vjp(lambda at: items.log_density(at[0], at[1]), both)
+        return value, pull(jnp.ones_like(value))[0][:, :, 0]
+
+    both = jnp.stack([predictor, shared])
+    by_shared = jnp.zeros_like(both).at[1].set(1.0)
+    (value, slopes), (_, bends) = jax.jvp(with_slopes, (both,), (by_shared,))
+    # Of rank one, which is exact under the probit link, and under the logit link stays concave.
+    root = bends * lax.rsqrt(jnp.maximum(-bends[1], FLAT)) * (-bends[1] > FLAT)
+    side = 1 * (np.arange(items.kind.n_loadings) >= items.kind.n_loadings - items.kind.n_shared)
+    root = take(root, side)
+    return value, take(slopes, side), root[:, None] * root[None]
 
 
 def _rotation(size: int, responses: Array) -> Array:

@@ -161,9 +161,8 @@ class _Guesser:
             kept[a, b] = kept[b, a] = self.correlations[a, b] * (exogenous[a] and exogenous[b])
         kept /= max(1.0, -np.linalg.eigvalsh(kept)[0] / 0.8) if pairs else 1.0
         for slot in pairs:
-            variances = [
-                _given(self.rows[own], self.baselines[own]) for own in (Slot("variance", v) for v in slot.variables)
-            ]
+            owns = [own for name in slot.variables if (own := Slot("variance", name)) in self.rows]
+            variances = [_given(self.rows[own], self.baselines[own]) for own in owns]
             self.baselines[slot] = kept[tuple(self.index[name] for name in slot.variables)] * np.sqrt(
                 np.prod(variances)
             )

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mnlfa_lang.compiler.arrays import Array, beside, take
+from mnlfa_lang.compiler.arrays import Array, beside, summed, take
 from mnlfa_lang.compiler.structure import ItemSet, Quadrature
+from mnlfa_lang.families.family import Residual
 
 LEAST_TO_LOOP, MOST_TO_LOOP = 256, 2**15  # responses in a block; only an accelerator has more
 
@@ -21,13 +22,21 @@ class Items(NamedTuple):
 
     def predictor(self, nodes: Array) -> Array:
         """[axis, node, person] to [item, node, person]"""
-        axes = np.array(self.kind.axes)
-        terms = [self.inputs[at][:, None] * take(nodes, axes[:, at]) for at in range(self.kind.n_loadings)]
+        terms = self._terms(nodes, range(self.kind.n_loadings - self.kind.n_shared))
         if self.kind.first_extra > self.kind.n_loadings:
             terms.append(self.inputs[self.kind.n_loadings][:, None])
         return sum(terms[1:], terms[0])
 
-    def log_density(self, predictor: Array) -> Array:
+    def shared(self, nodes: Array) -> Array:
+        """The part of the residual's normal score that other variables share, in SDs of the rest of it."""
+        terms = self._terms(nodes, range(self.kind.n_loadings - self.kind.n_shared, self.kind.n_loadings))
+        return sum(terms[1:], terms[0]) if terms else None
+
+    def _terms(self, nodes: Array, loadings: range) -> list[Array]:
+        axes = np.array(self.kind.axes)
+        return [self.inputs[at][:, None] * take(nodes, axes[:, at]) for at in loadings]
+
+    def log_density(self, predictor: Array, shared: Array = None) -> Array:
         """0 for a missing response. Masking the inputs as well keeps its NaN out of every derivative."""
         kind, responses = self.kind, self.responses[:, None]
         seen = ~jnp.isnan(responses)
@@ -39,11 +48,15 @@ class Items(NamedTuple):
             jnp.exp(inputs[at]) if extra.link == "log" else inputs[at]
             for at, extra in enumerate(kind.family.extras(kind.n_categories), start=kind.first_extra)
         ]
-        return jnp.where(seen, kind.family.log_density(responses, predictor, extras, dict(kind.settings)), 0.0)
+        settings = dict(kind.settings)
+        if kind.n_shared:
+            squares = summed(inputs[kind.n_loadings - kind.n_shared : kind.n_loadings] ** 2)
+            settings["residual"] = Residual(shared, jnp.sqrt(1 + squares))
+        return jnp.where(seen, kind.family.log_density(responses, predictor, extras, settings), 0.0)
 
     def at_nodes(self, inputs: Array, nodes: Array) -> Array:
         moved = self._replace(inputs=inputs)
-        return moved.log_density(moved.predictor(nodes))
+        return moved.log_density(moved.predictor(nodes), moved.shared(nodes))
 
     def scores(self, nodes: Array) -> Array:
         """[input, item, node, person]"""

@@ -1,11 +1,13 @@
 """Places the IR's slots among a kernel's."""
 
+import itertools
 from collections import defaultdict
 
 import numpy as np
 
+from mnlfa_lang.compiler.copula import Pattern, patterns
 from mnlfa_lang.compiler.planning import Plan, conditioned_factors, plan_integration
-from mnlfa_lang.compiler.structure import Gaussian, ItemSet, Quadrature, Structure
+from mnlfa_lang.compiler.structure import Copula, Gaussian, ItemSet, Quadrature, Structure
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.ir.graph import adjacency, components, reachable
 from mnlfa_lang.ir.model import Item, Model, Slot
@@ -35,33 +37,43 @@ class Layout:
         reduced = {slot: self._reduce(slot, slot.target in others) for slot in slopes}
         sources = adjacency(dict.fromkeys((s.target, source) for s, (source, _) in reduced.items() if source))
         latent = [factor for factor in model.factors if factor not in self.conditioned]
-        loads = [sources.get(name, []) for name in others]
+        # An item whose residual covaries lends its name to a standard normal variable of the core.
+        blocks = patterns(list(others), [*model.factors, *normal], pairs)
+        residuals = [name for block in blocks for name in block.items]
+        self._shared = adjacency(pair for block in blocks for pair in block.loadings)
+        with_shared = [pair for block in blocks for pair in block.correlations]
+        latent += [name for name in residuals if name in self._shared.get(name, [])]
+        loads = [[*sources.get(name, []), *self._shared.get(name, [])] for name in others]
         needs_phantom = not model.factors or (bool(others) and not any(loads))
         linked = {name for pair in pairs for name in pair} | {name for each in sources.values() for name in each}
-        self.core = [*model.factors, *[PHANTOM] * needs_phantom, *(name for name in normal if name in linked)]
+        self.core = [*model.factors, *[PHANTOM] * needs_phantom, *residuals, *(n for n in normal if n in linked)]
         variables = [*self.core, *(name for name in normal if name not in linked)]
         index = {name: at for at, name in enumerate(variables)}
-        edges = [(target, source) for target in variables for source in sources.get(target, [])]
+        causes = {name: sources.get(name, []) for name in variables if name not in others}
+        edges = [(target, source) for target, each in causes.items() for source in each]
+        correlated = {(min(index[a], index[b]), max(index[a], index[b])) for a, b in (*pairs, *with_shared)}
         gaussian = Gaussian(
             n_variables=len(variables),
             n_core=len(self.core),
             slopes=tuple(sorted((index[target], index[source]) for target, source in edges)),
-            correlations=tuple(sorted((min(index[a], index[b]), max(index[a], index[b])) for a, b in pairs)),
+            correlations=tuple(sorted(correlated)),
             observed=tuple(index[name] for name in (*normal, *self.conditioned)),
             cyclic=any(name in reachable(sources.get(name, []), sources) for name in self.core),
         )
 
         self.places: dict[Slot, Places] = {}
         self._slope_places: dict[tuple[str, str | None], Places] = {}
+        self._shared_places: dict[tuple[str, str], int] = {}
         self._place_gaussian(gaussian, variables)
         quadrature = None
         responses = list(normal)
         if others:
             # A normal item that is missing for someone links all that it would otherwise separate.
             through_items = [(target, source) for target, source in edges if source in normal]
+            plain_pairs = [pair for pair in pairs if others.keys().isdisjoint(pair)]
             cliques = [
-                [*part, *(source for name in part for source in sources.get(name, []))]
-                for part in components(variables, [*pairs, *through_items])
+                [*part, *(source for name in part for source in causes.get(name, []))]
+                for part in components(variables, [*plain_pairs, *with_shared, *through_items])
             ]
             plan = (
                 plan_integration(loads, latent, cliques, integration) if any(loads) else Plan("rotated", [PHANTOM], [])
@@ -80,7 +92,13 @@ class Layout:
                 for inner, sign in self._slope_places[slot.target, source]
             ]
         positive = tuple(tuple(index[name] for name in block) for block in positive_blocks(model))
-        self.structure = Structure(gaussian, quadrature, len(self.conditioned), tuple(products), positive)
+        copulas = tuple(self._copula(block, index) for block in blocks)
+        self.structure = Structure(gaussian, quadrature, len(self.conditioned), tuple(products), positive, copulas)
+
+    def _copula(self, block: Pattern, index: dict[str, int]) -> Copula:
+        position = block.items.index
+        loadings = [(position(item), position(s), self._shared_places[item, s]) for item, s in block.loadings]
+        return Copula(tuple(index[name] for name in (*block.items, *block.others)), len(block.items), tuple(loadings))
 
     def _reduce(self, slot: Slot, on_item: bool) -> tuple[str | None, tuple[int, ...]]:
         """The Gaussian part takes a fixed factor as observed; for another item it joins the intercept."""
@@ -103,25 +121,29 @@ class Layout:
         self, items: list[Item], sources: dict[str, list[str]], plan: Plan, first_slot: int, responses: list[str]
     ) -> tuple[ItemSet, ...]:
         def site(item: Item) -> int | None:
-            on_sites = [plan.sites.index(name) for name in sources.get(item.name, []) if name in plan.sites]
+            names = [*sources.get(item.name, []), *self._shared.get(item.name, [])]
+            on_sites = [plan.sites.index(name) for name in names if name in plan.sites]
             if plan.method == "aligned" and not on_sites:
                 return 0
             return on_sites[0] if len(on_sites) == 1 else None
 
         alike: dict[object, list[Item]] = defaultdict(list)
         for item in items:
-            alike[item.family, len(item.categories), item.lower, item.upper, site(item) is None].append(item)
+            covaries = item.name in self._shared
+            alike[item.family, len(item.categories), item.lower, item.upper, site(item) is None, covaries].append(item)
         sets = []
         for members in alike.values():
             first = members[0]
-            axes = [[plan.factors.index(name) for name in sources.get(item.name, [])] or [0] for item in members]
-            width = max(map(len, axes))
+            axes = _axes([sources.get(item.name, []) for item in members], plan)
+            width = len(axes[0])
+            shared = _axes([self._shared[item.name] for item in members], plan) if first.name in self._shared else []
             item_set = ItemSet(
                 family=first.traits,
                 n_categories=len(first.categories),
                 settings=tuple(first.settings(self.model.options.link).items()),
-                axes=tuple((*each, *each[:1] * (width - len(each))) for each in axes),  # spare loadings stay 0
+                axes=tuple(own + more for own, more in itertools.zip_longest(axes, shared, fillvalue=())),
                 sites=None if site(first) is None else tuple(site(item) or 0 for item in members),
+                n_shared=len(shared[0]) if shared else 0,
             )
             for at, item in enumerate(members):
                 inputs = [first_slot + at + len(members) * row for row in range(item_set.n_inputs)]
@@ -132,7 +154,16 @@ class Layout:
                 self.places |= {slot: [(place, 1.0)] for slot, place in zip(item.extra_slots, extras)}
                 for source, place in zip(sources.get(item.name, []), inputs):
                     self._slope_places[item.name, source] = [(place, 1.0)]
+                for name, place in zip(self._shared.get(item.name, []), inputs[width:]):
+                    self._shared_places[item.name, name] = place
             sets.append(item_set)
             responses += [item.name for item in members]
             first_slot += item_set.n_inputs * item_set.n_items
         return tuple(sets)
+
+
+def _axes(sources: list[list[str]], plan: Plan) -> list[tuple[int, ...]]:
+    """Equally many for each item, and at least one. Spare loadings stay 0."""
+    axes = [[plan.factors.index(name) for name in names] or [0] for names in sources]
+    width = max(map(len, axes))
+    return [(*each, *each[:1] * (width - len(each))) for each in axes]

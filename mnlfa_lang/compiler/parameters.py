@@ -3,6 +3,7 @@
 The vector is unconstrained: a variance enters as its logarithm and an untied covariance as Fisher's z.
 """
 
+import math
 from collections import Counter
 from functools import cached_property
 from types import ModuleType
@@ -64,7 +65,9 @@ class Parameters:
         return tuple(self.rows[at].name for at in self.first_rows)
 
     def variance_rows(self, row: Parameter) -> list[int]:
-        return [self.baselines[Slot("variance", name), row.group] for name in row.slot.variables] if row.slot else []
+        """Those that scale a covariance. A binary or ordinal item's residual variance is 1, and has none."""
+        keys = [(Slot("variance", name), row.group) for name in row.slot.variables] if row.slot else []
+        return [self.baselines[key] for key in keys if key in self.baselines]
 
     def of_labels(self, expression: Expr) -> Expr:
         return algebra.substitute(
@@ -90,7 +93,7 @@ class Parameters:
             )
             for first, second in zip(*np.triu_indices(len(block), 1)):
                 variances = (values[at] for at in self.variance_rows(self.rows[rows[first, second]]))
-                values[rows[first, second]] = correlations[first, second] * xp.sqrt(next(variances) * next(variances))
+                values[rows[first, second]] = correlations[first, second] * xp.sqrt(math.prod(variances))
         return xp.stack(values)
 
     def _plain_values(self, vector: Array, xp: ModuleType) -> Array:
@@ -102,20 +105,24 @@ class Parameters:
         values = xp.where((self.index < 0).reshape(shape), fixed.reshape(shape), values)
         if not correlations.any():
             return values
-        scales = xp.where(correlations.reshape(shape), values[variances[0]] * values[variances[1]], 1.0)
+        first, second = (xp.where((rows >= 0).reshape(shape), values[rows], 1.0) for rows in variances)
+        scales = first * second
         return xp.where(correlations.reshape(shape), xp.tanh(values) * xp.sqrt(scales), values)
 
     @cached_property
     def _recipe(self) -> tuple[np.ndarray, ...]:
         logged, correlations = (np.append(each, False)[self.index] for each in (self.is_log, self.is_z))
-        variances = [self.variance_rows(row) if is_z else [0, 0] for row, is_z in zip(self.rows, correlations)]
-        return np.array([row.value or 0.0 for row in self.rows]), logged, correlations, np.array(variances).T
+        variances = np.full((len(self.rows), 2), -1)
+        for at in np.flatnonzero(correlations):
+            rows = self.variance_rows(self.rows[at])
+            variances[at, : len(rows)] = rows
+        return np.array([row.value or 0.0 for row in self.rows]), logged, correlations, variances.T
 
     @cached_property
     def _others(self) -> list[int]:
         """The rows that involve a formula."""
         formulas = np.array([bool(row.formula) for row in self.rows])
-        return np.flatnonzero(formulas | self._recipe[2] & formulas[self._recipe[3]].any(axis=0)).tolist()
+        return np.flatnonzero(formulas | np.append(formulas, False)[self._recipe[3]].any(axis=0)).tolist()
 
     def constraint_values(self, vector: Array, xp: ModuleType = np) -> Array:
         """[entry, ...] to [constraint, ...]: 0 for an equality that holds, and at least 0 for an inequality."""
@@ -166,8 +173,8 @@ class Parameters:
             elif index < 0:
                 value = number(row.value or 0.0)
             elif self.is_z[index]:
-                first, second = (self._natural_value(variance, pending) for variance in self.variance_rows(row))
-                value = apply("tanh", entry(index)) * apply("sqrt", first * second)
+                variances = [self._natural_value(variance, pending) for variance in self.variance_rows(row)]
+                value = apply("tanh", entry(index)) * apply("sqrt", algebra.product(variances))
             else:
                 value = apply("exp", entry(index)) if self.is_log[index] else entry(index)
             self._natural[at] = value
@@ -183,8 +190,8 @@ class Parameters:
             return value
         if index >= 0 and self.is_z[index]:
             return entry(index)
-        first, second = (self.natural[variance] for variance in self.variance_rows(row))
-        correlation = value / apply("sqrt", first * second)
+        variances = [self.natural[variance] for variance in self.variance_rows(row)]
+        correlation = value / apply("sqrt", algebra.product(variances))
         if correlation.op == "number" and abs(abs(correlation.value) - 1) < 1e-12:
             return number(Z_OF_ONE * correlation.value)
         return apply("atanh", correlation)

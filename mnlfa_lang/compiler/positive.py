@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from mnlfa_lang.compiler.arrays import Array, flat, identity, lookup, scatter_index, take, times, transposed
+from mnlfa_lang.compiler.copula import concerned_slots, to_loadings
 from mnlfa_lang.compiler.kernel import GRADIENT, VALUE, Derivatives
 from mnlfa_lang.compiler.structure import Structure, columns
 
@@ -82,11 +83,29 @@ def _pairwise(structure: Structure, z: Array) -> Array:
 
 
 def pairwise_slots(structure: Structure, slots: Array) -> Array:
-    """The slots as a kernel with pairwise correlations takes them."""
-    if not structure.positive:
+    """The slots as a kernel with pairwise correlations and independent items takes them."""
+    if not structure.transformed:
         return slots
-    concerned = _blocks(structure)[0]
-    return _replaced(slots, concerned, _pairwise(structure, take(slots, concerned)))
+    concerned = _concerned(structure)
+    return _replaced(slots, concerned, _for_kernel(structure, take(slots, concerned)))
+
+
+def _concerned(structure: Structure) -> np.ndarray:
+    of_copulas = [concerned_slots(structure.gaussian, copula) for copula in structure.copulas]
+    of_blocks = [_blocks(structure)[0]] if structure.positive else []
+    return np.unique(np.concatenate([*of_blocks, *of_copulas]))
+
+
+def _for_kernel(structure: Structure, values: Array) -> Array:
+    """The concerned slots through `@correlations positive`, and then through the copulas."""
+    steps = [(_blocks(structure)[0], functools.partial(_pairwise, structure))] if structure.positive else []
+    for copula in structure.copulas:
+        part = structure.gaussian
+        steps.append((concerned_slots(part, copula), functools.partial(to_loadings, part, copula)))
+    for slots, step in steps:
+        which = np.searchsorted(_concerned(structure), slots)
+        values = _replaced(values, which, step(take(values, which)))
+    return values
 
 
 def _replaced(rows: Array, which: np.ndarray, new: Array) -> Array:
@@ -102,11 +121,11 @@ def through_positive(
     inner = kernel(pairwise_slots(structure, slots))
     if order == VALUE:
         return inner
-    concerned = _blocks(structure)[0]
+    concerned = _concerned(structure)
     z, scores = take(slots, concerned), take(inner.gradient, concerned)
 
     def pull_back(at: Array) -> tuple[Array, Array]:
-        values, pull = jax.vjp(lambda z: _pairwise(structure, z), at)
+        values, pull = jax.vjp(lambda z: _for_kernel(structure, z), at)
         return values, pull(scores)[0]
 
     gradient = _replaced(inner.gradient, concerned, pull_back(z)[1])

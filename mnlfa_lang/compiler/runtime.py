@@ -68,7 +68,7 @@ def derivatives(
         return linear(order, slots, responses)
 
     with jax.numpy_rank_promotion("allow"):  # with persons on the last axis, that is what broadcasting is for
-        return through_positive(structure, order, pairwise, slots, expected) if structure.positive else pairwise(slots)
+        return through_positive(structure, order, pairwise, slots, expected) if structure.transformed else pairwise(slots)
 
 
 class Runner:
@@ -79,7 +79,7 @@ class Runner:
         self.nodes = nodes
         self.size = block_size(structure, self.grids, devices.accelerated, many_rows, order) * devices.count
         self._in_two = (
-            devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.positive)
+            devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.transformed)
         )
 
     @functools.cached_property

@@ -45,6 +45,7 @@ class ItemSet(Struct, frozen=True, cache_hash=True):
     settings: tuple[tuple[str, Any], ...]
     axes: tuple[tuple[int, ...], ...]  # for each item, the axis of each loading
     sites: tuple[int, ...] | None  # the inner axis that each item is on; None if they need the outer points
+    n_shared: int = 0  # the last loadings, which are those of the residual on the shared variables of a `Copula`
 
     @property
     def n_items(self) -> int:
@@ -88,6 +89,14 @@ class Quadrature(Struct, frozen=True, cache_hash=True):
         return sum(each.n_inputs * each.n_items for each in self.sets)
 
 
+class Copula(Struct, frozen=True, cache_hash=True):
+    """Core variables that are linked by correlations. The first `n_items` stand for binary or ordinal residuals."""
+
+    variables: tuple[int, ...]
+    n_items: int
+    loadings: tuple[tuple[int, int, int], ...]  # (item, shared variable), as positions in `variables`, and the slot
+
+
 class Structure(Struct, frozen=True, cache_hash=True):
     """With products of factors, the last `n_conditioned` observed variables are factors that an outer integral fixes.
 
@@ -99,6 +108,12 @@ class Structure(Struct, frozen=True, cache_hash=True):
     n_conditioned: int = 0
     products: tuple[tuple[int, tuple[int, ...]], ...] = ()
     positive: tuple[tuple[int, ...], ...] = ()  # the variables of each block of positive definite correlations
+    copulas: tuple[Copula, ...] = ()
+
+    @property
+    def transformed(self) -> bool:
+        """Whether some slots are changed on their way into the kernel."""
+        return bool(self.positive or self.copulas)
 
     @property
     def n_inner_slots(self) -> int:

@@ -9,6 +9,7 @@ from mnlfa_lang.compiler.build import is_linear
 from mnlfa_lang.compiler.implied import linear_system, slot_values
 from mnlfa_lang.estimation.saturated import Normal, Unrestricted
 from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.ir.expression import ONE
 from mnlfa_lang.ir.model import Model, Slot
 
 MAX_SCALED_VARIABLES = 100  # the saturated model's information grows with the fourth power
@@ -49,10 +50,13 @@ class _Reference(NamedTuple):
 def _against_saturated(fitted: Fitted) -> dict[str, float]:
     solution, likelihood = fitted.solution, fitted.likelihood
     sample, n_groups = likelihood.sample, len(solution.model.groups)
+    # The likelihood's own design leaves out a term whose effects are all 0, and those zeros are part of what is tested.
+    design = sample.covariates.design([ONE, *(term.expression for term in solution.model.terms)])
+    persons = likelihood.persons._replace(design=design)
     by_group, srmr = [], 0.0
     for code in range(n_groups):
         members = np.flatnonzero(sample.groups == code)
-        group = Unrestricted(likelihood.persons.take(members)) if len(members) else None
+        group = Unrestricted(persons.take(members)) if len(members) else None
         if not group or not (moments := group.saturated()):
             return {}
         by_group.append(_references(fitted, group, members, moments))

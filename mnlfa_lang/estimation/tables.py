@@ -112,7 +112,7 @@ def _natural(values: SlotValues, model: Model) -> dict[str, tuple[np.ndarray, st
     logged = model.logged_slots
     for slot, value in values.items():
         if slot.kind == "covariance":
-            first, second = (values[Slot("variance", name)] for name in slot.variables)
+            first, second = (values.get(Slot("variance", name), 1.0) for name in slot.variables)
             found[slot.parameter_name()] = (value * np.sqrt(first * second), "")
             found[left_side(slot)] = (value, "z")
         else:

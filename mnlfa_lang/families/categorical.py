@@ -12,6 +12,7 @@ import numpy as np
 from mnlfa_lang.families.family import Array, Extra, Family, Settings, Start
 
 LARGE = 40.0  # logits, past which 1 + exp(-x) is 1
+FARTHEST = 300.0  # logits, within which the square of exp(x) is finite
 LOGIT_SCALE = 1.7  # the logistic curve is close to a normal one with this SD
 
 
@@ -34,21 +35,49 @@ def _pick(values: Sequence[Array], index: Array) -> Array:
     return picked
 
 
+@functools.cache
+def _logit_to_probit() -> Callable[[Array], Array]:
+    """The normal quantile at a logistic probability, with a derivative that is cheaper than autodiff's."""
+    import jax
+    import jax.numpy as jnp
+    from jax.scipy.special import ndtri
+
+    @jax.custom_jvp
+    def quantile(x: Array) -> Array:
+        return -jnp.sign(x) * ndtri(jax.nn.sigmoid(-jnp.abs(x)))  # in the tail that keeps its digits
+
+    @quantile.defjvp
+    def with_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        x, value = primals[0], quantile(primals[0])
+        return value, tangents[0] * math.sqrt(math.pi / 2) * jnp.exp(value**2 / 2) / (1 + jnp.cosh(x))
+
+    return lambda x: quantile(jnp.clip(x, -FARTHEST, FARTHEST))
+
+
+def _in_probits(distance: Array, settings: Settings) -> Array:
+    """From the predictor less a threshold to the normal quantile of the chance to exceed it."""
+    if "residual" not in settings:
+        return distance
+    marginal = distance if settings["link"] == "probit" else _logit_to_probit()(distance)
+    return marginal * settings["residual"].scale + settings["residual"].shared
+
+
 def _cumulative_density(y: Array, predictor: Array, thresholds: Sequence[Array], settings: Settings) -> Array:
     import jax.numpy as jnp
     from jax.scipy.special import log_ndtr
 
-    probit = settings["link"] == "probit"
+    probit = settings["link"] == "probit" or "residual" in settings
     if len(thresholds) == 1:
-        distance = (2 * y - 1) * (predictor - thresholds[0])
+        distance = (2 * y - 1) * _in_probits(predictor - thresholds[0], settings)
         return log_ndtr(distance) if probit else -_softplus(-distance)
     has_lower, has_upper = y > 0, y < len(thresholds)
     lower, upper = _pick(thresholds, y - 1), _pick(thresholds, y)
     inner = has_lower & has_upper
     if probit:  # subtract in the tail that keeps its digits
-        flip = ~has_lower | (inner & (2 * predictor > lower + upper))
-        near = log_ndtr(jnp.where(flip, upper - predictor, predictor - lower))
-        far = log_ndtr(jnp.where(flip, lower - predictor, predictor - upper))
+        past_lower, past_upper = (_in_probits(predictor - cut, settings) for cut in (lower, upper))
+        flip = ~has_lower | (inner & (past_lower + past_upper > 0))
+        near = log_ndtr(jnp.where(flip, -past_upper, past_lower))
+        far = log_ndtr(jnp.where(flip, -past_lower, past_upper))
         return near + jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, far - near, -1.0))), 0.0)
     # F(a) - F(b) = F(a) F(-b) (1 - exp(b - a)), which never cancels.
     width = jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, lower - upper, -1.0))), 0.0)
@@ -58,6 +87,12 @@ def _cumulative_density(y: Array, predictor: Array, thresholds: Sequence[Array],
 
 
 def _cumulative_sample(rng: np.random.Generator, predictor: Array, cuts: Sequence[Array], settings: Settings) -> Array:
+    if "normal_score" in settings:  # of a residual that was drawn together with others
+        from scipy.special import log_ndtr
+
+        score = settings["normal_score"]
+        latent = predictor + (score if settings["link"] == "probit" else log_ndtr(score) - log_ndtr(-score))
+        return sum(latent > cut for cut in cuts)
     latent = rng.normal(predictor) if settings["link"] == "probit" else rng.logistic(predictor)
     return sum(latent > cut for cut in cuts)
 

@@ -25,9 +25,20 @@ class Start(NamedTuple):
     spread: float
 
 
+class Residual(NamedTuple):
+    """What is known of a cumulative item's correlated residual: its normal score is (shared + N(0, 1)) / scale."""
+
+    shared: Array
+    scale: Array
+
+
 @dataclass(frozen=True, repr=False)
 class Family:
-    """`extras` reach the functions on their natural scale; `settings` holds the link and any censoring limits."""
+    """`extras` reach the functions on their natural scale.
+
+    `settings` holds the link and any censoring limits. A cumulative item that covaries also gets its `residual` there
+    for a density, and that residual's `normal_score` for a sample.
+    """
 
     name: str
     extras: Callable[[int], tuple[Extra, ...]]

@@ -44,7 +44,7 @@ def _covarying(statements: Statements) -> list[list[str]]:
     endogenous = {slot.target for slot in regressions if slot.sources}
     predicting = {source for slot in regressions for source in slot.sources} | set(statements.scope.covariates)
     factors = [factor for factor in statements.scope.factors if factor not in statements.measures]
-    outcomes = [name for name, item in statements.items.items() if item.normal and name not in statements.measures]
+    outcomes = [name for name, item in statements.items.items() if item.may_covary and name not in statements.measures]
     return [
         # Unlike lavaan, this keeps a factor that is regressed on covariates alone: impact never removes a correlation.
         [factor for factor in factors if factor not in endogenous],

@@ -93,6 +93,11 @@ class Item(Struct, frozen=True, omit_defaults=True):
         return self.family == "continuous"
 
     @property
+    def may_covary(self) -> bool:
+        """Whether it has a residual: its own, or that of a binary or ordinal item's latent response."""
+        return self.normal or self.traits.cumulative
+
+    @property
     def extras(self) -> tuple[Extra, ...]:
         return self.traits.extras(len(self.categories))
 

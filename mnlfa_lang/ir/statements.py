@@ -225,7 +225,7 @@ class Statements:
 
     def _correlation(self, first: syntax.Name, second: syntax.Name) -> Slot:
         for name in (first, second):
-            if (item := self.items.get(name.text)) and not item.normal:
+            if (item := self.items.get(name.text)) and not item.may_covary:
                 remedy = f"Give the pair a specific factor, as in `s =~ 1*{first.text} + 1*{second.text}`."
                 raise ModelError(f"the {item.family} item {item.name} has no residual covariance", remedy, name.span)
         return self.covariance(first.text, second.text)
