@@ -36,6 +36,21 @@ def log_density(family, y, predictor, value, link="logit"):
     return normal.logpdf(y)
 
 
+def rectangle(lower, upper, correlations, nodes=60):
+    """P(lower < z < upper) for correlated standard normals [variable, point], by conditioning on one after another."""
+    if len(lower) < 2:
+        return (special.ndtr(upper) - special.ndtr(lower)).prod(axis=0)
+    x, weights = np.polynomial.legendre.leggauss(nodes)
+    low, high = np.clip([lower[0], upper[0]], -7, 7)
+    z = low[:, None] + (high - low)[:, None] * (x + 1) / 2
+    slopes = correlations[1:, 0]
+    rest = correlations[1:, 1:] - np.outer(slopes, slopes)
+    sd = np.sqrt(np.diag(rest))
+    limits = ((limit[1:, :, None] - slopes[:, None, None] * z) / sd[:, None, None] for limit in (lower, upper))
+    inner = rectangle(*(each.reshape(len(sd), -1) for each in limits), rest / sd / sd[:, None], nodes)
+    return (inner.reshape(z.shape) * stats.norm.pdf(z)) @ weights * (high - low) / 2
+
+
 def item_logliks(model, values, row, factors):
     """The sum over items, for models whose only covariate is x. `factors` maps names to values at the points."""
     total = 0.0

@@ -1,7 +1,7 @@
 """What slot values say about people: how their factors are distributed, and how each item responds to them."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from mnlfa_lang.compiler.implied import SlotValues, linear_system
 from mnlfa_lang.ir.model import Item, Model, Slot
 
 STEP = 1e-4
+HERMITE_TERMS = 100  # at a correlation of 0.95 the rest is under 1e-4 of the sum
 DRAWS = 1000  # for a family that gives no moments
 
 
@@ -120,6 +121,28 @@ class ItemCurve:
         slope = (self.moments(predictor + step)[0] - self.moments(predictor - step)[0]) / (2 * step)
         return slope**2 / np.maximum(self.moments(predictor)[1], 1e-300)
 
+    def hermite_coefficients(self, predictor: np.ndarray) -> Iterator[np.ndarray]:
+        """Of a normal, binary or ordinal item's score, on orthonormal polynomials in its residual's normal score."""
+        from scipy.special import ndtri
+
+        if self.item.normal:
+            yield np.sqrt(self.values[Slot("variance", self.item.name)])
+            return
+        cuts = ndtri(self.probabilities(predictor).cumsum(axis=0)[:-1].clip(1e-15, 1 - 1e-15))
+        steps = np.diff(category_scores(self.item))
+        previous, current = 0.0, np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
+        for degree in range(1, HERMITE_TERMS + 1):
+            yield np.tensordot(steps, current, 1) / np.sqrt(degree)
+            previous, current = current, (cuts * current - np.sqrt(degree - 1) * previous) / np.sqrt(degree)
+
     @property
     def _parameters(self) -> tuple[list[np.ndarray], dict[str, object]]:
         return [self.values[slot] for slot in self.item.extra_slots], self.item.settings(self.link)
+
+
+def score_covariance(
+    first: ItemCurve, second: ItemCurve, factors: Mapping[str, np.ndarray], correlation: np.ndarray
+) -> np.ndarray:
+    """Of two items' scores given the factors, from their residuals' correlation, by Mehler's series."""
+    series = zip(*(curve.hermite_coefficients(curve.predictor(factors)) for curve in (first, second)))
+    return sum((correlation**degree * a * b for degree, (a, b) in enumerate(series, start=1)), np.zeros(()))

@@ -8,6 +8,7 @@ from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution, fact
 from mnlfa_lang.compiler.implied import SlotValues, pair_matrix
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir.model import Model, Slot
+from mnlfa_lang.ir.validation import categorical_covariances
 
 POINTS = 2048
 CERTAIN = 1e12  # the information of an item without a residual
@@ -17,6 +18,9 @@ def information_matrix(model: Model, values: SlotValues, factors: Mapping[str, n
     """[row, point, factor, factor], from slot values [row, 1] and factor values [row, point]."""
     if not model.factors or any(slot.kind == "product" for slot in values):
         raise ModelError("test information needs factors, and no product of them", "Use the scores' SDs instead.")
+    if correlated := categorical_covariances(model):
+        cause = f"test information does not cover {correlated[0].parameter_name()}, a binary or ordinal covariance"
+        raise ModelError(cause, "Use the scores' SDs instead.")
     shape, names = next(iter(factors.values())).shape, [item.name for item in model.items]
     weighted = np.zeros((*shape, len(names), len(model.factors)))
     for at, item in enumerate(model.items):

@@ -39,6 +39,9 @@ class Scorer:
             raise ModelError("the model has no factor to score", "Add a statement such as `f =~ y1 + y2 + y3`.")
         if self.structure.n_conditioned and method != "eap":
             raise OptionError("a model with products of factors has only EAP scores", "Leave the method out.")
+        if self.structure.copulas and method == "map":  # the joint mode would depend on how the residuals are split
+            cause = "a model in which binary or ordinal residuals covary has no MAP scores"
+            raise OptionError(cause, "Use EAP scores or plausible values.")
         self.predictor = likelihood.coefficients.at(vector)
         self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, many_rows=True, order=VALUE)
         self.size = self.runner.size

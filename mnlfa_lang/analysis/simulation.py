@@ -176,7 +176,9 @@ def _draw_jointly(
     return dict(zip(names, solved[:, :, 0].T))
 
 
-def _draw_item(item: Item, predictor: np.ndarray, slots: SlotValues, settings: Settings, seed: np.random.SeedSequence) -> Any:
+def _draw_item(
+    item: Item, predictor: np.ndarray, slots: SlotValues, settings: Settings, seed: np.random.SeedSequence
+) -> Any:
     extras = [slots[slot] for slot in item.extra_slots]
     if item.traits.categorical and len(item.categories) < 2:
         raise DataError(f"the categories of {item.name} are unknown", "Give its thresholds, or `@levels`.")

@@ -9,6 +9,7 @@ from mnlfa_lang.ir.lower import lower_tree
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared, read_options
 from mnlfa_lang.ir.schema import NO_DATA, Schema, schema_of
+from mnlfa_lang.ir.writing import end_of_blocks
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Tree
 
@@ -23,7 +24,7 @@ def read(model: ModelText, options: dict[str, Any]) -> tuple[Tree, Declared]:
 
 def extended(source: Source, text: str) -> Tree:
     """The model with further statements, still read as if from its own file."""
-    tree = parse(f"{source.text}\n{text}")
+    tree = parse(f"{source.text}\n{end_of_blocks(parse(source.text))}{text}")
     return Tree(tree.statements, tree.comments, Source(tree.source.text, source.path))
 
 

@@ -68,7 +68,9 @@ def derivatives(
         return linear(order, slots, responses)
 
     with jax.numpy_rank_promotion("allow"):  # with persons on the last axis, that is what broadcasting is for
-        return through_positive(structure, order, pairwise, slots, expected) if structure.transformed else pairwise(slots)
+        return (
+            through_positive(structure, order, pairwise, slots, expected) if structure.transformed else pairwise(slots)
+        )
 
 
 class Runner:

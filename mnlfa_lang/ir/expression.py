@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 from collections.abc import Callable
 from types import ModuleType
@@ -51,6 +52,7 @@ def number(value: float) -> Expr:
 
 
 ZERO, ONE, TWO = number(0), number(1), number(2)
+PI = number(math.pi)
 
 
 def total(parts: list[Expr]) -> Expr:
@@ -75,10 +77,15 @@ def apply(op: str, *args: Expr) -> Expr:
     return number(evaluate(expression, lambda leaf: None))
 
 
+def _normal_density(x: Expr) -> Expr:
+    return apply("exp", number(-0.5) * x**TWO) / number(math.sqrt(2 * math.pi))
+
+
 # Each function's name in NumPy and JAX, and its derivative.
 FUNCTIONS: dict[str, tuple[str, Callable[[Expr], Expr]]] = {
     "exp": ("exp", lambda x: apply("exp", x)),
     "log": ("log", lambda x: ONE / x),
+    "log10": ("log10", lambda x: number(1 / math.log(10)) / x),
     "sqrt": ("sqrt", lambda x: number(0.5) / apply("sqrt", x)),
     "abs": ("abs", lambda x: apply("sign", x)),
     "sign": ("sign", lambda x: ZERO),
@@ -86,10 +93,14 @@ FUNCTIONS: dict[str, tuple[str, Callable[[Expr], Expr]]] = {
     "atanh": ("arctanh", lambda x: ONE / (ONE - x**TWO)),
     "sin": ("sin", lambda x: apply("cos", x)),
     "cos": ("cos", lambda x: ZERO - apply("sin", x)),
+    "pnorm": ("ndtr", _normal_density),
+    "qnorm": ("ndtri", lambda x: ONE / _normal_density(apply("qnorm", x))),
 }
+IN_SCIPY = ("ndtr", "ndtri")
 SHORTHANDS: dict[str, Callable[[Expr], Expr]] = {
     "I": lambda x: x,
     "plogis": lambda x: (ONE + apply("tanh", x / TWO)) / TWO,
+    "dnorm": _normal_density,
     "qlogis": lambda x: apply("log", x / (ONE - x)),
 }
 
@@ -108,7 +119,9 @@ def evaluate(expression: Expr, leaf: Callable[[Expr], Array], xp: ModuleType = n
         if node.op == "^":
             whole = node.args[1].op == "number" and node.args[1].value.is_integer() and abs(node.args[1].value) < 64
             return xp.power(1.0 * first, int(rest[0]) if whole else rest[0])
-        return getattr(xp, FUNCTIONS[node.op][0])(first)
+        name = FUNCTIONS[node.op][0]
+        special = "scipy.special" if xp is np else "jax.scipy.special"
+        return getattr(importlib.import_module(special) if name in IN_SCIPY else xp, name)(first)
 
     with np.errstate(all="ignore"):
         return value_of(expression)
@@ -191,14 +204,20 @@ def bounded(expression: Expr, span: Span) -> Expr:
     return expression
 
 
-def is_constant(node: syntax.Node) -> bool:
-    parts = list(syntax.walk(node))
+def is_pi(node: syntax.Node) -> bool:
+    return isinstance(node, syntax.Name) and node.text == "pi"
+
+
+def is_constant(node: syntax.Node, with_pi: bool = False) -> bool:
+    """`with_pi` takes `pi` for the number within arithmetic. Alone it is a label, like any other Greek letter."""
+    parts = [part for part in syntax.walk(node) if part is node or not (with_pi and is_pi(part))]
     named = any(isinstance(part, syntax.Name | syntax.Text | syntax.Range) for part in parts)
     return not named and all(part.function in FUNCTIONS | SHORTHANDS for part in parts if isinstance(part, syntax.Call))
 
 
 def constant(node: syntax.Node) -> float:
-    value = from_syntax(node, lambda leaf: None).value if is_constant(node) else math.nan
+    known = is_constant(node, with_pi=True)
+    value = from_syntax(node, lambda leaf: PI if is_pi(leaf) else None).value if known else math.nan
     if not math.isfinite(value):
         raise ModelError(f"`{spell(node)}` is not a finite number", "Write a number, such as 0.5 or 1/3.", node.span)
     return value

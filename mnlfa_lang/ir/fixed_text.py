@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mnlfa_lang.ir import expression as algebra
+from mnlfa_lang.ir.covarying import lacking_covariances
 from mnlfa_lang.ir.formulas import uses_data
 from mnlfa_lang.ir.model import Model, Slot
 from mnlfa_lang.ir.writing import directive
@@ -28,6 +29,11 @@ def fixed_text(model: Model, values: Sequence[float]) -> str:
             setting = f'"{row.formula}"' if row.formula in formulas else algebra.show(algebra.number(value))
             settings.setdefault((row.slot, row.term), []).append(setting)
 
+    no_residual = {item.name for item in model.items if not item.may_covary}
+    for first, second in lacking_covariances(model):  # which the text would otherwise free
+        if no_residual.isdisjoint((first, second)):
+            settings[Slot("covariance", first, (second,)), ""] = ["0"]
+
     written, statements = {term.name: term.written for term in model.terms}, dict[tuple[bool, str], list[str]]()
     for (slot, term), each in settings.items():
         left, right = _sides(slot, written.get(term, ""))
@@ -37,6 +43,8 @@ def fixed_text(model: Model, values: Sequence[float]) -> str:
         f"{left} " + " +\n".join(" + ".join(terms[at : at + PER_LINE]) for at in range(0, len(terms), PER_LINE))
         for (_, left), terms in sorted(statements.items(), key=lambda entry: entry[0][0])
     ]
+    measured = {slot.sources[0] for slot in model.slots if slot.kind == "loading"}
+    lines = [f"{quote(factor)} =~ 0" for factor in model.factors if factor not in measured] + lines
     lines += [f"{quote(name)} :~ {algebra.show(expression)}" for name, expression in formulas.items()]
     return format_model("\n".join(["# A scoring model: no parameter is free.", *_directives(model), "", *lines]))
 

@@ -113,6 +113,8 @@ class _Reader:
                     if creates and scope.is_variable(name):
                         remedy = f"Write data({name}) for a column's value, or choose another name for a parameter."
                         raise ModelError(f"{name} is a variable, not a parameter", remedy, node.span)
+                    if not creates and algebra.is_pi(node):
+                        return algebra.PI
                     if not creates:
                         remedy = suggest(name, [*sorted(self.labels), *self.found.new_parameters], "labels")
                         if not self.labels:

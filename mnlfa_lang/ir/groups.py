@@ -36,11 +36,11 @@ def expand_groups(statements: Statements, groups: tuple[str | None, ...]) -> lis
     frees_variances = "lv.variances" not in equal and "loadings" in equal
     rows = []
     for position, group in enumerate(groups):
-        for draft in drafts:
+        for draft in (each.by_group[position] if each.by_group else each for each in drafts):
             name = draft.name if group is None else f"{draft.name}[{group}]"
             row = Row(name, draft, group, draft.span, draft.default)
             _apply_modifiers(row, draft, position, len(groups))
-            keywords = _keywords(draft, statements) if equal else set()
+            keywords = _keywords(draft, statements) if equal and not draft.absent else set()
             if keywords & equal and draft.name not in exempt and not row.labels:
                 row.ties.append((draft.slot, draft.term))
             freed = ("means" in keywords and frees_means) or ("lv.variances" in keywords and frees_variances)
@@ -64,8 +64,7 @@ def _apply_modifiers(row: Row, draft: Draft, position: int, n_groups: int) -> No
             case (kind, float() | None as value):
                 kind = "value" if kind == "free" else kind
                 if row.settings.setdefault(kind, value) != value:
-                    remedy = "Keep one of them. Arithmetic needs parentheses, as in (2*3)*x."
-                    raise ModelError(f"{row.name} is given two different values", remedy, modifier.span)
+                    raise ModelError(f"{row.name} is given two different values", "Keep one of them.", modifier.span)
 
 
 def _keywords(draft: Draft, statements: Statements) -> set[str]:

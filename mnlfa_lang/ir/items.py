@@ -13,7 +13,7 @@ from mnlfa_lang.ir.modifiers import Modifiers
 from mnlfa_lang.ir.schema import in_single_precision
 from mnlfa_lang.ir.scope import Scope, count_up, summands
 from mnlfa_lang.syntax import tree as syntax
-from mnlfa_lang.syntax.formatter import quote
+from mnlfa_lang.syntax.formatter import quote, spell
 
 MAX_CATEGORIES = 50
 MAX_VARIABLES = 1000
@@ -24,8 +24,10 @@ LIMIT = re.compile(r"(lower|upper)=(.*)")
 class _Responses:
     spans: dict[str, Span] = field(default_factory=dict)
     highest_threshold: dict[str, int] = field(default_factory=dict)
+    explained: set[str] = field(default_factory=set)  # the others only covary or have a mean: they are covariates
 
-    def add(self, names: list[syntax.Name], thresholds: list[int] | None = None) -> None:
+    def add(self, names: list[syntax.Name], thresholds: list[int] | None = None, explained: bool = True) -> None:
+        self.explained.update(name.text for name in names if explained)
         highest = max([1, *(thresholds or ())])
         for name in names:
             self.spans.setdefault(name.text, name.span)
@@ -44,6 +46,11 @@ def extra_names(node: syntax.Node, scope: Scope) -> list[str]:
     raise ModelError("only a threshold's name can stand here", "Write t1, t2, ..., as in `y | 0.5*t1`.", node.span)
 
 
+def declares_phantom(relation: syntax.Relation) -> bool:
+    """Whether it is `f =~ 0`, a factor without indicators."""
+    return relation.operator == "=~" and spell(relation.right) == "0"
+
+
 def find_items(tree: syntax.Tree, scope: Scope, modifiers: Modifiers) -> dict[str, Item]:
     responses = _Responses()
     for relation in sorted(tree.relations, key=lambda relation: relation.operator != "=~"):
@@ -52,14 +59,16 @@ def find_items(tree: syntax.Tree, scope: Scope, modifiers: Modifiers) -> dict[st
             raise ModelError(f"the model has over {MAX_VARIABLES:,} items and factors", "Split it.", relation.span)
     declared = declared_families(scope)
     return {
-        name: _item(scope, name, span, declared.get(name), responses.highest_threshold.get(name, 0))
+        name: _item(scope, name, span, declared.get(name), responses)
         for name, span in responses.spans.items()
         if name not in scope.factors
     }
 
 
 def _collect(relation: syntax.Relation, scope: Scope, modifiers: Modifiers, responses: _Responses) -> None:
-    if relation.operator in ("=~", "~~", "|"):
+    if declares_phantom(relation):
+        responses.add(scope.names(relation.left))
+    elif relation.operator in ("=~", "~~", "|"):
         right = [modifiers.split(term, may_cross=False).operands[0] for term in summands(relation.right)]
         if relation.operator == "|":
             extras = [name for node in right for name in extra_names(node, scope)]
@@ -67,18 +76,27 @@ def _collect(relation: syntax.Relation, scope: Scope, modifiers: Modifiers, resp
                 scope.names(relation.left), [int(name[1:]) for name in extras if re.fullmatch(r"t\d{1,9}", name)]
             )
         else:
-            responses.add([name for node in (relation.left, *right) for name in scope.names(node)])
+            names = [name for node in (relation.left, *right) for name in scope.names(node)]
+            responses.add(names, explained=relation.operator == "=~")
     elif relation.operator == "~":
+        predicted = not all(map(_is_intercept, summands(relation.right)))
         for node in summands(relation.left):
             match node:
                 case syntax.Call(function="threshold", arguments=(items, which)):
                     responses.add(scope.names(items), [int(constant(which))])
                 case syntax.Call(function="var" | "cor"):
-                    responses.add([name for argument in node.arguments for name in scope.names(argument)])
+                    names = [name for argument in node.arguments for name in scope.names(argument)]
+                    responses.add(names, explained=False)
                 case syntax.Call():
                     pass
                 case _:
-                    responses.add(scope.names(node))
+                    responses.add(scope.names(node), explained=predicted)
+
+
+def _is_intercept(term: syntax.Node) -> bool:
+    if isinstance(term, syntax.Chain) and term.operators[-1] in "*?":
+        term = term.operands[-1]
+    return isinstance(term, syntax.Number)
 
 
 def declared_families(scope: Scope) -> dict[str, Item]:
@@ -107,7 +125,8 @@ def declared_families(scope: Scope) -> dict[str, Item]:
     return declared
 
 
-def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_threshold: int) -> Item:
+def _item(scope: Scope, name: str, span: Span, declared: Item | None, responses: _Responses) -> Item:
+    highest_threshold = responses.highest_threshold.get(name, 0)
     column, levels = scope.column(name, span), scope.declared_levels(name, span)
     if name == scope.options.group:
         raise ModelError(f"{name} is both the group and a response", "Remove one of the two.", span)
@@ -118,7 +137,10 @@ def _item(scope: Scope, name: str, span: Span, declared: Item | None, highest_th
             remedy = f"`@{declared.family}` needs numbers. Recode it, or take it as ordinal by listing its `@levels`."
         raise DataError(f"the item {name} holds text", remedy, span)
     observed = column.observed
-    categorical = levels or column.ordered or highest_threshold or len(observed or ()) == 2
+    stated = levels or column.ordered or highest_threshold
+    categorical = stated or (len(observed or ()) == 2 and name in responses.explained)
+    if categorical and not (stated or declared):
+        scope.binary_by_values.append(name)
     if not (declared.traits.categorical if declared else categorical):
         item = declared or Item(name, "continuous")
         if name in scope.categorical:

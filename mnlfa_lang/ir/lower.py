@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mnlfa_lang.errors import DataError, ModelError, OptionError, located
+from mnlfa_lang.ir.blocks import read_blocks
 from mnlfa_lang.ir.defaults import add_defaults
 from mnlfa_lang.ir.formulas import read_formulas
 from mnlfa_lang.ir.groups import Row, expand_groups
@@ -30,11 +31,14 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
             raise ModelError("the model has no observed response", "Add a statement such as `f =~ y1 + y2 + y3`.")
         scope.responses.update(items)
         statements = Statements(scope, items, modifiers)
-        statements.read(relations)
+        if all(block.is_for_all for block in tree.blocks):
+            statements.read(relations)
+            add_defaults(statements)
+            group = _group(scope)
+        else:
+            group = read_blocks(tree, statements, _group(scope))
         modifiers.check_clashes()
-        add_defaults(statements)
 
-        group = _group(scope)
         groups = group.levels if group else (None,)
         rows = expand_groups(statements, groups)
         _drop_impossible_covariances(rows)
@@ -57,6 +61,7 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
             options=declared.options,
             source=tree.source,
             continuous=tuple(scope.continuous),
+            binary_by_values=tuple(scope.binary_by_values),
         )
         validate(model)
         return model

@@ -158,6 +158,7 @@ class Model(Struct, frozen=True):
     options: Options
     source: Source
     continuous: tuple[str, ...] | None = None  # the columns declared so; None in JSON that does not record them
+    binary_by_values: tuple[str, ...] = ()  # the items that nothing but their two values made binary
 
     @property
     def groups(self) -> tuple[str | None, ...]:

@@ -1,5 +1,6 @@
 """What stands before `*`: values, labels, starts and bounds, and the rule that tells a label from a crossing."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -68,16 +69,17 @@ class Modifiers:
     def split(self, node: syntax.Node, may_cross: bool) -> Split:
         if not (isinstance(node, syntax.Chain) and node.operators[0] in "*/?"):
             return Split([], [node])
-        segments, joints = _segments(node)
+        with_pi = not self.scope.is_variable("pi")
+        segments, joints = _segments(node, with_pi)
         modifiers: list[Modifier] = []
         for at, (segment, joint) in enumerate(zip(segments, joints)):
-            if may_cross and joint == "*" and not _plainly_modifier(segment):
+            if may_cross and joint == "*" and not _plainly_modifier(segment, with_pi):
                 is_label = isinstance(segment, syntax.Name) and self._is_label(segment, segments[at + 1])
                 if not is_label:
                     if "?" in joints[at:]:
                         raise ModelError("a starting value belongs before the term", "Move it to the front.", node.span)
                     return Split(modifiers, segments[at:], undecided=is_label is None)
-            if joint == "*" and isinstance(segment, syntax.Name) and not _plainly_modifier(segment):
+            if joint == "*" and isinstance(segment, syntax.Name) and not _plainly_modifier(segment, with_pi):
                 self._refuse_variable(segment, segments[at + 1])
             modifiers.append(self._modifier(segment, "start" if joint == "?" else "any"))
         return Split(modifiers, segments[-1:])
@@ -152,7 +154,7 @@ class Modifiers:
                 if isinstance(node, syntax.Name):
                     self.labels.add(text)
                 return ("label" if kind == "any" else kind, text) if text else None
-            case syntax.Call(function=function) if kind == "any" and not is_constant(node):
+            case syntax.Call(function=function) if kind == "any" and not is_constant(node, with_pi=True):
                 raise ModelError(
                     f"there is no modifier {function}()", suggest(function, FUNCTIONS, "modifiers"), node.span
                 )
@@ -161,29 +163,31 @@ class Modifiers:
         return "value" if kind == "any" else kind, constant(node)
 
 
-def _segments(chain: syntax.Chain) -> tuple[list[syntax.Node], list[str]]:
-    """The operands between `*` and `?`; a division such as 1/3 stays together."""
-    runs, joints = [[chain.operands[0]]], []
-    for operator, operand in zip(chain.operators, chain.operands[1:]):
-        if operator == "/":
-            runs[-1].append(operand)
-        else:
-            runs.append([operand])
-            joints.append(operator)
-    segments = [
-        syntax.Chain(run[0].span.to(run[-1].span), tuple(run), ("/",) * (len(run) - 1)) if run[1:] else run[0]
-        for run in runs
+def _segments(chain: syntax.Chain, with_pi: bool) -> tuple[list[syntax.Node], list[str]]:
+    """The operands between `*` and `?`. A division stays together, and so does a product of constants: 2*3/4*x."""
+    starts = [0, *(at for at, operator in enumerate(chain.operators, start=1) if operator != "/")]
+    stops = [*starts[1:], len(chain.operands)]
+    is_value = [
+        start != starts[-1] and chain.operators[stop - 1] == "*" and is_constant(_part(chain, start, stop), with_pi)
+        for start, stop in zip(starts, stops)
     ]
-    return segments, joints
+    starts = [start for at, start in enumerate(starts) if not (at and is_value[at - 1] and is_value[at])]
+    segments = [_part(chain, start, stop) for start, stop in itertools.pairwise([*starts, len(chain.operands)])]
+    return segments, [chain.operators[start - 1] for start in starts[1:]]
 
 
-def _plainly_modifier(node: syntax.Node) -> bool:
+def _part(chain: syntax.Chain, start: int, stop: int) -> syntax.Node:
+    first, *rest = operands = chain.operands[start:stop]
+    return syntax.Chain(first.span.to(rest[-1].span), operands, chain.operators[start : stop - 1]) if rest else first
+
+
+def _plainly_modifier(node: syntax.Node, with_pi: bool) -> bool:
     match node:
         case syntax.Text() | syntax.Name(text="NA"):
             return True
         case syntax.Call(function=function) if function in FUNCTIONS:
             return True
-    return is_constant(node)
+    return is_constant(node, with_pi)
 
 
 def _near_misses(columns: Iterable[str]) -> dict[tuple[str, str], list[str]]:

@@ -52,6 +52,7 @@ class Scope:
         self.covariates: dict[str, Covariate] = {}
         self.responses: set[str] = set()  # their values keep their codes, whatever labels they have
         self.categorical_by_labels: set[str] = set()
+        self.binary_by_values: list[str] = []
         self._columns: dict[str, Column] = {}
         self._ranges: dict[tuple[str, str], list[str]] = {}
         self._spent = 0

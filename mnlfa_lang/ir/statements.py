@@ -1,11 +1,14 @@
 """Each written relation to the coefficients that it declares."""
 
+from __future__ import annotations
+
+import copy
 import itertools
 from dataclasses import dataclass, field
 
 from mnlfa_lang.errors import ModelError, Span, listing, suggest
 from mnlfa_lang.ir.expression import constant
-from mnlfa_lang.ir.items import extra_names
+from mnlfa_lang.ir.items import declares_phantom, extra_names
 from mnlfa_lang.ir.model import Item, Slot
 from mnlfa_lang.ir.modifiers import Modifier, Modifiers, Split
 from mnlfa_lang.ir.scope import Scope, summands
@@ -28,6 +31,8 @@ class Draft:
     undecided: bool = False
     default: float | None = None
     modifiers: list[Modifier] = field(default_factory=list)
+    by_group: list[Draft] = field(default_factory=list)  # what stands for it in each of lavaan's `group:` blocks
+    absent: bool = False  # from such a block, and so 0 there whatever `@equal` says
 
 
 class Statements:
@@ -36,8 +41,15 @@ class Statements:
         self.terms = Terms(scope, {*scope.factors, *(name for name, item in items.items() if item.normal)})
         self.drafts: dict[tuple[Slot, str], Draft] = {}
         self.measures: dict[str, list[str]] = {}  # the factors of each indicator
+        self.phantoms: set[str] = set()  # the factors declared by `f =~ 0`
         self._pairs: dict[frozenset[str], Slot] = {}
         self._products: dict[tuple[str, frozenset[str]], Slot] = {}  # f:g and g:f are one
+
+    def for_one_group(self) -> Statements:
+        """Without any coefficients yet. It names terms, pairs and products as this one does."""
+        part = copy.copy(self)
+        part.drafts, part.measures, part.phantoms = {}, {}, set()
+        return part
 
     def read(self, relations: list[syntax.Relation]) -> None:
         """Loadings come first and plain slopes before moderated ones, so the order of statements does not matter."""
@@ -85,6 +97,9 @@ class Statements:
         return found
 
     def _loadings(self, relation: syntax.Relation) -> None:
+        if declares_phantom(relation):
+            self.phantoms.update(name.text for name in self.scope.names(relation.left))
+            return
         right = self._named_terms(relation)
         for factor in self.scope.names(relation.left):
             for indicator, modifiers in right:

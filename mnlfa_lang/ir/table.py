@@ -1,10 +1,9 @@
 """The IR as text."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from mnlfa_lang.ir.model import Item, Model, Parameter
+from mnlfa_lang.ir.differences import differences_from_lavaan
+from mnlfa_lang.ir.model import Item, Model, Parameter
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
@@ -20,7 +19,7 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     ]
 
 
-def describe_items(model: "Model") -> list[str]:
+def describe_items(model: Model) -> list[str]:
     """One line for each kind of item."""
     kinds: dict[str, list[str]] = {}
     for item in model.items:
@@ -28,7 +27,7 @@ def describe_items(model: "Model") -> list[str]:
     return [f"{kind}: {' '.join(names)}" for kind, names in kinds.items()]
 
 
-def _kind(item: "Item", link: str) -> str:
+def _kind(item: Item, link: str) -> str:
     details = [link] * item.traits.cumulative + [" < ".join(item.categories)] * bool(item.categories)
     details += [f"nobody chose {' or '.join(item.unused)}"] * bool(item.unused)
     details += [
@@ -37,13 +36,14 @@ def _kind(item: "Item", link: str) -> str:
     return f"{item.family} ({'; '.join(details)})" if details else item.family
 
 
-def model_table(model: "Model") -> str:
+def model_table(model: Model) -> str:
     covariates = [f"{c.name} (reference {c.levels[0]})" if c.levels else c.name for c in model.covariates]
     head = [("Factors", " ".join(model.factors))]
     head += [("" if at else "Items", line) for at, line in enumerate(describe_items(model))]
     head += [("Covariates", " ".join(covariates))]
     head += [("Groups", f"{model.group.name}: {', '.join(model.group.levels)}")] if model.group else []
     head += [("Term", f"{term.name} = {term.written}") for term in model.terms if term.written != term.name]
+    head += [("" if at else "Vs. lavaan", line) for at, line in enumerate(differences_from_lavaan(model))]
     rows = [("Parameter", "Status", "Label", "From")]
     rows += [(row.name, _status(row), " ".join(row.labels), _origin(row)) for row in model.parameters]
     tail = [entry.text for entry in model.formulas + model.definitions] + [entry.text for entry in model.constraints]
@@ -52,7 +52,7 @@ def model_table(model: "Model") -> str:
     return "\n\n".join("\n".join(part) for part in parts if part)
 
 
-def _status(row: "Parameter") -> str:
+def _status(row: Parameter) -> str:
     if row.origin == "undecided":
         return "undecided without data"
     if row.free is None:
@@ -61,5 +61,5 @@ def _status(row: "Parameter") -> str:
     return ", ".join([f"free #{row.free + 1}", *notes])
 
 
-def _origin(row: "Parameter") -> str:
+def _origin(row: Parameter) -> str:
     return f"line {row.span.line}" if row.span and row.origin != "default" else "default"

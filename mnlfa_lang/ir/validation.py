@@ -23,6 +23,12 @@ def active_slots(model: Model) -> list[Slot]:
     return list(dict.fromkeys(row.slot for row in rows if row.slot))
 
 
+def categorical_covariances(model: Model) -> list[Slot]:
+    """The active covariances that involve a binary or ordinal item."""
+    categorical = {item.name for item in model.items if item.traits.cumulative}
+    return [slot for slot in active_slots(model) if slot.kind == "covariance" and categorical & set(slot.variables)]
+
+
 def positive_blocks(model: Model) -> list[list[str]]:
     """The sets of three or more variables whose correlations `@correlations positive` takes together."""
     if model.options.correlations != "positive":

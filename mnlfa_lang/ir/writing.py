@@ -30,6 +30,11 @@ def data_directive(data: str | os.PathLike[str], folder: str | os.PathLike[str])
     return directive("data", [Path(os.path.relpath(data, folder) if same_drive else data).as_posix()])
 
 
+def end_of_blocks(tree: Tree) -> str:
+    """What keeps statements that follow the model out of its last `group:` block."""
+    return "group: all\n" if tree.blocks and not tree.blocks[-1].is_for_all else ""
+
+
 def rewritten(tree: Tree, declared: Declared, sections: Mapping[str, Iterable[str]]) -> str:
     """The model without its `@data`, then each section's statements under its title."""
     in_force = {use.span for use in declared.uses if use.name != "data"}
@@ -43,4 +48,5 @@ def rewritten(tree: Tree, declared: Declared, sections: Mapping[str, Iterable[st
         if use.span is None and use.name != "data" and use.words
     ]
     added = ["\n".join([f"# {title}", *body]) for title, each in sections.items() if (body := list(each))]
+    added = [end_of_blocks(tree), *added] if added else []
     return format_model("\n\n".join(["\n".join([*given, "\n".join(lines).strip()]), *added]))

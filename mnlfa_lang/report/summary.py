@@ -8,6 +8,7 @@ import pandas as pd
 from mnlfa_lang.analysis.record import Counts
 from mnlfa_lang.errors import listing
 from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.ir.differences import differences_from_lavaan
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.table import describe_items
 from mnlfa_lang.report.effects import effect_panels, legend
@@ -27,6 +28,7 @@ def overview(solution: Solution, counts: Counts, indices: Mapping[str, float]) -
     return {
         "Rows": _row_lines(solution, counts),
         "Items": describe_items(model),
+        "Vs. lavaan": list(differences_from_lavaan(model)),
         "Direction": _direction_lines(solution),
         "Reference": [", ".join(f"{each.name} = {each.levels[0]}" for each in model.covariates if each.levels)],
         "Terms": [f"{term.name} = {term.written}" for term in learned],

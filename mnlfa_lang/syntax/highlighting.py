@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from pygments.lexer import RegexLexer
+from pygments.lexer import RegexLexer, bygroups
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
 from mnlfa_lang.syntax.formatter import PLAIN_NAME
@@ -21,6 +21,7 @@ class MnlLexer(RegexLexer):
     filenames: ClassVar[list[str]] = ["*.mnl"]
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
+            (r"""^([^\S\n]*)(group[^\S\n]*:)(?=[^~+\n]*(?:[;#!]|$))""", bygroups(Whitespace, Keyword)),
             *COMMON,
             (r"\n", Whitespace),
             (r"@\w*", Keyword, "directive"),
@@ -28,7 +29,7 @@ class MnlLexer(RegexLexer):
             (r"NA\b(?!\.\w)", Keyword.Constant),
             (PLAIN_NAME.pattern + r"(?=\()", Name.Function),
             (PLAIN_NAME.pattern, Name),
-            (r"\.\.|[-+*/^:?=]", Operator),
+            (r"\.\.|\*\*|[-+*/^:?=]", Operator),
             (r"(\d+(\.(?!\.)\d*)?|\.\d+)([eE][-+]?\d+)?", Number),
             (r"\[[^]\n]*\]", Name.Attribute),
             (r"[(),;]", Punctuation),

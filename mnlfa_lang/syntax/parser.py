@@ -28,8 +28,7 @@ UNSUPPORTED_OPERATORS = {
 }
 UNSUPPORTED_BLOCKS = {
     "level": "Fit one level and use `@cluster` for the standard errors.",
-    "group": "Use `@group`, with `c()` for what differs between groups.",
-    "block": "Use `@group`, with `c()` for what differs between groups.",
+    "block": "Use `@group`, with `group:` blocks or `c()` for what differs between groups.",
     "class": "Mixture models are outside this language; `@group` handles known groups.",
 }
 AMBIGUOUS_CHARACTERS = dict.fromkeys("\u201c\u201d\u2018\u2019", 'It has no partner. Type " at both ends.') | {
@@ -177,8 +176,16 @@ class _Builder(Transformer):
             raise ParseError(f"lavaan's `{operator}` ({meaning}) is not supported", remedy, _span(token))
         return syntax.Relation(left.span.to(right.span), left, operator, right)
 
-    def fragment(self, parts: list[syntax.Node]) -> None:
+    def fragment(self, parts: list[syntax.Node]) -> syntax.Block:
         match parts[0]:
+            case syntax.Chain(
+                operands=(syntax.Name(text="group"), syntax.Name() | syntax.Number() | syntax.Text() as label),
+                operators=(":",),
+            ):
+                return syntax.Block(parts[0].span, label)
+            case syntax.Chain(operands=(syntax.Chain(operands=(syntax.Name(text="group"), *_), operators=(":",)), *_)):
+                remedy = 'Put the name of the group in quotes, as in group: "Grant-White".'
+                raise ParseError("`group:` takes one name or number", remedy, parts[0].span)
             case syntax.Chain(operands=(syntax.Name(text=block), *_), operators=(":",)) if block in UNSUPPORTED_BLOCKS:
                 raise ParseError(f"lavaan's `{block}:` is not supported", UNSUPPORTED_BLOCKS[block], parts[0].span)
         remedy = "Write a statement such as `f =~ y1 + y2`, or end the line above with `+` to continue it."
@@ -189,7 +196,8 @@ class _Builder(Transformer):
             return parts[0]
         return syntax.Chain(parts[0].span.to(parts[-1].span), tuple(parts[::2]), tuple(map(str, parts[1::2])))
 
-    power = chain
+    def power(self, parts: list[Any]) -> syntax.Node:
+        return self.chain([parts[0], "^", parts[2]])  # as in R, `**` is another spelling
 
     def signed(self, parts: list[Any]) -> syntax.Signed:
         return syntax.Signed(_span(parts[0]).to(parts[1].span), str(parts[0]), parts[1])

@@ -86,18 +86,32 @@ class Directive(Node, frozen=True):
     words: tuple[Word, ...]
 
 
+class Block(Node, frozen=True):
+    """`group: label`. The relations up to the next one are for that group."""
+
+    label: Name | Number | Text
+
+    @property
+    def is_for_all(self) -> bool:
+        return isinstance(self.label, Name) and self.label.text == "all"
+
+
 class Comment(Node, frozen=True):
     text: str
 
 
 class Tree(Struct, frozen=True):
-    statements: tuple[Relation | Directive, ...]
+    statements: tuple[Relation | Directive | Block, ...]
     comments: tuple[Comment, ...]
     source: Source
 
     @property
     def relations(self) -> list[Relation]:
         return [statement for statement in self.statements if isinstance(statement, Relation)]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [statement for statement in self.statements if isinstance(statement, Block)]
 
     @property
     def directives(self) -> list[Directive]:

@@ -5,7 +5,7 @@ import zoo
 
 from mnlfa_lang.compiler.runtime import computing
 
-MODELS = zoo.NORMAL | zoo.INTEGRATED | zoo.PRODUCTS | zoo.DEEP
+MODELS = zoo.NORMAL | zoo.INTEGRATED | zoo.PRODUCTS | zoo.COPULAS | zoo.DEEP
 # Moving the nodes changes a rule's own error, which differences see and the derivatives rightly do not.
 TOLERANCES = {"qmc": 5e-3, "interpolated": 5e-3} | dict.fromkeys(zoo.NORMAL, 1e-6)
 

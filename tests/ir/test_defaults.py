@@ -51,7 +51,7 @@ def test_fixed_and_free(table, model, expected):
         ("x1 + x2 ~ age", "x1~~x2"),
         ("x1 ~ age; x2 ~ x1", ""),
         (ONE + "f + x4 ~ age", "f~~x4"),
-        ("u1 + x1 ~ age", ""),
+        ("u1 + x1 ~ age", "u1~~x1"),
     ],
 )
 def test_default_covariances(survey, model, covariances):

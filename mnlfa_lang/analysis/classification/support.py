@@ -10,7 +10,7 @@ from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.sample import Covariates
 from mnlfa_lang.errors import ModelError, OptionError, listing
 from mnlfa_lang.ir.graph import adjacency, components, reachable
-from mnlfa_lang.ir.validation import active_slots
+from mnlfa_lang.ir.validation import active_slots, categorical_covariances
 
 
 def check_structure(composite: Composite) -> None:
@@ -25,6 +25,10 @@ def check_structure(composite: Composite) -> None:
             raise ModelError(f"the categories of {item.name} are unknown", "Give its thresholds, or `@levels`.")
     if both := [covariate.name for covariate in model.covariates if covariate.name in scored]:
         raise ModelError(f"{both[0]} is both in the score and a covariate", leave_out)
+    for slot in categorical_covariances(model):
+        if scored.keys() >= set(slot.variables):
+            cause = f"classification does not cover {slot.parameter_name()}, a binary or ordinal covariance"
+            raise ModelError(cause, "Give one of the two an item weight of 0, or link them by a specific factor.")
     slots = active_slots(model)
     slopes = [slot for slot in slots if slot.kind in ("loading", "path", "product")]
     causes = adjacency([(slot.target, source) for slot in slopes for source in slot.sources])

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.measurement import ItemCurve, direction, factor_points
+from mnlfa_lang.analysis.measurement import ItemCurve, direction, factor_points, score_covariance
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.compiler.implied import SlotValues, slot_values
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.ir.model import Slot
 
 MAX_ROWS = 100
 MIN_POINTS, ALL_POINTS = 128, 2048  # values of the factors: for each row, and for all of them if they are few
@@ -143,6 +142,7 @@ def _pooled_sd(
     values = curves[next(iter(weights))][0].values
     for slot in values if len(weights) > 1 else ():
         if slot.kind == "covariance" and weights.keys() >= set(slot.variables):
-            first, second = (weights[name] * np.sqrt(values[Slot("variance", name)]) for name in slot.variables)
-            variance += 2 * (values[slot] * first * second)[:, 0]
+            (first, _, factors), (second, _, _) = (curves[name] for name in slot.variables)
+            covariance = score_covariance(first, second, factors, values[slot]).mean(axis=1)
+            variance += 2 * weights[slot.target] * weights[slot.sources[0]] * covariance
     return float(np.sqrt(people.weights @ variance))
