@@ -34,6 +34,12 @@ class Draft:
     by_group: list[Draft] = field(default_factory=list)  # what stands for it in each of lavaan's `group:` blocks
     absent: bool = False  # from such a block, and so 0 there whatever `@equal` says
 
+    @property
+    def set_by_group(self) -> bool:
+        """Whether `c()` or the blocks give the groups settings of their own."""
+        blocks = {(each.absent, *(modifier.settings for modifier in each.modifiers)) for each in self.by_group}
+        return len(blocks) > 1 or any(len(modifier.settings) > 1 for modifier in self.modifiers)
+
 
 class Statements:
     def __init__(self, scope: Scope, items: dict[str, Item], modifiers: Modifiers) -> None:

@@ -6,11 +6,11 @@ import pytest
 import zoo
 from scipy import special, stats
 
-from mnlfa_lang.compiler.accuracy import refine
 from mnlfa_lang.compiler.runtime import computing
 
 DATA = zoo.arbitrary_data(40)
 N_ROWS = 14
+NODES = {"near 1": 65, "at 0": 65}
 MODELS = {
     "logit pair": "@ordinal o1 o2\nf =~ b1 + o1 + o2; o1 ~~ -0.6*o2; cor(o1, o2) + loading(o1) + o2 ~ x",
     "near 1": "@link probit\n@ordinal o1\nf =~ b1 + b2 + o1; b2 ~~ 0.95*o1",
@@ -55,8 +55,7 @@ def row_loglik(model, values, row, f):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_likelihood_matches_brute_force(name):
     with computing():
-        likelihood, vector = zoo.problem(MODELS[name], DATA)
-        likelihood = refine(likelihood, vector).likelihood
+        likelihood, vector = zoo.problem(MODELS[name], DATA, nodes=NODES.get(name, 21))
         found = likelihood.by_row(vector, likelihood.persons, reuse=True)[:N_ROWS]
     model = likelihood.model
     values = dict(zip((row.name for row in model.parameters), likelihood.parameters.values(vector)))
@@ -67,7 +66,7 @@ def test_the_likelihood_matches_brute_force(name):
         for row in rows
     ]
     assert any(np.isnan(row[item.name]) for row in rows for item in model.items)
-    np.testing.assert_allclose(found, expected, atol=2e-4)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 def test_correlations_that_are_impossible_together_have_no_likelihood():

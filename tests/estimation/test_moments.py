@@ -25,6 +25,13 @@ def test_one_group(pupils):
     assert_same(mnlfa.fit(MODEL, moments_of(pupils)), mnlfa.fit(MODEL, pupils))
 
 
+def test_a_covariate_without_effect_still_has_its_degrees_of_freedom(pupils):
+    model = MODEL.replace("age", "0*age")
+    fit = mnlfa.fit(model, moments_of(pupils))
+    assert_same(fit, mnlfa.fit(model, pupils))
+    assert fit.indices["df"] == 6
+
+
 def test_several_groups(pupils):
     groups = {school: moments_of(rows) for school, rows in pupils.groupby("school")}
     parts = ({school: getattr(each, part) for school, each in groups.items()} for part in ("covariance", "n", "means"))
