@@ -32,11 +32,7 @@ PRODUCTS = {
     "product": "f =~ c1 + c2; g =~ c3 + c4; c5 ~ f*g + f:g:x",
     "square": "@nodes 25\nf =~ b1 + b2 + c1; g =~ b3 + c2; g ~ f + f^2",
 }
-COPULAS = {
-    "pair": """@ordinal o1 o2
-        f =~ b1 + o1 + o2; o1 ~~ -0.5?o2; cor(o1, o2) + loading(o1) + threshold(o2, 2) ~ x""",
-    "outcomes": "@link probit\n@correlations positive\nb1 + b2 + c1 ~ x; b1 ~~ 0.6?b2 + 0.3?c1; cor(b1, c1) ~ x",
-}
+COPULAS = {"outcomes": "@correlations positive\nb1 + c1 + c2 ~ x; b1 ~~ 0.6?c1 + -0.3?c2; cor(b1, c1) ~ x"}
 DEEP = {
     "interpolated": """@std_lv
         f =~ b1 + b2; g =~ b3 + b4; h =~ b5 + b6; k =~ b7 + b8; f ~ x

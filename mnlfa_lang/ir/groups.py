@@ -47,7 +47,7 @@ def expand_groups(statements: Statements, groups: tuple[str | None, ...]) -> lis
             if position and coefficient in markers and not (declared.set_by_group or row.labels):
                 row.settings["value"] = None
             freed = ("means" in keywords and frees_means) or ("lv.variances" in keywords and frees_variances)
-            if position and freed and not draft.written:
+            if position and freed and not draft.written and not declared.by_group:  # lavaan frees nothing in a block
                 row.default = None
             rows.append(row)
     return rows

@@ -112,7 +112,8 @@ def _too_few_indicators(table: _Table, factor: str) -> Iterator[Diagnosis]:
         return
     loadings = table.slopes(factor, None)
     names = {factor, *(row.slot.target for row in loadings if row.slot)}
-    if len(loadings) > 2 or not all(name in table.items and table.items[name].normal for name in names - {factor}):
+    normal = all(name in table.items and table.items[name].normal for name in names - {factor})
+    if len(loadings) not in (1, 2) or not normal:
         return
     rows = {row for name in names for row in table.about[name] if row.value != 0}
     if any(row.term or (row.slot and not names >= set(row.slot.variables)) for row in rows):

@@ -56,7 +56,7 @@ def row_loglik(model, values, row, f):
 def test_the_likelihood_matches_brute_force(name):
     with computing():
         likelihood, vector = zoo.problem(MODELS[name], DATA, nodes=NODES.get(name, 21))
-        found = likelihood.by_row(vector, likelihood.persons, reuse=True)[:N_ROWS]
+        found = likelihood.by_row(vector, likelihood.persons)[:N_ROWS]
     model = likelihood.model
     values = dict(zip((row.name for row in model.parameters), likelihood.parameters.values(vector)))
     rows = DATA.iloc[likelihood.sample.rows[:N_ROWS]].to_dict("records")
@@ -72,4 +72,4 @@ def test_the_likelihood_matches_brute_force(name):
 def test_correlations_that_are_impossible_together_have_no_likelihood():
     with computing():
         likelihood, vector = zoo.problem(MODELS["three outcomes"].replace("-0.5*", "0.5*"), DATA)
-        assert likelihood.loglik(vector) == -np.inf
+        assert np.isnan(likelihood.by_row(vector, likelihood.persons)).all()

@@ -94,6 +94,12 @@ def test_wald_tests(reference):
     assert (test.chisq, test.df, test.p) == pytest.approx([reference[key] for key in ("chisq", "df", "p")], rel=1e-3)
 
 
+def test_an_effect_constrained_to_zero_is_tested_as_a_fixed_one_is(pupils):
+    indices = mnlfa.fit("visual =~ x1..x3; visual ~ b*male + age; x2 ~ c*x9; b == 0; c == b", pupils).indices
+    wanted = REFERENCES["zero_effect"]["fit"]
+    assert {key: indices[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
+
+
 def test_the_invariance_sequence():
     table = mnlfa.invariance(FOLDER / "groups_configural.mnl").table
     for level in ("configural", "metric", "scalar"):

@@ -20,6 +20,7 @@ TEXTS = {
     **zoo.NORMAL,
     **zoo.INTEGRATED,
     **zoo.PRODUCTS,
+    **zoo.COPULAS,
     **zoo.DEEP,
     "terms": """@reference site "b c"; @levels `my y` "not at all" often
         f =~ c1 + c2 + `my y`; f ~ spline(age, 3) + site*scale(x); c2 + var(f) ~ center(age)^2 + log(age):site""",

@@ -11,7 +11,7 @@ import mnlfa_lang as mnlfa
 @pytest.mark.parametrize("with_data", [True, False])
 def test_random_text_is_a_model_or_a_clear_error(survey, with_data):
     rng = random.Random(0)
-    assert sum(exercise(random_model(rng), survey if with_data else None) for _ in range(800)) > 50
+    assert sum(exercise(random_model(rng), survey if with_data else None) for _ in range(1000)) > 50
 
 
 def test_the_order_of_statements_does_not_matter(survey):

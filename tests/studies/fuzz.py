@@ -27,11 +27,12 @@ LEFT = ["f", "g", "x1", "x7", "u1", "o1", "a", "age", "loading(x2)", "var(f)", "
 RELATIONS = ["~", "~", "~", "~", "=~", "~~", "|", ":=", ":~", "==", "<"]
 ATOMS = ["f", "g", "x2", "x8", "u1", "a", "b", "age", "male", "site", "site[B]", "t1", "0", "1", "2",
          "-1", "1e308", "1e999", "often", "grade[8]", "df=3", "knots=c(13, 15)", "NA", '"a"', "x4..x6",
-         "`my score`"]  # fmt: skip
+         "`my score`", "pi"]  # fmt: skip
 CALLS = ["", "c", "I", "log", "exp", "fixed", "upper", "loading", "var", "cor", "threshold", "center",
-         "scale", "spline", "data", "start", "lower", "equal", "label"]  # fmt: skip
+         "scale", "spline", "data", "start", "lower", "equal", "label", "pnorm"]  # fmt: skip
 DIRECTIVES = ["@group male", "@group site; @equal loadings intercepts", "@ordinal o1", "@nominal o1", "@negbin o1",
-              "@std_lv", "@correlations positive", "@categorical male", "@missing 1", "@weights male"]  # fmt: skip
+              "@std_lv", "@correlations positive", "@categorical male", "@missing 1", "@weights male", "h =~ 0",
+              "@group male; group: 0; x1 ~~ u1; group: 1; x1 ~ u1; group: all"]  # fmt: skip
 NOISE = [*"\n\n;#!()[]`\"'+-*^~=@,. 0", "..", "\n+ ", " # note\n", *"\u201c\u201d\u2018\u2019\u02dc\u2212\u2026",
          *"\u00a0\u200b\u0301\u2028\u00b2\u0663\u00e9\t\r\0\\{}%$&"]  # fmt: skip
 WORDS = ["x1", "x1..x3", "o1", "u1", "f", "site", "often", "male", "grade", "age", "A", "B", "never",

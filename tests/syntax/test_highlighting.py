@@ -25,6 +25,12 @@ def test_the_kinds_of_token():
     assert {part: kinds.get(part) for part in expected} == expected
 
 
+def test_a_block_is_a_keyword_and_a_column_named_group_is_not():
+    tokens = list(MnlLexer().get_tokens('  group: "a b"  # why\ny ~ group:age + age**2'))
+    assert {(Keyword, "group:"), (String, '"a b"'), (Name, "group"), (Operator, "**")} <= set(tokens)
+    assert [part for kind, part in tokens if kind is Keyword] == ["group:"]
+
+
 def test_the_entry_point_names_it():
     points = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
     assert resolve_name(points["pygments.lexers"]["mnl"]) is MnlLexer
