@@ -9,8 +9,8 @@ from mnlfa_lang.compiler.build import is_linear
 from mnlfa_lang.compiler.implied import linear_system, slot_values
 from mnlfa_lang.estimation.saturated import Normal, Unrestricted
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.ir.expression import ONE
 from mnlfa_lang.estimation.statistics import chi_square_p
+from mnlfa_lang.ir.expression import ONE
 from mnlfa_lang.ir.model import Model, Slot
 
 MAX_SCALED_VARIABLES = 100  # the saturated model's information grows with the fourth power

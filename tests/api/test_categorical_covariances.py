@@ -22,7 +22,9 @@ def test_ordinal_outcomes_covary_as_in_lavaan(tmp_path):
     data = pd.read_csv(EXAMPLES / "bfi.csv")[:600].dropna(subset=["N1", "E4"])
     fit = mnlfa.fit("@ordinal N1 E4; @link probit; N1 + E4 ~ age10", data)
     names = ["N1~age10", "E4~age10", "N1~~E4", "N1|t1", "E4|t5"]
-    assert fit.parameters.est[names].tolist() == pytest.approx([-0.06741, -0.06619, -0.12189, -0.74274, 0.62538], abs=1e-4)
+    assert fit.parameters.est[names].tolist() == pytest.approx(
+        [-0.06741, -0.06619, -0.12189, -0.74274, 0.62538], abs=1e-4
+    )
     assert fit.standardized().est[names[:3]].tolist() == pytest.approx([-0.07287, -0.07155, -0.12189], abs=1e-4)
     assert "theta, not delta" in fit.summary()
     fit.save(tmp_path / "fit.json")
@@ -48,7 +50,9 @@ def test_simulated_pairs_have_their_margins_and_the_normal_copula(link, cdf):
 def test_scores_match_brute_force():
     row = pd.DataFrame({"a": [1], "b": [1], "c": [0], "d": [np.nan], "x": [1.0]})
     f = np.linspace(-6, 6, 241)
-    pair = brute_force.rectangle(0.2 - np.outer([1, 0.8], f), np.full((2, 241), np.inf), np.array([[1, -0.6], [-0.6, 1]]))
+    pair = brute_force.rectangle(
+        0.2 - np.outer([1, 0.8], f), np.full((2, 241), np.inf), np.array([[1, -0.6], [-0.6, 1]])
+    )
     density = pair * special.ndtr(0.2 - 0.9 * f) * stats.norm.pdf(f, 0.3)
     mean = np.average(f, weights=density)
     expected = [mean, np.sqrt(np.average((f - mean) ** 2, weights=density))]

@@ -11,7 +11,9 @@ from mnlfa_lang.ir.differences import differences_from_lavaan
 from mnlfa_lang.ir.fixed_text import fixed_text
 from mnlfa_lang.ir.writing import rewritten
 
-BLOCKS = "@group site\nf ~ age\ngroup: C\nf =~ x1 + x2 + x3\ngroup: A\nf =~ x2 + x1 + x3\ngroup: B\nf =~ x1 + 2*x2 + x3\n"
+BLOCKS = (
+    "@group site\nf ~ age\ngroup: C\nf =~ x1 + x2 + x3\ngroup: A\nf =~ x2 + x1 + x3\ngroup: B\nf =~ x1 + 2*x2 + x3\n"
+)
 
 
 @pytest.mark.parametrize(
