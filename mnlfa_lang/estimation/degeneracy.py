@@ -46,6 +46,15 @@ def invariable(likelihood: Likelihood, names: set[str]) -> Iterator[str]:
             yield f"{name} and {other} are perfectly correlated"
 
 
+def never_disagree(likelihood: Likelihood, row: Parameter) -> bool:
+    """Whether a covariance's two items put the persons of its group in one order, or in exactly opposite ones."""
+    assert row.slot
+    (_, first), (_, second) = _responses(likelihood, set(row.slot.variables))
+    given = ~np.isnan(first + second) & (likelihood.sample.groups == likelihood.model.groups.index(row.group))
+    first, second = first[given], second[given]
+    return any((np.diff(each[np.lexsort((each, first))]) >= 0).all() for each in (second, -second))
+
+
 def with_dependent_terms(likelihood: Likelihood, rows: list[Parameter]) -> list[Parameter]:
     """The effects whose term is constant, or follows from the slot's other terms."""
     model = likelihood.model

@@ -14,9 +14,11 @@ from mnlfa_lang.estimation.geometry import Geometry
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.identification import KIND
 from mnlfa_lang.ir.model import Parameter, Slot
+from mnlfa_lang.ir.validation import categorical_covariances
 
 VANISHED = np.log(1e-5)  # a variance, relative to its variable's
 PERFECT = 4.5  # Fisher's z of 0.9998
+HIGH = 0.7  # a correlation
 VANISHED_EXTRA = np.log(1e-3)  # a dispersion, say
 CERTAIN = {"logit": 11.0, "probit": 4.4}
 FAR_LOG = np.log(1e150)  # a variance beyond this, or its inverse, has no square in floating point
@@ -70,6 +72,7 @@ def diagnose(
         yield from _undetermined(solution, likelihood, extremes, aliased)
     if extremes.edges:
         yield from _at_edges(solution, extremes)
+    yield from _empty_cells(solution, likelihood, extremes)
     yield from _improper(likelihood, solution)
 
 
@@ -134,6 +137,21 @@ def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
         vanished = [row for row in _lacking(solution, "se") if row not in known]
         cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
         yield from _about(vanished, "at a boundary", cause, "Check the model and the data, or fix it at 0.", False)
+
+
+def _empty_cells(solution: Solution, likelihood: Likelihood, extremes: Extremes) -> list[Diagnosis]:
+    """Two categorical items' likelihood is then flat long before their correlation reaches its maximum at 1."""
+    categorical = {item.name for item in solution.model.items if item.traits.cumulative}
+    slots = [slot for slot in categorical_covariances(solution.model) if categorical >= set(slot.variables)]
+    values = solution.parameters.values(solution.vector) if slots else []
+    rows = [
+        row
+        for row, value in zip(solution.model.parameters, values)
+        if row.slot in slots and row.slot not in extremes.edges and row.free is not None and not row.term
+        if abs(value) > HIGH and degeneracy.never_disagree(likelihood, row)
+    ]
+    cause = "empty cells in the items' table drive {} towards 1 or -1, so its value, tests and errors do not hold"
+    return _about(rows, "at a boundary", cause, "Merge the two items, or drop one.", False)
 
 
 def _beyond_range(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:

@@ -61,6 +61,14 @@ def test_scores_match_brute_force():
         mnlfa.score(SCALE, row, method="map")
 
 
+def test_an_empty_cell_is_diagnosed():
+    data = pd.DataFrame([(0, 0)] * 50 + [(1, 0)] * 30 + [(1, 1)] * 20, columns=["a", "b"])
+    with pytest.warns(mnlfa.FitWarning):
+        fit = mnlfa.fit("@binary a b; @link probit; a ~~ b", data)
+    assert any("empty cells" in each.cause for each in fit.diagnoses)
+    assert fit.loglik == pytest.approx(100 * special.xlogy(*[[0.5, 0.3, 0.2]] * 2).sum(), abs=0.01)
+
+
 def test_classification_is_refused_by_name():
     with pytest.raises(mnlfa.ModelError, match="does not cover a~~b"):
         mnlfa.classify(SCALE, "x", data=pd.DataFrame({"x": [0, 1] * 5}), select=0.3)
