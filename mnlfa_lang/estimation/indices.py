@@ -51,11 +51,15 @@ def _against_saturated(fitted: Fitted) -> dict[str, float]:
     by_group, srmr = [], 0.0
     for code in range(n_groups):
         members = np.flatnonzero(sample.groups == code)
-        group = Unrestricted(persons.take(members)) if len(members) else None
+        rows = persons.take(members)
+        given = ~np.isnan(rows.responses).all(axis=1)  # an item that a group never got has no moments there
+        group = Unrestricted(rows._replace(responses=rows.responses[given])) if len(members) else None
         if not group or not (moments := group.saturated()):
             return {}
         by_group.append(_references(fitted, group, members, moments))
-        srmr += _srmr(group, moments, _implied(fitted, group, members)) * group.n / solution.n_obs
+        srmr += (
+            _srmr(group, moments, _implied(fitted, group, members, np.flatnonzero(given))) * group.n / solution.n_obs
+        )
     saturated, baseline = (_Reference(*totals) for totals in np.sum(by_group, axis=0))
     df = int(saturated.n_parameters) - solution.n_parameters
     if df < 0:
@@ -136,17 +140,17 @@ def _rmsea(chisq: float, df: float, n: float) -> dict[str, float]:
     return {name: math.sqrt(excess / (n * df)) if df else 0.0 for name, excess in excesses.items()}
 
 
-def _implied(fitted: Fitted, group: Unrestricted, members: np.ndarray) -> Normal:
+def _implied(fitted: Fitted, group: Unrestricted, members: np.ndarray, given: np.ndarray) -> Normal:
     solution, likelihood = fitted.solution, fitted.likelihood
     model, places = solution.model, likelihood.layout.places
     variables = [*(model.items[at].name for at in likelihood.layout.response_order), *model.factors]
     values = slot_values(solution.parameters, likelihood.sample.covariates.take(members[:1]), solution.vector[:, None])
-    total, covariance = (each[0, 0, : group.n_items] for each in linear_system(values, variables, {}))
+    total, covariance = (each[0, 0, given] for each in linear_system(values, variables, {}))
     intercept_rows = [places[Slot("intercept", name)][0][0] for name in variables]
     intercepts = likelihood.coefficients.at(solution.vector).matrix[intercept_rows]
     # The model's design columns, as combinations of the group's independent ones.
     cross = group.persons.design * group.persons.weights @ likelihood.persons.design[:, members].T / group.n
-    return Normal(total @ intercepts @ np.linalg.solve(group.gram, cross).T, covariance[:, : group.n_items])
+    return Normal(total @ intercepts @ np.linalg.solve(group.gram, cross).T, covariance[:, given])
 
 
 def _srmr(group: Unrestricted, saturated: Normal, implied: Normal) -> float:

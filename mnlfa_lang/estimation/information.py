@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Evaluation, Likelihood
+from mnlfa_lang.estimation.statistics import ClusterScores
 
 # Information for each row, in the internal units. An identified direction has 1e-4 or more in ordinary models.
 SUSPECT = 1e-5
@@ -83,8 +84,8 @@ def sandwich(root: np.ndarray, meat: np.ndarray) -> np.ndarray:
     return root @ vectors * np.sqrt(np.maximum(values, 0))
 
 
-def cluster_scores(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """[cluster, direction]: the weighted scores' sums, for tests of effects of the `design` [column, row].
+def cluster_scores(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray, design: np.ndarray) -> ClusterScores:
+    """The weighted scores' sums, for tests of effects of the `design` [column, row].
 
     Fitting those effects shrinks a cluster's sum by its leverage, as it does a residual. Each is scaled back, as in
     Bell and McCaffrey's CR2. With only a constant and equal clusters, that is the usual G / (G - 1).
@@ -95,4 +96,5 @@ def cluster_scores(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray
     axes, sizes, _ = np.linalg.svd((design / np.maximum(np.abs(design).max(axis=1), 1e-300)[:, None] * roots).T, False)
     totals = np.array([np.bincount(sample.clusters, roots * axis) for axis in axes.T[sizes > 1e-9 * sizes[0]]])
     leverage = (totals**2).sum(axis=0) / np.maximum(np.bincount(sample.clusters, sample.weights), 1e-300)
-    return sums / np.sqrt(1 - np.minimum(leverage, MAX_LEVERAGE))[:, None]
+    leverage = np.minimum(leverage, MAX_LEVERAGE)
+    return ClusterScores(sums / np.sqrt(1 - leverage)[:, None], leverage)

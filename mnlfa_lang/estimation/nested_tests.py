@@ -12,7 +12,6 @@ from mnlfa_lang.estimation.statistics import (
     Test,
     chi_square_p,
     efficient_directions,
-    hotelling,
     quadratic_form,
     sandwich_trace,
     satorra_bentler,
@@ -114,7 +113,7 @@ class Tester:
         chisq = quadratic_form(values, variance)[0]
         if models.likelihood.sample.clusters is None:
             return chisq, chi_square_p(chisq, len(entries))
-        return chisq, hotelling(values, large.by_cluster() @ influence)[0]
+        return chisq, large.by_cluster().along(influence).wald_p(values)
 
     def _own_trace(self, fit: Submodel) -> float:
         if fit.free not in self._traces:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,22 +96,37 @@ def satorra_bentler(df: int, differences: Iterable[float]) -> tuple[float, int]:
     return factor, tried
 
 
-def hotelling(values: np.ndarray, by_cluster: np.ndarray) -> tuple[float, float]:
-    """The Wald test's p-value where the variance comes from few clusters, and the variance's degrees of freedom.
+class ClusterScores(NamedTuple):
+    """Each cluster's part in some estimates' errors [cluster, estimate], and its leverage."""
 
-    `by_cluster` [cluster, value] holds each cluster's part in the values' errors. Their covariance matrix is taken as
-    the Wishart matrix with the same total variance, as in Tipton and Pustejovsky's (2015) approximate Hotelling test.
-    That variance comes from the clusters' fourth moments, so a site's effect counts only the clusters of that site.
-    """
-    standard = by_cluster / np.linalg.norm(by_cluster, axis=0)
-    whitened, sizes, _ = np.linalg.svd(standard, full_matrices=False)
-    rank = int((sizes**2 > REDUNDANT).sum())
-    shares = (whitened[:, :rank] ** 2).sum(axis=1)
-    df = min(rank * (rank + 2) / (shares @ shares) - 2, len(by_cluster) - 1)
-    return hotelling_p(quadratic_form(values, by_cluster.T @ by_cluster)[0], rank, df), df
+    sums: np.ndarray
+    leverage: np.ndarray
+
+    def along(self, directions: np.ndarray) -> "ClusterScores":
+        return ClusterScores(self.sums @ directions, self.leverage)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.sums.T @ self.sums
+
+    @property
+    def df(self) -> float:
+        """Of the Wishart matrix with `covariance`'s total variance, as in the approximate Hotelling test.
+
+        That variance comes from the clusters' fourth moments, so a site's effect counts only the clusters of that site.
+        """
+        whitened, sizes, _ = np.linalg.svd(self.sums / np.linalg.norm(self.sums, axis=0), full_matrices=False)
+        rank = int((sizes**2 > REDUNDANT).sum())
+        shares = (whitened[:, :rank] ** 2).sum(axis=1)
+        count = min(rank * (rank + 2) / (shares @ shares) - 2, len(shares))
+        return float(count * (1 - self.leverage @ shares / rank))
+
+    def wald_p(self, values: np.ndarray) -> float:
+        return hotelling_p(*quadratic_form(values, self.covariance), self.df)
 
 
 def hotelling_p(statistic: float, rank: int, df: float) -> float:
+    """Of a Wald statistic whose covariance matrix has that many degrees of freedom. NaN if they are too few."""
     from scipy.special import fdtrc
 
     left = df - rank + 1

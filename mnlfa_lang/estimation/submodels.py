@@ -25,6 +25,7 @@ from mnlfa_lang.estimation.information import cluster_scores, score_covariance
 from mnlfa_lang.estimation.markers import find_markers
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.solve import Fitted, solve
+from mnlfa_lang.estimation.statistics import ClusterScores
 from mnlfa_lang.ir.model import Model
 
 Names = frozenset[str]
@@ -44,7 +45,7 @@ class Submodel:
         self._points: dict[Curvature, Evaluation] = {}
         self._spectra: dict[Curvature, tuple[np.ndarray, np.ndarray]] = {}
         self._meat: np.ndarray | None = None
-        self._by_cluster: np.ndarray | None = None
+        self._by_cluster: ClusterScores | None = None
 
     def point(self, curvature: Curvature = "observed") -> Evaluation:
         if curvature not in self._points:
@@ -58,8 +59,7 @@ class Submodel:
             self._spectra[curvature] = np.linalg.eigh(np.nan_to_num(axes.T @ self.point(curvature).information @ axes))
         return self._spectra[curvature]
 
-    def by_cluster(self) -> np.ndarray:
-        """[cluster, direction]: the scores' sums."""
+    def by_cluster(self) -> ClusterScores:
         if self._by_cluster is None:
             likelihood = self._among.likelihood
             self._by_cluster = cluster_scores(likelihood, self.vector, self._among.basis, likelihood.persons.design)
@@ -71,7 +71,7 @@ class Submodel:
             if likelihood.sample.clusters is None:
                 self._meat = score_covariance(likelihood, self.vector, self._among.basis)
             else:
-                self._meat = self.by_cluster().T @ self.by_cluster()
+                self._meat = self.by_cluster().covariance
         return self._meat
 
     def forget_derivatives(self) -> None:

@@ -11,7 +11,7 @@ from mnlfa_lang.estimation.constrained import slopes
 from mnlfa_lang.estimation.information import cluster_scores
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.estimation.statistics import Test, chi_square_p, hotelling, hotelling_p, quadratic_form
+from mnlfa_lang.estimation.statistics import Test, chi_square_p, hotelling_p, quadratic_form
 from mnlfa_lang.estimation.tables import reported_names, reported_values
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Expr
@@ -48,7 +48,8 @@ def wald_test(solution: Solution, hypotheses: Sequence[str], n_clusters: int | N
     if fitted and fitted.plain_root is not None:
         tested = {int(leaf.value) for each in differences for leaf in algebra.leaves(each)}
         scores = cluster_scores(fitted.likelihood, solution.vector, fitted.plain_root, _design(fitted, tested))
-        (p, left), note = hotelling(found.est, scores @ slopes(evaluate, solution.vector, fitted.plain_root)[1].T), ""
+        scores = scores.along(slopes(evaluate, solution.vector, fitted.plain_root)[1].T)
+        p, left, note = scores.wald_p(found.est), scores.df, ""
     else:
         p, left = hotelling_p(chisq, df, n_clusters - 1), n_clusters - 1
         note = "A saved fit counts every cluster. For the effects of levels that have few, test a fit with its data."

@@ -8,7 +8,7 @@ from mnlfa_lang.ir.defaults import add_defaults
 from mnlfa_lang.ir.formulas import read_formulas
 from mnlfa_lang.ir.groups import Row, expand_groups
 from mnlfa_lang.ir.items import declared_families, find_items
-from mnlfa_lang.ir.model import Covariate, Item, Model
+from mnlfa_lang.ir.model import Covariate, Item, Model, Parameter
 from mnlfa_lang.ir.modifiers import Modifiers, refuse_unsupported
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
@@ -45,6 +45,7 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
         labels = {label for row in rows for label in row.labels}
         found = read_formulas(relations, labels, statements.terms)
         parameters, constraints = tie(rows, found, groups)
+        parameters = _fully_fixed(parameters, items) or parameters
         _check_option_columns(scope)
         _check_covariate_families(scope, items)
 
@@ -92,6 +93,17 @@ def _drop_impossible_covariances(rows: list[Row]) -> None:
         by_default = draft.slot.kind == "covariance" and not draft.written
         if by_default and any((name, row.group) in constant for name in draft.slot.variables):
             row.default, row.ties = 0.0, []
+
+
+def _fully_fixed(parameters: list[Parameter], items: dict[str, Item]) -> list[Parameter] | None:
+    """A scoring model gives every value, so categorical outcomes that it does not relate are unrelated."""
+
+    def is_unwritten_pair(row: Parameter) -> bool:
+        names = row.slot.variables if row.slot and row.slot.kind == "covariance" and row.origin == "default" else ()
+        return any(name in items and not items[name].normal for name in names)
+
+    rest = [row for row in parameters if not is_unwritten_pair(row)]
+    return rest if all(row.free is None for row in rest) else None
 
 
 def _check_option_columns(scope: Scope) -> None:

@@ -36,6 +36,8 @@ def test_against_lavaan(column):
 
 @pytest.mark.parametrize("options", ERRORS, ids=str)
 def test_each_statistic_is_that_of_explicit_fits(data, options):
+    if "cluster" in options:  # every cluster then has the leverage that `compare` assumes
+        data = data.assign(**data[["g", "x"]] - data.groupby("school")[["g", "x"]].transform("mean"))
     base = impact("g + x")
     large, between, small = (
         mnlfa.fit(with_dif(base, "g + x", *free), data, **options)

@@ -128,3 +128,30 @@ def test_an_item_with_declared_dif_is_searched_for_more(data, strategy):
 def test_a_penalty_finds_the_planted_dif_wherever_the_factors_origin_is(data):
     found = mnlfa.search(f"{MODEL}; y6 ~ 0*1; f ~ 1", data.assign(y6=data["y6"] + 4), "g,x", penalty="mcp")
     assert set(found.dif) == {"y2~g", "y3~x", "loading(f,y3)~x"}
+
+
+def null_items(rng, n):
+    values = 0.8 * rng.normal(size=(n, 1)) + 0.6 * rng.normal(size=(n, 6))
+    return pd.DataFrame(values, columns=[f"y{number}" for number in range(1, 7)])
+
+
+def test_a_penalty_allows_for_clusters_and_still_finds_dif():
+    cluster, false = np.repeat(np.arange(50), 30), 0
+    for seed in range(100, 110):
+        rng = np.random.default_rng(seed)
+        data = (null_items(rng, 1500) + 0.3 * rng.normal(size=(50, 6))[cluster]).assign(x=cluster % 2, c=cluster)
+        data["y2"] += 0.8 * data["x"]
+        found = mnlfa.search(MODEL, data, by="x", cluster="c", penalty="mcp", steps=40)
+        assert "y2" not in found.anchors
+        false += len(found.anchors) < 5
+    assert false <= 2
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "mcp", "group"])
+def test_a_penalty_sees_dif_in_the_reference_level(penalty):
+    site = np.arange(1600) % 8
+    data = null_items(np.random.default_rng(7), 1600).assign(site=[f"s{number}" for number in site])
+    data["y3"] += 0.7 * (site == 0)
+    found = mnlfa.search(MODEL, data, by="site", penalty=penalty, steps=40)
+    assert set(found.anchors) == {"y1", "y2", "y4", "y5", "y6"} and found.fit.trustworthy
+    assert found.dif == ("y3~site[s0]",) or penalty == "group"

@@ -61,6 +61,15 @@ def test_an_item_that_one_group_never_got(data, spelling, item, group):
     assert found[-1, 0] == pytest.approx(mnlfa.fit(PLAIN + "; f + var(f) ~ g", gaps).loglik)
 
 
+@pytest.mark.parametrize("se", ["standard", "robust"])
+def test_that_groups_chi_square_counts_only_its_own_items(data, se):
+    gaps = data.assign(y2=data.y2.mask(data.g == "B"))
+    table = mnlfa.invariance(PLAIN, gaps, by="g", se=se).table
+    parts = [rows.dropna(axis=1) for _, rows in gaps.groupby("g")]
+    alone = [mnlfa.fit("f =~ " + " + ".join(rows.columns[:-1]), rows).indices["chisq"] for rows in parts]
+    assert (table.chisq["configural"], table.df["configural"]) == (pytest.approx(sum(alone)), 5 + 2 + 5)
+
+
 def test_covariates_give_the_groups_tests_where_an_item_was_never_given(data):
     gaps = data.assign(y3=data.y3.mask(data.g == "A"))
     assert steps(PLAIN, gaps, by="g[B] + g[C]") == pytest.approx(steps(PLAIN, gaps), abs=1e-4)

@@ -65,3 +65,8 @@ def test_every_kind_of_model(name):
 @pytest.mark.parametrize("path", REFERENCES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_the_reference_models(path):
     check_round_trip(mnlfa.lower(path), None)
+
+
+def test_a_scoring_model_that_does_not_relate_its_outcomes_leaves_nothing_free():
+    model = mnlfa.lower("f =~ 1*x; x ~~ 1*x; x ~ 0*1; f ~~ 1*f; a + b ~ 0.5*f; a + b | 0*t1; @binary a b")
+    assert model.n_free == 0
