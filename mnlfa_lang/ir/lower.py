@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from mnlfa_lang.errors import DataError, ModelError, OptionError, located
+from mnlfa_lang.ir.blocks import read_blocks
 from mnlfa_lang.ir.defaults import add_defaults
 from mnlfa_lang.ir.formulas import read_formulas
 from mnlfa_lang.ir.groups import Row, expand_groups
 from mnlfa_lang.ir.items import declared_families, find_items
-from mnlfa_lang.ir.model import Covariate, Item, Model
+from mnlfa_lang.ir.model import Covariate, Item, Model, Parameter
 from mnlfa_lang.ir.modifiers import Modifiers, refuse_unsupported
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
@@ -30,17 +31,21 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
             raise ModelError("the model has no observed response", "Add a statement such as `f =~ y1 + y2 + y3`.")
         scope.responses.update(items)
         statements = Statements(scope, items, modifiers)
-        statements.read(relations)
+        if all(block.is_for_all for block in tree.blocks):
+            statements.read(relations)
+            add_defaults(statements)
+            group = _group(scope)
+        else:
+            group = read_blocks(tree, statements, _group(scope))
         modifiers.check_clashes()
-        add_defaults(statements)
 
-        group = _group(scope)
         groups = group.levels if group else (None,)
         rows = expand_groups(statements, groups)
         _drop_impossible_covariances(rows)
         labels = {label for row in rows for label in row.labels}
         found = read_formulas(relations, labels, statements.terms)
         parameters, constraints = tie(rows, found, groups)
+        parameters = _fully_fixed(parameters, items) or parameters
         _check_option_columns(scope)
         _check_covariate_families(scope, items)
 
@@ -57,6 +62,7 @@ def lower_tree(tree: Tree, schema: Schema, declared: Declared) -> Model:
             options=declared.options,
             source=tree.source,
             continuous=tuple(scope.continuous),
+            binary_by_values=tuple(scope.binary_by_values),
         )
         validate(model)
         return model
@@ -87,6 +93,17 @@ def _drop_impossible_covariances(rows: list[Row]) -> None:
         by_default = draft.slot.kind == "covariance" and not draft.written
         if by_default and any((name, row.group) in constant for name in draft.slot.variables):
             row.default, row.ties = 0.0, []
+
+
+def _fully_fixed(parameters: list[Parameter], items: dict[str, Item]) -> list[Parameter] | None:
+    """A scoring model gives every value, so categorical outcomes that it does not relate are unrelated."""
+
+    def is_unwritten_pair(row: Parameter) -> bool:
+        names = row.slot.variables if row.slot and row.slot.kind == "covariance" and row.origin == "default" else ()
+        return any(name in items and not items[name].normal for name in names)
+
+    rest = [row for row in parameters if not is_unwritten_pair(row)]
+    return rest if all(row.free is None for row in rest) else None
 
 
 def _check_option_columns(scope: Scope) -> None:

@@ -93,6 +93,11 @@ class Item(Struct, frozen=True, omit_defaults=True):
         return self.family == "continuous"
 
     @property
+    def may_covary(self) -> bool:
+        """Whether it has a residual: its own, or that of a binary or ordinal item's latent response."""
+        return self.normal or self.traits.cumulative
+
+    @property
     def extras(self) -> tuple[Extra, ...]:
         return self.traits.extras(len(self.categories))
 
@@ -153,6 +158,7 @@ class Model(Struct, frozen=True):
     options: Options
     source: Source
     continuous: tuple[str, ...] | None = None  # the columns declared so; None in JSON that does not record them
+    binary_by_values: tuple[str, ...] = ()  # the items that nothing but their two values made binary
 
     @property
     def groups(self) -> tuple[str | None, ...]:

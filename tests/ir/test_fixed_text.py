@@ -20,6 +20,7 @@ TEXTS = {
     **zoo.NORMAL,
     **zoo.INTEGRATED,
     **zoo.PRODUCTS,
+    **zoo.COPULAS,
     **zoo.DEEP,
     "terms": """@reference site "b c"; @levels `my y` "not at all" often
         f =~ c1 + c2 + `my y`; f ~ spline(age, 3) + site*scale(x); c2 + var(f) ~ center(age)^2 + log(age):site""",
@@ -64,3 +65,8 @@ def test_every_kind_of_model(name):
 @pytest.mark.parametrize("path", REFERENCES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_the_reference_models(path):
     check_round_trip(mnlfa.lower(path), None)
+
+
+def test_a_scoring_model_that_does_not_relate_its_outcomes_leaves_nothing_free():
+    model = mnlfa.lower("f =~ 1*x; x ~~ 1*x; x ~ 0*1; f ~~ 1*f; a + b ~ 0.5*f; a + b | 0*t1; @binary a b")
+    assert model.n_free == 0

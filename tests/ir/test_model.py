@@ -34,6 +34,7 @@ def test_printing(survey):
         "Items       continuous: x1",
         "            binary (logit; 0 < 1): u1",
         "Covariates  age site (reference A)",
+        "Vs. lavaan  two values make u1 binary; `@continuous` gives a linear model",
         "",
         "Parameter         Status      Label  From",
         "f=~x1             fixed at 1         line 1",
