@@ -118,7 +118,7 @@ def main(seed, words):
                 )
                 counts = {"fits": found["overall"].count(), "seconds": time.process_time() - start}
                 rows[kind, name] = counts | dict(100 * found.mean())
-                print(kind, name, "is done", file=sys.stderr)
+                print(kind, name, *np.round(list(rows[kind, name].values()), 1), file=sys.stderr)
     print(pd.DataFrame(rows).T.round(1).to_string())
 
 
