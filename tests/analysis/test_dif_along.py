@@ -54,6 +54,7 @@ def test_impact_that_the_model_omits_is_not_taken_for_dif(model, binary):
 
 def test_one_items_large_dif_does_not_spread_to_the_others():
     data = draw(np.random.default_rng(3), 4000, dif=lambda age: 0.8 * (age > 0.5))
+    data.iloc[:50, 1:] = np.nan  # rows that are dropped must not shift the covariate
     assert mnlfa.fit("f =~ y1..y6", data).dif_along("age").flagged == ("y3",)
 
 
@@ -110,7 +111,7 @@ def test_a_column_that_cannot_serve_is_refused(pupils, covariate, message):
 def test_the_command_prints_and_plots(capsys, tmp_path):
     command = ["fit", str(EXAMPLES / "holzinger.mnl"), "--plot", str(tmp_path / "along.svg")]
     assert main(command) == 2
-    assert main([*command, "--dif-along", "age", "--format", "json"]) == 0
+    assert main([*command, "--dif-along", "grade", "--format", "json"]) == 0
     found = json.loads(capsys.readouterr().out)["dif_along"]
-    assert (found["covariate"], len(found["items"])) == ("age", 9)
+    assert (found["covariate"], len(found["items"])) == ("grade", 9)
     assert "<svg" in (tmp_path / "along.svg").read_text(encoding="utf-8")

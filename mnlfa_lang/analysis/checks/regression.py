@@ -6,7 +6,7 @@ LEAST_LEFT = 1e-2  # 1 - leverage counts as at least this
 
 
 def column_basis(matrix: np.ndarray, least: float = 1e-10) -> np.ndarray:
-    """Orthonormal columns with the same span. With each scaled to length 1, directions of `least` variance are left out."""
+    """Orthonormal columns with the same span, less what varies under `least` once each column has length 1."""
     sizes = np.linalg.norm(matrix, axis=0)
     scaled = matrix[:, sizes > 0] / sizes[sizes > 0]
     values, vectors = np.linalg.eigh(scaled.T @ scaled)

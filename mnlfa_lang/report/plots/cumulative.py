@@ -28,15 +28,15 @@ def plot_cumulative_scores(process: pd.DataFrame, tests: pd.DataFrame, by: str, 
     for each, name in zip(axes, names):
         each.axhline(0, color=GREY, linewidth=0.5)
         test, by_parameter = tests.loc[name], process[process["name"] == name].groupby("parameter", sort=False)
-        for at, (_, rows) in enumerate(by_parameter):
-            kind, x = rows["kind"].iloc[0], rows["value"].map(place)
-            (legend[kind],) = each.plot(x, rows["cumulative"], **series(kind == "loading"))
-            if not at:
-                band = each.fill_between(x, -1.96 * rows["se"], 1.96 * rows["se"], color=GREY, alpha=0.2, lw=0)
-                legend["where 95% should fall"] = band
+        for _, rows in by_parameter:
+            kind, x, limit = rows["kind"].iloc[0], rows["value"].map(place), 1.96 * rows["se"]
+            style = series(kind == "loading")
+            (legend[kind],) = each.plot(x, rows["cumulative"], **style)
+            band = each.fill_between(x, -limit, limit, color=style["color"], alpha=0.1, lw=0)
+            legend.setdefault("where 95% should fall", band)
         if test["flagged"]:
             ends = [place(test["from"]), place(test["to"])]
-            legend["largest change"] = each.axvspan(ends[0], ends[1], color=series(4)["color"], alpha=0.2, zorder=0)
+            legend["largest change"] = each.axvspan(ends[0], ends[1], color=GREY, alpha=0.25, zorder=0)
         if worded:
             name_places(each, values)
         label(each, name + " *" * bool(test["flagged"]))
