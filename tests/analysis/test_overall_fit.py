@@ -188,10 +188,9 @@ def test_a_saturated_model_has_no_test(pupils):
 def test_what_it_cannot_test_is_refused_by_name(pupils):
     with pytest.raises(mnlfa.ModelError, match=r"items that are also covariates \(x1\)"):
         mnlfa.fit("x1 ~ age; x2 ~ x1^2", pupils).overall_fit()
+    binary = pupils.assign(a=1 * (pupils["x1"] > 5), b=1 * (pupils["x2"] > 6))
     with pytest.raises(mnlfa.ModelError, match=r"residual covariances .* \(a~~b\)"):
-        mnlfa.fit(
-            "@binary a b\na ~~ b", pupils.assign(a=1 * (pupils["x1"] > 5), b=1 * (pupils["x2"] > 6))
-        ).overall_fit()
+        overall._check_supported(mnlfa.lower("@binary a b\na ~~ b", binary))  # a fit would compile for seconds
     scores = pupils[["x1", "x2", "x3", "x9"]]
     with pytest.raises(mnlfa.DataError, match="summary statistics"):
         mnlfa.fit("f =~ x1..x3 + x9", mnlfa.Moments(covariance=scores.cov(), n=301)).overall_fit()

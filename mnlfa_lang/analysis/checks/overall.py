@@ -69,7 +69,7 @@ def overall_test(fitted: Fitted) -> Overall:
     df = max(ends[-1] - (scores if moderated else fitted_axes).shape[1], 0)
 
     sums, residual, slopes = [Sums(cell) for cell in cells], np.zeros(ends[-1]), np.zeros((scores.shape[1], ends[-1]))
-    kept = []
+    kept, keep = [], sum(len(cell.rows) * cell.size for cell in cells) < KEPT
     for cell, span, totals in zip(cells, spans, sums):
         for block, residuals, implied in cell.residuals():
             totals.add(block, residuals, implied)
@@ -77,15 +77,15 @@ def overall_test(fitted: Fitted) -> Overall:
                 parts, weights = cell.whitened(block, residuals), cell.sample.weights[block]
                 residual[span] += weights @ parts
                 slopes[:, span] += (scores[cell.rows[block]].T * np.sqrt(weights)) @ parts
-                kept += [(cell.rows[block], span, parts)] * (len(scores) * cell.size < KEPT)
+                if keep:
+                    kept.append((cell.rows[block], span, parts))
         if not adjusted:
             residual[span] = cell.on_axes(cell.n * totals.residuals)
     residual -= fitted_axes @ (fitted_axes.T @ residual)
 
     spread = Spread(df, 2 * df, None)
     if adjusted and df:
-        whole = sum(len(rows) for rows, _, _ in kept) == len(scores)
-        spread = _spread(iter(kept) if whole else _parts(cells, spans), scores, slopes, fitted_axes, sample)
+        spread = _spread(iter(kept) if keep else _parts(cells, spans), scores, slopes, fitted_axes, sample)
     items, pairs, covariates, srmsr = misfit_tables(sums, spans, residual, fitted_axes, spread.covariance, df)
     indices = _indices(float(residual @ residual), df, spread, _complete_rows(cells) - 1)
     return Overall(indices | {"srmsr": srmsr, "n_moments": ends[-1]}, adjusted, items, pairs, covariates)
