@@ -59,9 +59,9 @@ def clustered(seed, n_clusters, n_sites):
 
 def test_clustered_tests_of_many_effects_hold_their_level():
     """The plain chi-square rejects over a third of these."""
-    tests = [mnlfa.fit("y ~ site", clustered(seed, 96, 12), cluster="c").wald("y~site") for seed in range(100)]
+    tests = [mnlfa.fit("y ~ site", clustered(seed, 96, 12), cluster="c").wald("y~site") for seed in range(300)]
     assert np.mean([stats.chi2.sf(test.chisq, test.df) < 0.05 for test in tests]) > 0.25
-    assert 0.01 <= np.mean([test.p < 0.05 for test in tests]) <= 0.09
+    assert 0.025 <= np.mean([test.p < 0.05 for test in tests]) <= 0.08
 
 
 def test_two_sites_of_equal_clusters_give_about_the_t_test_of_their_means(tmp_path):
