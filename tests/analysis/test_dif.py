@@ -37,8 +37,8 @@ def test_against_lavaan(column):
 @pytest.mark.parametrize("options", ERRORS, ids=str)
 def test_each_statistic_is_that_of_explicit_fits(data, options):
     if "cluster" in options:  # every cluster then has the leverage that `compare` assumes
-        pairs = data.sort_values("g", kind="stable").iloc[np.r_[:250, -250:0]]
-        data = pairs.assign(school=np.arange(500) % 50)
+        pairs = data.sort_values("g", kind="stable").iloc[np.r_[:280, -280:0]]
+        data = pairs.assign(school=np.arange(560) % 56)
         data["x"] -= data.groupby("school")["x"].transform("mean")
     base = impact("g + x")
     large, between, small = (
