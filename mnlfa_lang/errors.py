@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 
 import msgspec
 from msgspec import Struct
@@ -82,10 +83,27 @@ class FitWarning(UserWarning):
     """A result that should not be taken at face value."""
 
 
+class DiagnosisKind(StrEnum):
+    """What a diagnosis of a fit is about. Each equals its text, which is what a saved fit and JSON hold."""
+
+    NOT_IDENTIFIED = "not identified"
+    NOT_CONVERGED = "not converged"
+    NO_MAXIMUM = "no maximum"
+    AT_A_BOUNDARY = "at a boundary"
+    IMPROPER = "improper"
+    INACCURATE = "inaccurate"
+    FAR_BASELINE = "far baseline"
+    WEAK_MARKER = "weak marker"
+    TOO_FEW_ROWS = "too few rows"
+    FEW_CLUSTERS = "few clusters"
+
+    __repr__ = str.__repr__
+
+
 class Diagnosis(Struct, frozen=True):
     """Something wrong with a model or a fit that still leaves a result to report."""
 
-    kind: str
+    kind: str  # a fit's is a DiagnosisKind; not checked, so that a file with a kind from a later version opens
     cause: str
     remedy: str
     parameters: tuple[str, ...] = ()

@@ -40,7 +40,7 @@ class Scorer:
         if self.structure.n_conditioned and method != "eap":
             raise OptionError("a model with products of factors has only EAP scores", "Leave the method out.")
         self.predictor = likelihood.coefficients.at(vector)
-        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, many_rows=True, order=VALUE)
+        self.runner = Runner(self.structure, likelihood.plan, likelihood.devices, many_rows=True, order=VALUE)
         self.size = self.runner.size
 
     def summaries(self, modal: bool) -> Scored:

@@ -17,7 +17,7 @@ from mnlfa_lang.analysis.population import describe_population
 from mnlfa_lang.api.by import Examined, WithModel, check_choice, check_proportion, split_commas
 from mnlfa_lang.api.front import ModelText
 from mnlfa_lang.compiler.runtime import computing
-from mnlfa_lang.errors import Diagnosis, FitWarning, listing, located
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, FitWarning, listing, located
 from mnlfa_lang.estimation.comparison import Test
 from mnlfa_lang.estimation.nested_tests import KINDS, Kind, has_failed
 from mnlfa_lang.estimation.submodels import Submodel
@@ -111,7 +111,11 @@ def dif(
         tester = ItemTester(candidates, cast(Kind, test), advance)
         chosen = tester.named_anchors(_names(anchors, candidates)) if strategy == "named" else []
         # No baseline is reported, so it does not matter where that lies.
-        diagnoses = [d for d in tester.models.fitted.solution.diagnoses if d.untrustworthy or d.kind != "far baseline"]
+        diagnoses = [
+            d
+            for d in tester.models.fitted.solution.diagnoses
+            if d.untrustworthy or d.kind != DiagnosisKind.FAR_BASELINE
+        ]
         tests: dict[str, ItemTests] = {}
         rounds: list[dict[str, Test]] = []
         effects = pd.DataFrame(columns=COLUMNS)

@@ -65,7 +65,7 @@ def compile(model: Model, data: Any = None) -> Program:
     with located(model.source), computing():
         problem = build(model, make_sample(model, table_for(model, data)))
         start = feasible_start(problem)
-        return Program(accuracy.refine(problem.likelihood.adaptive(), start, margin=5).likelihood, start)
+        return Program(accuracy.refine(problem.likelihood.with_plan(shared=None), start, margin=5).likelihood, start)
 
 
 def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:
@@ -95,7 +95,8 @@ def _compare_saved(first: Fit, second: Fit, scaling: str) -> Test:
 
     def stand_in(each: Fit) -> Fitted:
         own: Sample = replace(sample, responses=np.array([responses[item.name] for item in each.model.items]))
-        likelihood, units = each._record.integration.likelihood(each.model, own), each._record.units
+        likelihood = accuracy.with_shared_grid(each._record.integration.likelihood(each.model, own))
+        units = each._record.units
         return Fitted(each._solution, likelihood, units, geometry(likelihood, each._solution.vector, units).basis, None)
 
     return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling)

@@ -18,7 +18,8 @@ from mnlfa_lang.analysis.residuals import Bin, observed_bins
 from mnlfa_lang.compiler.accuracy import for_any_rows
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.compiler.runtime import Nodes, computing
+from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
 from mnlfa_lang.errors import DataError, Diagnosis, MnlfaError, Source
 from mnlfa_lang.estimation.indices import fit_indices
@@ -43,11 +44,11 @@ class Integration(Struct, frozen=True):
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> "Integration":
-        quadrature, nodes = likelihood.structure.quadrature, likelihood.nodes
-        return cls(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
+        plan = likelihood.plan
+        return cls(plan.method, plan.items, plan.fine, plan.products)
 
     def likelihood(self, model: Model, sample: Sample) -> Likelihood:
-        return Likelihood(model, sample, self.method).with_nodes(Nodes(self.items, self.fine, self.products))
+        return Likelihood(model, sample, IntegrationPlan(self.method, self.items, self.fine, self.products))
 
 
 class Record:

@@ -104,9 +104,11 @@ def _implied_spreads(model: Model, vector: np.ndarray, table: Table) -> dict[str
 def _fine_enough(vector: np.ndarray, model: Model, sample: Sample) -> Likelihood:
     """With the nodes that a fit would choose, judged on some of the rows that the model can describe."""
     steps = np.unique(np.linspace(0, len(sample.weights) - 1, ROWS_FOR_NODES).astype(int))
-    trial = with_first_nodes(Likelihood(model, sample.take(steps))).adaptive()
+    trial = with_first_nodes(Likelihood(model, sample.take(steps))).with_plan(shared=None)
     if not trial.structure.closed_form and (possible := np.isfinite(trial.by_row(vector, trial.persons))).any():
-        trial = refine(with_first_nodes(Likelihood(model, trial.sample.take(possible))).adaptive(), vector).likelihood
+        trial = refine(
+            with_first_nodes(Likelihood(model, trial.sample.take(possible))).with_plan(shared=None), vector
+        ).likelihood
     return Integration.of(trial).likelihood(model, sample)
 
 

@@ -37,7 +37,7 @@ class Placement(NamedTuple):
     covariance: Array  # the inverse curvature at the centre
 
 
-class _Search(NamedTuple):
+class _Mode(NamedTuple):
     point: Array
     value: Array
     step: Array
@@ -64,20 +64,20 @@ def place(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Arr
     return Placement(mode.point + mode.step, root, log_volume, mode.value, mode.covariance)
 
 
-def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Array) -> _Search:
+def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision: Array) -> _Mode:
     """Newton's method with step halving. A person who has settled stays put, so no result depends on other rows."""
     size = quadrature.n_axes
 
-    def advance(search: _Search) -> _Search:
+    def advance(search: _Mode) -> _Mode:
         point = search.point + search.step
         sums: Array = sum(_expand(items, point) for items in sets)
-        pull = applied(precision, mean - point)
-        value = sums[0] + summed((point - mean) * pull) / 2
-        uphill, sharpness = pull + sums[1 : 1 + size], precision + sums[1 + size :].reshape(precision.shape)
+        prior_slope = applied(precision, mean - point)
+        value = sums[0] + summed((point - mean) * prior_slope) / 2
+        uphill, sharpness = prior_slope + sums[1 : 1 + size], precision + sums[1 + size :].reshape(precision.shape)
         covariance = inverse(sharpness)[0]
         step = applied(covariance, uphill)
         accepted = search.moving & ((value >= search.value - 1e-9) | (search.count == 0))
-        return _Search(
+        return _Mode(
             point=jnp.where(accepted, point, search.point),
             value=jnp.where(accepted, value, search.value),
             step=jnp.where(accepted, step, jnp.where(search.moving, search.step / 3, search.step)),
@@ -88,7 +88,7 @@ def _find_mode(quadrature: Quadrature, sets: list[Items], mean: Array, precision
         )
 
     nothing = jnp.zeros_like(mean)
-    start = _Search(mean, nothing[0], nothing, precision, nothing, nothing[0] == 0, jnp.zeros((), np.int32))
+    start = _Mode(mean, nothing[0], nothing, precision, nothing, nothing[0] == 0, jnp.zeros((), np.int32))
     return lax.while_loop(lambda search: search.moving.any() & (search.count < MAX_STEPS), advance, start)
 
 

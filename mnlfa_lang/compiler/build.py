@@ -7,7 +7,7 @@ import numpy as np
 
 from mnlfa_lang.compiler import memory
 from mnlfa_lang.compiler.accuracy import with_first_nodes
-from mnlfa_lang.compiler.guessing import guess_values
+from mnlfa_lang.compiler.initial_values import initial_values
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.start import start_vector
 from mnlfa_lang.data.sample import Sample
@@ -35,7 +35,7 @@ def build(model: Model, sample: Sample) -> Problem:
     if sample.from_moments:
         _check_moments_suffice(likelihood)
     _check_inner_categories(model, sample)
-    values, units = guess_values(model, sample)
+    values, units = initial_values(model, sample)
     return Problem(likelihood, start_vector(likelihood, values), units)
 
 
@@ -77,11 +77,11 @@ def _check_inner_categories(model: Model, sample: Sample) -> None:
 
 
 def feasible_start(problem: Problem) -> np.ndarray:
-    """Fixed values can clash with the guesses. Larger variances and weaker correlations make room for them."""
+    """Fixed values can clash with the starting values. Larger variances and weaker correlations make room for them."""
     likelihood, vector = problem.likelihood, problem.start.copy()
     parameters = likelihood.parameters
     for _ in range(12):
-        if np.isfinite(likelihood.by_row(vector, likelihood.rows, reuse=True)).all():
+        if np.isfinite(likelihood.by_row(vector, reuse=True)).all():
             return vector
         vector = np.where(parameters.is_log, vector + 1, np.where(parameters.is_z, vector / 2, vector))
     remedy = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.layout import Layout
+from mnlfa_lang.compiler.layout import SlotLayout
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import ONE, ZERO, Array, Expr
@@ -33,7 +33,7 @@ class Linearised(NamedTuple):
 class Coefficients:
     """Which coefficients are free, fixed or tied is only data here: arrays of positions."""
 
-    def __init__(self, parameters: Parameters, layout: Layout, floors: Mapping[Slot, float]) -> None:
+    def __init__(self, parameters: Parameters, layout: SlotLayout, floors: Mapping[Slot, float]) -> None:
         """`floors` are the log variances that stand in for 0 where an integral needs a density."""
         model = parameters.model
         self.n_slots, self.size = layout.structure.n_slots, parameters.size
@@ -95,7 +95,7 @@ class Coefficients:
                 matrix = _added(matrix, (formula.slot, formula.column), _value(formula.expression, vector, None, xp))
         return Predictor(matrix, varying, vector, xp)
 
-    def linearise(self, vector: np.ndarray, design: np.ndarray, second_order: bool) -> Linearised:
+    def linearise(self, vector: np.ndarray, design: np.ndarray, second_order: bool = False) -> Linearised:
         """A derivative that differs between persons becomes a design column of its own."""
         added: dict[tuple[Expr, int], int] = {}
 

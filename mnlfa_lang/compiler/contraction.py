@@ -5,6 +5,7 @@ That step is matrix products outside the kernel, so no change of covariates or o
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -29,35 +30,33 @@ def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np
     return first, second
 
 
-class Terms:
-    """The distinct (slot, design column) pairs that the parameters move, and in `jacobian` [term, entry] by how much.
+class SlotTerms:
+    """The distinct (slot, design column) pairs that the parameters move.
 
     Columns far from 0, such as a year, are centred so that their products keep their digits.
     """
 
-    def __init__(self, linearised: Linearised, size: int, n_slots: int) -> None:
+    def __init__(self, linearised: Linearised, n_slots: int) -> None:
         self.n_slots, design, factors = n_slots, linearised.design, linearised.first[:, 3]
         slots, columns, entries = linearised.first[:, :3].astype(int).T
         offsets = np.array([0.0, *(x.mean() * (abs(x.mean()) > FAR_FROM_ZERO * x.std()) for x in design[1:])])
         moved = offsets[columns] != 0
         keys = np.concatenate([slots * len(design) + columns, slots[moved] * len(design)])
-        distinct, term = np.unique(keys, return_inverse=True)
+        order = np.argsort(keys, kind="stable")
+        distinct, self._starts = np.unique(keys[order], return_index=True)
         self.slots, self.columns = np.divmod(distinct, len(design))
         self.design = design - offsets[:, None] if moved.any() else design
-        self.jacobian = np.zeros((len(distinct), size))
-        amounts = np.concatenate([factors, (factors * offsets[columns])[moved]])
-        np.add.at(self.jacobian, (term, np.concatenate([entries, entries[moved]])), amounts)
-        self._along: tuple[np.ndarray, np.ndarray] | None = None
+        self._entries = np.concatenate([entries, entries[moved]])[order]
+        self._factors = np.concatenate([factors, (factors * offsets[columns])[moved]])[order]
 
     def scores(self, gradient: np.ndarray, rows: Any) -> np.ndarray:
         """[term, person]"""
         return gradient[self.slots] * self.design[:, rows][self.columns]
 
     def along(self, basis: np.ndarray) -> np.ndarray:
-        """[term, direction]. An optimiser asks for the same basis at every step."""
-        if (known := self._along) is None or known[0] is not basis:
-            known = self._along = basis, self.jacobian @ basis
-        return known[1]
+        """The Jacobian [term, direction]. Most terms have one entry of the vector behind them, so it is sparse."""
+        parts = basis[self._entries] * self._factors[:, None]
+        return parts if len(parts) == len(self._starts) else np.add.reduceat(parts, self._starts)
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
@@ -81,59 +80,47 @@ class Sums:
 
     def __init__(
         self,
-        terms: Terms,
-        bending: Linearised | None,
+        terms: SlotTerms,
+        second_order: Linearised | None,
         devices: Devices,
         blocks: Iterable[tuple[Any, Derivatives]],
         weights: np.ndarray | None,
         outer: bool,
     ) -> None:
-        self.terms, self.bending = terms, bending
-        self.totals: dict[str, Any] = {}
+        self.terms, self.second_order = terms, second_order
+        self.totals: dict[str, Any] = defaultdict(float)
         scores = []
         for rows, found in blocks:
             design, own = terms.design[:, rows], np.ones(len(found.loglik)) if weights is None else weights[rows]
-            self._add("loglik", found.loglik @ own)
-            self._add("by_slot", found.gradient @ (design * own).T)
-            if bending:
-                self._add("by_bending", found.gradient @ (bending.design[:, rows] * own).T)
+            self.totals["loglik"] += found.loglik @ own
+            self.totals["by_slot"] += found.gradient @ (design * own).T
+            if second_order:
+                self.totals["by_second_order"] += found.gradient @ (second_order.design[:, rows] * own).T
             if found.hessian is not None:
                 (first, second), products = terms.pairs, np.zeros((len(terms.pairs[0]), found.hessian.shape[-1]))
                 products[:, : len(own)] = design[first] * design[second] * own
-                self._add("by_pair", devices.contract(found.hessian, products))
+                self.totals["by_pair"] += devices.contract(found.hessian, products)
             elif outer:
                 scores.append(terms.scores(found.gradient * np.sqrt(own), rows))
         if scores:  # one product for all blocks, as a large model's blocks have few rows
             joined = np.hstack(scores)
-            self._add("outer", joined @ joined.T)
-
-    def _add(self, name: str, part: Any) -> None:
-        if name in self.totals:
-            self.totals[name] += part
-        else:
-            self.totals[name] = part
+            self.totals["outer"] = joined @ joined.T
 
     def add(self, other: Sums) -> Sums:
         for name, part in other.totals.items():
-            self._add(name, part)
+            self.totals[name] += part
         return self
 
-    @property
-    def loglik(self) -> float:
-        return self.totals["loglik"]
-
-    def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient, and the information (0 if there were no second derivatives)."""
+    def along(self, basis: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, the gradient, and the information (0 if there were no second derivatives)."""
         terms, totals, jacobian = self.terms, self.totals, self.terms.along(basis)
-        gradient = totals["by_slot"][terms.slots, terms.columns] @ jacobian
+        loglik, gradient = float(totals["loglik"]), totals["by_slot"][terms.slots, terms.columns] @ jacobian
         if not {"by_pair", "outer"} & totals.keys():
-            return gradient, np.zeros((len(gradient),) * 2)
+            return loglik, gradient, np.zeros((len(gradient),) * 2)
         by_term = totals["outer"] if "outer" in totals else -terms.gathered(np.asarray(totals["by_pair"]))
         information = jacobian.T @ by_term @ jacobian
-        if self.bending:
-            (slots, columns, first, second), factors = (
-                self.bending.second[:, :4].astype(int).T,
-                self.bending.second[:, 4],
-            )
-            information -= (basis[first].T * (totals["by_bending"][slots, columns] * factors)) @ basis[second]
-        return gradient, (information + information.T) / 2
+        if self.second_order:
+            slots, columns, first, second = self.second_order.second[:, :4].astype(int).T
+            amounts = totals["by_second_order"][slots, columns] * self.second_order.second[:, 4]
+            information -= (basis[first].T * amounts) @ basis[second]
+        return loglik, gradient, (information + information.T) / 2

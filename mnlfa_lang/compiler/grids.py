@@ -16,7 +16,7 @@ QMC_WIDENING = 1.2
 INTERPOLATION_WIDTHS, NARROW = {3: 1.04, 5: 1.04, 6: 1.0, 11: 0.85}, 0.9
 
 
-class Grid(NamedTuple):
+class NodeGrid(NamedTuple):
     """Weights are logarithms, for the integral over z itself. A `table` holds terms of the log-integrand by point."""
 
     outer: Array  # [axis, point]
@@ -51,7 +51,7 @@ def product_grid(count: int, n_axes: int) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 @functools.lru_cache(maxsize=16)
-def make_grid(method: Method, n_axes: int, n_sites: int, count: int, fine: int, seed: int) -> Grid:
+def make_grid(method: Method, n_axes: int, n_sites: int, count: int, fine: int, seed: int) -> NodeGrid:
     terms = monomials(method, n_axes, n_sites)
 
     def table(points: np.ndarray, site: int) -> np.ndarray:
@@ -60,7 +60,7 @@ def make_grid(method: Method, n_axes: int, n_sites: int, count: int, fine: int, 
 
     if method == "qmc":
         outer, outer_weights = _quasi_random(count, n_axes, seed)
-        return Grid(outer, outer_weights, table(outer, -1), outer[:, :0], outer_weights[:0], np.zeros((0, 0, 0)))
+        return NodeGrid(outer, outer_weights, table(outer, -1), outer[:, :0], outer_weights[:0], np.zeros((0, 0, 0)))
     nodes, weights = hermite(fine or count)
     interpolation = None
     if method == "aligned":
@@ -77,7 +77,7 @@ def make_grid(method: Method, n_axes: int, n_sites: int, count: int, fine: int, 
         inner = np.vstack([np.repeat(shared, count, axis=1), np.tile(nodes, (n_sites, shared.shape[1]))])
         inner, outer_table = inner[:, : inner.shape[1] * bool(n_sites)], table(outer, -1)
     inner_table = np.array([table(inner, site) for site in range(n_sites)])
-    return Grid(outer, outer_weights, outer_table, inner, weights, inner_table, interpolation)
+    return NodeGrid(outer, outer_weights, outer_table, inner, weights, inner_table, interpolation)
 
 
 def _quasi_random(count: int, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

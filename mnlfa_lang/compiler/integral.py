@@ -16,7 +16,7 @@ from mnlfa_lang.compiler.arrays import (
     times,
     transposed,
 )
-from mnlfa_lang.compiler.grids import Grid
+from mnlfa_lang.compiler.grids import NodeGrid
 from mnlfa_lang.compiler.items import Items
 from mnlfa_lang.compiler.rules import Packed, rule_for
 from mnlfa_lang.compiler.structure import Quadrature
@@ -26,7 +26,7 @@ class Integral:
     """`exponent` is the log prior as a quadratic form in (1, z)."""
 
     def __init__(
-        self, quadrature: Quadrature, grid: Grid, sets: list[Items], placement: Placement, exponent: Array
+        self, quadrature: Quadrature, grid: NodeGrid, sets: list[Items], placement: Placement, exponent: Array
     ) -> None:
         self.rule, self.sets = rule_for(quadrature, grid), sets
         self.nodes = [_nodes(quadrature, placement, grid, items) for items in sets]
@@ -107,7 +107,7 @@ class Integral:
         return products, position[: len(is_outer)], position[len(is_outer) :]
 
 
-def _nodes(quadrature: Quadrature, placement: Placement, grid: Grid, items: Items) -> Array:
+def _nodes(quadrature: Quadrature, placement: Placement, grid: NodeGrid, items: Items) -> Array:
     """[axis, node, person]"""
     z = grid.outer if items.kind.sites is None else grid.inner
     if quadrature.method == "aligned" or quadrature.n_axes == 1:

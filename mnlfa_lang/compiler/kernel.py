@@ -20,7 +20,7 @@ from mnlfa_lang.compiler.arrays import (
     transposed,
 )
 from mnlfa_lang.compiler.gaussian import LOG_TWO_PI, Conditioned
-from mnlfa_lang.compiler.grids import Grid
+from mnlfa_lang.compiler.grids import NodeGrid
 from mnlfa_lang.compiler.integral import Integral
 from mnlfa_lang.compiler.items import Items, split_items
 from mnlfa_lang.compiler.structure import Structure
@@ -57,7 +57,7 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
     placement = place(quadrature, sets, mean, precision)
 
     offsets = jnp.concatenate([(placement.centre - mean)[:, None], placement.root], axis=1)
-    pulled = times(precision, offsets)
+    weighted_offsets = times(precision, offsets)
     first = identity(offsets.shape[1])[:1]
     loglik = state.loglik + placement.peak + placement.log_volume - summed(jnp.log(pivots) + LOG_TWO_PI) / 2
     for items in sets:
@@ -68,8 +68,10 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
         left=jnp.concatenate([state.left, transposed(times(with_factors, precision))]),
         right=jnp.concatenate([state.right, transposed(with_factors)]),
     )
-    exponent = -times(transposed(offsets), pulled) / 2 - first * transposed(first) * placement.peak[None, None]
-    return Prepared(state, state.mean[:, None] * first + times(with_factors, pulled), placement, exponent)
+    exponent = (
+        -times(transposed(offsets), weighted_offsets) / 2 - first * transposed(first) * placement.peak[None, None]
+    )
+    return Prepared(state, state.mean[:, None] * first + times(with_factors, weighted_offsets), placement, exponent)
 
 
 def finish(
@@ -77,7 +79,7 @@ def finish(
     order: int,
     slots: Array,
     responses: Array,
-    grid: Grid | None,
+    grid: NodeGrid | None,
     expected: Array,
     prepared: Prepared,
 ) -> Derivatives:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from mnlfa_lang.compiler.planning import Plan, conditioned_factors, plan_integration
+from mnlfa_lang.compiler.planning import Axes, choose_axes, conditioned_factors
 from mnlfa_lang.compiler.structure import Gaussian, ItemSet, Quadrature, Structure
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.ir.graph import adjacency, components, reachable
@@ -17,7 +17,7 @@ PHANTOM = ""  # a standard normal factor that nothing depends on, so that no arr
 Places = list[tuple[int, float]]
 
 
-class Layout:
+class SlotLayout:
     """`places` gives each IR slot's kernel slots, with signs; `response_order` the items in the kernel's order."""
 
     def __init__(self, model: Model, integration: str) -> None:
@@ -63,9 +63,7 @@ class Layout:
                 [*part, *(source for name in part for source in sources.get(name, []))]
                 for part in components(variables, [*pairs, *through_items])
             ]
-            plan = (
-                plan_integration(loads, latent, cliques, integration) if any(loads) else Plan("rotated", [PHANTOM], [])
-            )
+            plan = choose_axes(loads, latent, cliques, integration) if any(loads) else Axes("rotated", [PHANTOM], [])
             sets = self._place_items(list(others.values()), sources, plan, gaussian.n_slots, responses)
             quadrature = Quadrature(plan.method, tuple(index[name] for name in plan.factors), len(plan.sites), sets)
         self.integrated = [name for name in plan.factors if name != PHANTOM] if others else []
@@ -100,7 +98,7 @@ class Layout:
                 self.places[Slot("covariance", variables[first], (variables[second],))] = [(at, 1.0)]
 
     def _place_items(
-        self, items: list[Item], sources: dict[str, list[str]], plan: Plan, first_slot: int, responses: list[str]
+        self, items: list[Item], sources: dict[str, list[str]], plan: Axes, first_slot: int, responses: list[str]
     ) -> tuple[ItemSet, ...]:
         def site(item: Item) -> int | None:
             on_sites = [plan.sites.index(name) for name in sources.get(item.name, []) if name in plan.sites]
@@ -108,11 +106,11 @@ class Layout:
                 return 0
             return on_sites[0] if len(on_sites) == 1 else None
 
-        alike: dict[object, list[Item]] = defaultdict(list)
+        by_kind: dict[object, list[Item]] = defaultdict(list)
         for item in items:
-            alike[item.family, len(item.categories), item.lower, item.upper, site(item) is None].append(item)
+            by_kind[item.family, len(item.categories), item.lower, item.upper, site(item) is None].append(item)
         sets = []
-        for members in alike.values():
+        for members in by_kind.values():
             first = members[0]
             axes = [[plan.factors.index(name) for name in sources.get(item.name, [])] or [0] for item in members]
             width = max(map(len, axes))

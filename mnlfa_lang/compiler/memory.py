@@ -29,7 +29,7 @@ def for_information(likelihood: Likelihood) -> Needs:
     structure, design, size = likelihood.structure, likelihood.rows.design, likelihood.parameters.size
     n_pairs = len(column_pairs(design[:, :: 1 + design.shape[1] // ROWS_TO_SCAN])[0])
     hessian = 8.0 * structure.n_slots**2
-    block = likelihood.runner(likelihood.rows).size
+    block = likelihood.runner().size
     in_blocks = 0.0 if likelihood.devices.accelerated else BLOCK_COPIES * block * hessian
     return {
         "Use fewer items or categories, or fit the scales one at a time.": in_blocks,

@@ -1,4 +1,4 @@
-"""Chooses how to integrate, from which items depend on which factors."""
+"""Chooses the axes of the integral and how they nest, from which items depend on which factors."""
 
 import itertools
 from collections import Counter
@@ -12,15 +12,15 @@ from mnlfa_lang.ir.graph import components
 MAX_DEPTH = 5
 
 
-class Plan(NamedTuple):
+class Axes(NamedTuple):
     method: Method
     factors: list[str]
     sites: list[str]
 
 
-def plan_integration(
+def choose_axes(
     loads: Sequence[Sequence[str]], latent: Sequence[str], cliques: Sequence[Sequence[str]], wanted: str
-) -> Plan:
+) -> Axes:
     """`loads` has each non-normal item's factors; `cliques` the sets of variables that are directly linked."""
     needed = [factor for factor in latent if any(factor in sources for sources in loads)]
     primary = _primary(needed, latent, [*cliques, *loads])
@@ -36,15 +36,15 @@ def plan_integration(
             # Four nested integrals over every item cost more than quasi-Monte Carlo, unless they stand for more.
             wanted = "rotated" if depth < MAX_DEPTH - (depth >= len(needed)) else "qmc"
     if wanted == "qmc" and len(needed) > 1:
-        return Plan("qmc", needed, [])
+        return Axes("qmc", needed, [])
     if (len(needed) if wanted == "aligned" else depth) > MAX_DEPTH:
         remedy = "Use `@integration qmc`, or leave the choice to the compiler."
         raise OptionError(f"{wanted} quadrature cannot nest more than {MAX_DEPTH} dimensions", remedy)
     if len(needed) <= 1:
-        return Plan("rotated", needed, [])
+        return Axes("rotated", needed, [])
     if wanted == "aligned":
-        return Plan("aligned", needed, needed)
-    return Plan("rotated", [*primary, *specific], specific) if depth <= len(needed) else Plan("rotated", needed, [])
+        return Axes("aligned", needed, needed)
+    return Axes("rotated", [*primary, *specific], specific) if depth <= len(needed) else Axes("rotated", needed, [])
 
 
 def _primary(needed: list[str], latent: Sequence[str], cliques: Sequence[Sequence[str]]) -> list[str]:

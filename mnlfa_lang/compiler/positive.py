@@ -126,8 +126,8 @@ def is_positive_definite(structure: Structure, slots: np.ndarray) -> np.ndarray:
     part = structure.gaussian
     if len(part.correlations) < 2:
         return np.ones(slots.shape[-1], bool)
-    alike = not np.ptp(slots[part.first_correlation : part.n_slots], axis=1).any()
-    correlations = np.nan_to_num(pairwise_correlations(structure, slots[:, :1] if alike else slots))
+    constant = not np.ptp(slots[part.first_correlation : part.n_slots], axis=1).any()
+    correlations = np.nan_to_num(pairwise_correlations(structure, slots[:, :1] if constant else slots))
     return np.broadcast_to(np.linalg.eigvalsh(correlations.T)[:, 0] > -1e-7, slots.shape[-1])
 
 

@@ -15,7 +15,7 @@ from mnlfa_lang.compiler.runtime import Grids
 from mnlfa_lang.compiler.structure import Structure
 
 
-class Summary(NamedTuple):
+class FactorSummary(NamedTuple):
     """The means and variances [factor, person], and the log-likelihood, which is NaN where the slots are impossible."""
 
     mean: Array
@@ -34,7 +34,7 @@ class Proposals(NamedTuple):
 
 def summarise(
     structure: Structure, n_factors: int, modal: bool, slots: Array, responses: Array, grids: Grids
-) -> Summary:
+) -> FactorSummary:
     """The posterior's moments, or if `modal` its mode with the variance that the curvature there implies."""
     slots = pairwise_slots(structure, slots)
     if not grids.products:
@@ -51,19 +51,19 @@ def summarise(
 
     products = Products(structure, inner, slots, responses)
     loglik, (mean, square) = products.integrate(at_node, *grids.products)
-    return Summary(mean, square - mean**2, loglik)
+    return FactorSummary(mean, square - mean**2, loglik)
 
 
 def _summary(
     structure: Structure, n_factors: int, modal: bool, slots: Array, responses: Array, grids: Grids
-) -> Summary:
+) -> FactorSummary:
     prepared = kernel.prepare(structure, slots, responses)
     basis, covariance = _factors(structure, n_factors, prepared)
     mean, variance, loglik = basis[:, 0], diagonal(covariance), prepared.state.loglik
     if not (structure.quadrature and prepared.placement and grids.items):
-        return Summary(mean, variance, loglik)
+        return FactorSummary(mean, variance, loglik)
     slopes, placement = _slopes(structure, n_factors, prepared), prepared.placement
-    at_mode = Summary(mean, variance + summed(times(slopes, placement.covariance) * slopes, 1), loglik)
+    at_mode = FactorSummary(mean, variance + summed(times(slopes, placement.covariance) * slopes, 1), loglik)
     if modal:
         return at_mode
     items = kernel.item_sets(structure, slots, responses)
@@ -73,7 +73,7 @@ def _summary(
     variance += summed(weighted[:, 1:] * basis[:, 1:], 1) - shift**2
     # Without any such response the posterior is normal, and its mode needs no nodes.
     normal = jnp.isnan(responses[len(structure.gaussian.observed) :]).all(axis=0)
-    return Summary(
+    return FactorSummary(
         jnp.where(normal, mean, mean + shift),
         jnp.where(normal, at_mode.variance, variance),
         loglik + posterior.log_integral,

@@ -68,7 +68,7 @@ class Program:
 
     def _by_row(self, vector: Array, rows: Rows) -> Array:
         structure, count = self._likelihood.structure, len(rows.weights)
-        grids = grids_for(structure, self._likelihood.nodes)
+        grids = grids_for(structure, self._likelihood.plan)
         size = min(block_size(structure, grids), count)
 
         def in_blocks(values: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from mnlfa_lang.compiler.arrays import (
     times,
     transposed,
 )
-from mnlfa_lang.compiler.grids import Grid, monomials
+from mnlfa_lang.compiler.grids import NodeGrid, monomials
 from mnlfa_lang.compiler.structure import Quadrature
 
 TINY = 1e-50
@@ -49,7 +49,7 @@ class Packed(NamedTuple):
 
 
 class Rule:
-    def __init__(self, quadrature: Quadrature, grid: Grid) -> None:
+    def __init__(self, quadrature: Quadrature, grid: NodeGrid) -> None:
         self.grid, self.n_axes, self.n_sites = grid, quadrature.n_axes, quadrature.n_sites
         self.count = len(grid.inner_weights)
         self.first, self.second, sites = np.array(monomials(quadrature.method, self.n_axes, self.n_sites)).T
@@ -216,5 +216,5 @@ def _packed(matrix: Array) -> Packed:
     return Packed(stored(flat(matrix)), np.arange(len(matrix) ** 2).reshape(len(matrix), -1))
 
 
-def rule_for(quadrature: Quadrature, grid: Grid) -> Rule:
+def rule_for(quadrature: Quadrature, grid: NodeGrid) -> Rule:
     return (Aligned if quadrature.method == "aligned" else Rotated)(quadrature, grid)

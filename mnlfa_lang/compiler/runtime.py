@@ -15,8 +15,9 @@ from mnlfa_lang.compiler import kernel
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.cache import compiled, cpu, kernel_for, traced
 from mnlfa_lang.compiler.devices import Devices, kernel_settings
-from mnlfa_lang.compiler.grids import Grid, make_grid, product_grid
+from mnlfa_lang.compiler.grids import NodeGrid, make_grid, product_grid
 from mnlfa_lang.compiler.kernel import Derivatives
+from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.compiler.positive import through_positive
 from mnlfa_lang.compiler.products import Products
 from mnlfa_lang.compiler.structure import Structure
@@ -25,32 +26,23 @@ from mnlfa_lang.errors import ForkedProcess
 ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
 
 
-class Nodes(NamedTuple):
-    """How fine the integrals are."""
-
-    items: int = 0  # nodes a dimension, or quasi-random points
-    fine: int = 0  # in an aligned grid, the nodes at which items are evaluated if there are more of those
-    products: int = 0
-    seed: int = 0
-
-
 class Grids(NamedTuple):
-    items: Grid | None
+    items: NodeGrid | None
     products: tuple[Array, Array] | None
 
 
 @functools.lru_cache(maxsize=8)
-def grids_for(structure: Structure, nodes: Nodes) -> Grids:
+def grids_for(structure: Structure, plan: IntegrationPlan) -> Grids:
     items = None
     if quadrature := structure.quadrature:
-        items = make_grid(quadrature.method, quadrature.n_axes, quadrature.n_sites, nodes.items, nodes.fine, nodes.seed)
-    return Grids(items, product_grid(nodes.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
+        items = make_grid(quadrature.method, quadrature.n_axes, quadrature.n_sites, plan.items, plan.fine, plan.seed)
+    return Grids(items, product_grid(plan.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
 
 
 @functools.lru_cache(maxsize=8)
-def _on_device(structure: Structure, nodes: Nodes) -> Grids:
+def _on_device(structure: Structure, plan: IntegrationPlan) -> Grids:
     with jax.enable_x64(True):
-        return jax.device_put(grids_for(structure, nodes), cpu())
+        return jax.device_put(grids_for(structure, plan), cpu())
 
 
 def derivatives(
@@ -72,11 +64,13 @@ def derivatives(
 
 
 class Runner:
-    """A structure's kernels on given nodes and devices. They take blocks of `size` rows."""
+    """A structure's kernels for a plan's own nodes, on given devices. They take blocks of `size` rows."""
 
-    def __init__(self, structure: Structure, nodes: Nodes, devices: Devices, many_rows: bool, order: int) -> None:
-        self.structure, self.devices, self.grids = structure, devices, grids_for(structure, nodes)
-        self.nodes = nodes
+    def __init__(
+        self, structure: Structure, plan: IntegrationPlan, devices: Devices, many_rows: bool, order: int
+    ) -> None:
+        self.structure, self.devices, self.grids = structure, devices, grids_for(structure, plan)
+        self.plan = plan
         self.size = block_size(structure, self.grids, devices.accelerated, many_rows, order) * devices.count
         self._in_two = (
             devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.positive)
@@ -84,7 +78,7 @@ class Runner:
 
     @functools.cached_property
     def placed_grids(self) -> Grids:
-        return _on_device(self.structure, self.nodes) if self.devices.plain else self.grids
+        return _on_device(self.structure, self.plan) if self.devices.plain else self.grids
 
     def derivatives(self, order: int, slots: np.ndarray, responses: np.ndarray, expected: bool) -> Derivatives:
         structure, grids, flag = self.structure, self.placed_grids, np.bool_(expected)

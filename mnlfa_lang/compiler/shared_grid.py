@@ -1,123 +1,98 @@
-"""One even grid for all rows with the same slots, made as fine as each evaluation needs.
+"""One even grid for all rows with the same slots, on which each category's density is needed once at each node.
 
 On an even grid the error falls exponentially with the spacing, and the difference between the odd and the even nodes
-measures it.
+measures it (Trefethen and Weideman, 2014, "The exponentially convergent trapezoidal rule").
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.grid_sums import Axis, Chunk, Posterior, Tabulated, person_scores, weighted_sums
-from mnlfa_lang.compiler.kernel import GRADIENT, HESSIAN, Derivatives
+from mnlfa_lang.compiler.coefficients import Predictor
+from mnlfa_lang.compiler.grid_sums import Chunk, ClassTables, Features, GridPosterior, Reduction
+from mnlfa_lang.compiler.kernel import Derivatives
+from mnlfa_lang.compiler.plan import EvenGrid
 from mnlfa_lang.compiler.structure import Structure
-from mnlfa_lang.compiler.tables import can_tabulate, item_layout, tabulate
+from mnlfa_lang.compiler.tables import can_tabulate, item_tables, prior_tables
+from mnlfa_lang.compiler.tuning import SharedGrids, Sizes, Tolerances
 from mnlfa_lang.data.compression import Rows, row_classes
 
-MAX_CLASSES = 64
-ROWS_A_CLASS = 25  # on average; with fewer, each person's own nodes cost less
 ROWS_AT_ONCE = 1024
-KEPT = 4_000_000  # indicators
-SPACINGS = {1: (0.3, 0.19, 0.135, 0.095, 0.063, 0.04), 2: (0.3, 0.22, 0.16, 0.11)}  # prior SDs, by axes
-REACHES = (6.0, 8.0, 11.0)
-# The odd nodes' sum against the even ones': the error is about its square at worst, and its fourth power mostly.
-UNEVEN, VERY_UNEVEN, VERY_EVEN = 1.5e-3, 0.02, 1e-6
-AT_THE_EDGE = 2e-5
-
-Add = Callable[[Derivatives, int, Chunk, Posterior], None]
 
 
-class Setting(NamedTuple):
-    """Positions in SPACINGS and REACHES."""
+class OnGrid(NamedTuple):
+    """What was found, on which grid, and about how large the error of the log-likelihood is at worst."""
 
-    fineness: int = 0
-    reach: int = 0
+    found: Derivatives
+    rows: np.ndarray  # the first row of each class
+    grid: EvenGrid
+    error: float
+
+
+def even_nodes(grid: EvenGrid, n_axes: int) -> np.ndarray:
+    """In prior SDs from the prior mean, on every axis."""
+    spacing = SharedGrids.spacings[n_axes][grid.fineness]
+    count = int(2 * SharedGrids.reaches[grid.reach] / spacing) + 1
+    return (np.arange(count) - (count - 1) / 2) * spacing
 
 
 class SharedGrid:
-    """Its methods return None where no affordable grid is fine enough, as with a very steep item.
+    """The rows, sorted into classes with the same slots. Nothing in it changes once it is made."""
 
-    `serves`, `n_nodes` and `error` describe the last evaluation, and `setting` is where the next one starts.
-    """
-
-    def __init__(self, structure: Structure, rows: Rows, classes: np.ndarray, setting: Setting) -> None:
-        self.structure, self.rows, self.total_weight = structure, rows, float(rows.weights.sum())
-        on_axis, slots, n_categories = item_layout(structure)
-        members = (np.flatnonzero(on_axis == axis) for axis in range(structure.gaussian.n_core))
-        self.axes = [Axis(own, np.vstack([slots[own], np.full(slots.shape[1], -1)])) for own in members]
-        self.setting, self.serves, self.n_nodes, self.error = setting, True, 0, 0.0
-        keep, order = rows.responses.size * n_categories < KEPT, np.argsort(classes, kind="stable")
-        by_class = np.split(order, np.cumsum(np.bincount(classes))[:-1])
+    def __init__(self, structure: Structure, rows: Rows, classes: np.ndarray) -> None:
+        assert structure.quadrature
+        self.structure, self.rows, self.features = structure, rows, Features(structure.quadrature)
+        by_class = np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1])
         self.first_rows = np.array([each[0] for each in by_class])
-        parts = (np.array_split(each, -(-len(each) // ROWS_AT_ONCE)) for each in by_class)
-        self.chunks = [[Chunk(rows, part, self.axes, n_categories, keep) for part in each] for each in parts]
+        self._members = [np.array_split(each, -(-len(each) // ROWS_AT_ONCE)) for each in by_class]
+        small = rows.responses.size * (self.features.n_cells - 1) < Sizes.kept
+        self._kept = [list(self._chunks(at)) for at in range(len(by_class))] if small else None
 
     @classmethod
-    def if_worthwhile(cls, structure: Structure, rows: Rows) -> SharedGrid | None:
-        if not can_tabulate(structure) or row_classes(rows.design[:, :ROWS_AT_ONCE]).max() >= MAX_CLASSES:
+    def of(cls, structure: Structure, rows: Rows) -> SharedGrid | None:
+        """None if the model does not allow it, or the rows are of too many classes."""
+        if not can_tabulate(structure) or row_classes(rows.design[:, :ROWS_AT_ONCE]).max() >= SharedGrids.max_classes:
             return None
         classes = row_classes(rows.design)
-        worthwhile = classes.max() < min(MAX_CLASSES, max(rows.weights.sum() / ROWS_A_CLASS, 1))
-        return cls(structure, rows, classes, Setting()) if worthwhile else None
+        return cls(structure, rows, classes) if classes.max() < SharedGrids.max_classes else None
 
-    def for_rows(self, rows: Rows) -> SharedGrid | None:
-        """For others of the same people."""
-        classes = row_classes(rows.design)
-        return SharedGrid(self.structure, rows, classes, self.setting) if classes.max() < MAX_CLASSES else None
+    def _chunks(self, at: int) -> Iterable[Chunk]:
+        return (Chunk(self.rows, members, self.features) for members in self._members[at])
 
-    def sums(self, slots: np.ndarray, curvature: str) -> Derivatives | None:
-        """By class, from their slots [slot, class]. The outer product comes negated, in place of the Hessian."""
-
-        def add(found: Derivatives, at: int, chunk: Chunk, posterior: Posterior) -> None:
-            for total, part in zip(found, weighted_sums(posterior, curvature)):
-                total[..., at] += part
-
-        shapes = [(len(slots),) * order + (len(self.chunks),) for order in range(2 + (curvature != "none"))]
-        return self._settled(slots, HESSIAN if curvature == "observed" else GRADIENT, shapes, add)
-
-    def by_row(self, slots: np.ndarray, scores: bool) -> Derivatives | None:
-        def add(found: Derivatives, at: int, chunk: Chunk, posterior: Posterior) -> None:
-            found.loglik[chunk.members] = posterior.loglik
-            if scores:
-                found.gradient[:, chunk.members] = person_scores(posterior).T
-
-        shapes = [(len(slots),) * order + (len(self.rows.weights),) for order in range(1 + scores)]
-        return self._settled(slots, GRADIENT, shapes, add)
-
-    def _settled(self, slots: np.ndarray, order: int, shapes: list[tuple[int, ...]], add: Add) -> Derivatives | None:
-        setting = self.setting
-        while setting.fineness < len(SPACINGS[len(self.axes)]) and setting.reach < len(REACHES):
-            self.setting, found = setting, Derivatives(*map(np.zeros, shapes))
-            if (wanted := self._attempt(setting, slots, order, found, add)) is None:
-                self.serves = True
-                return found
-            setting = wanted
-        self.serves = False
+    def integrate(self, grid: EvenGrid, predictor: Predictor, reduction: Reduction) -> OnGrid | None:
+        """On the first grid from this one up that is accurate. None if there is none, as with a very steep item."""
+        slots = predictor(self.rows.design[:, self.first_rows])
+        priors, spacings = prior_tables(self.structure, slots), SharedGrids.spacings[len(self.features.items)]
+        while grid.fineness < len(spacings) and grid.reach < len(SharedGrids.reaches):
+            result = self._attempt(grid, slots, priors, reduction)
+            if isinstance(result, OnGrid):
+                return result
+            grid = result
         return None
 
-    def _attempt(self, setting: Setting, slots: np.ndarray, order: int, found: Derivatives, add: Add) -> Setting | None:
-        """Fills `found`, or stops and returns the setting to try next."""
-        spacing, squares = SPACINGS[len(self.axes)][setting.fineness], 0.0
-        count = int(2 * REACHES[setting.reach] / spacing) + 1
-        z = (np.arange(count) - (count - 1) / 2) * spacing
-        for at, chunks in enumerate(self.chunks):
-            tables = tabulate(self.structure, order, np.ascontiguousarray(slots[:, at]), z)
-            own = Tabulated(tables, self.axes, z, spacing, len(slots))
-            if not own.possible:
-                found.loglik[:] = np.nan
-                return None
-            for chunk in chunks:
-                unevenness = (posterior := Posterior(chunk, own)).unevenness()
-                squares += chunk.weights @ unevenness**2
-                if posterior.at_the_edge() > AT_THE_EDGE and unevenness.max() < VERY_UNEVEN:
-                    return setting._replace(reach=setting.reach + 1)
-                if not unevenness.max() < VERY_UNEVEN or squares > UNEVEN**2 * self.total_weight:
-                    return setting._replace(fineness=setting.fineness + 1)
-                add(found, at, chunk, posterior)
-        self.n_nodes, self.error = count, float(squares)
-        if squares < VERY_EVEN**2 * self.total_weight:
-            self.setting = setting._replace(fineness=max(setting.fineness - 1, 0))
-        return None
+    def _attempt(
+        self, grid: EvenGrid, slots: np.ndarray, priors: list[np.ndarray], reduction: Reduction
+    ) -> OnGrid | EvenGrid:
+        """The result, or as soon as some rows show that this grid will not do, the one to try next."""
+        z, allowed = even_nodes(grid, len(self.features.items)), Tolerances.odd_even**2 * self.rows.weights.sum()
+        size = len(self.first_rows if reduction.by_class else self.rows.weights)
+        found, error = list[np.ndarray](), 0.0
+        for at, own in enumerate(slots.T):
+            items = item_tables(self.structure, reduction.order, own, z)
+            tables = ClassTables(self.features, z, items, [each[..., at] for each in priors])
+            for chunk in self._kept[at] if self._kept else self._chunks(at):
+                posterior = GridPosterior(chunk, tables)
+                gaps = posterior.odd_even_gaps()
+                error += np.nan_to_num(chunk.weights @ gaps**2)
+                if posterior.outermost_weight() > Tolerances.outermost_node and gaps.max() < Tolerances.odd_even_row:
+                    return grid._replace(reach=grid.reach + 1)
+                if gaps.max() >= Tolerances.odd_even_row or error > allowed:
+                    return grid._replace(fineness=grid.fineness + 1)
+                parts = reduction.of(posterior)
+                found = found or [np.zeros((*[len(slots)] * order, size)) for order in range(len(parts))]
+                for total, part in zip(found, parts):
+                    total[..., at if reduction.by_class else chunk.members] += part
+        return OnGrid(Derivatives(*found), self.first_rows, grid, float(error))

@@ -1,4 +1,4 @@
-"""Guessed values as a parameter vector, and the unit of each slot."""
+"""Starting values as a parameter vector, and the unit of each slot."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from mnlfa_lang.ir import expression as algebra
 
 
 def start_vector(likelihood: Likelihood, values: np.ndarray) -> np.ndarray:
-    """The vector nearest to the guessed values. A formula's own parameters are set so that it gives the guess."""
+    """The vector nearest to the starting values. A formula's own parameters are set so that it gives its row's."""
     parameters = likelihood.parameters
     vector = np.nan_to_num(parameters.vector(values), nan=0.0, posinf=1.0, neginf=-1.0)
     rows = [at for at, row in enumerate(parameters.rows) if row.formula]
@@ -40,8 +40,8 @@ def _solve_formulas(
         return np.nan_to_num(np.concatenate(gaps), nan=1e6).clip(-1e6, 1e6)
 
     attempts = []
-    for guess in (0.0, 0.3, 1.0):
-        attempts.append(least_squares(misfit, np.full(len(own), guess), x_scale="jac", max_nfev=30))
+    for first in (0.0, 0.3, 1.0):
+        attempts.append(least_squares(misfit, np.full(len(own), first), x_scale="jac", max_nfev=30))
         if attempts[-1].cost < 1e-6:
             break
     vector[own] = min(attempts, key=lambda attempt: attempt.cost).x

@@ -1,37 +1,30 @@
-"""Categorical items on one or two factors, where many rows have the same slots.
+"""The complete-data log-density on a grid that rows share, with its derivatives: the JAX half of the shared grid.
 
-On a grid that such rows share, each category's log-density is needed only once at each node.
+Both parts are the engine's own. The items' come from `items.py`, with each pair of a node and a category in the place
+of a person. The prior's come from the closed-form kernel, with the factors taken as observed.
 """
 
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from msgspec.structs import replace
 
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.cache import compiled
-from mnlfa_lang.compiler.gaussian import LOG_TWO_PI
 from mnlfa_lang.compiler.items import split_items
+from mnlfa_lang.compiler.kernel import HESSIAN
+from mnlfa_lang.compiler.runtime import Grids, derivatives, padded
 from mnlfa_lang.compiler.structure import Structure
+from mnlfa_lang.compiler.tuning import SharedGrids
 
 NODES_AT_ONCE = 64
-
-
-class Tables(NamedTuple):
-    """The items' log-densities [node, item, category] with their derivatives by the inputs, and the same of the prior.
-
-    The last category is a missing response. The prior is a sum of coefficients times 1, then z and z^2 on each axis,
-    and then the product of the two axes' z.
-    """
-
-    items: list[Array]
-    prior: list[Array]
+# By the number of axes, values of z [axis, point] that determine a quadratic.
+PROBES = {1: np.array([[0.0, 1, -1]]), 2: np.array([[0.0, 1, -1, 0, 0, 1], [0, 0, 0, 1, -1, 1]])}
 
 
 def can_tabulate(structure: Structure) -> bool:
+    """Categorical items, each on one of one or two factors, and nothing else."""
     part, quadrature = structure.gaussian, structure.quadrature
     if not quadrature or part.observed or part.slopes or structure.products:
         return False
@@ -39,74 +32,59 @@ def can_tabulate(structure: Structure) -> bool:
     return simple and part.n_core == quadrature.n_axes <= 2
 
 
-@functools.lru_cache(maxsize=16)
-def item_layout(structure: Structure) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each item's axis, the slot of each of its inputs (-1 where it has fewer), and the most categories."""
+def prior_tables(structure: Structure, slots: np.ndarray) -> list[np.ndarray]:
+    """The log prior of the standardised factors z, its gradient and its Hessian, each [monomial, slot..., class].
+
+    All three are quadratic in z. The monomials are 1, then z and z^2 on each axis, then the product of the two z.
+    """
     assert structure.quadrature
-    sets, start = structure.quadrature.sets, structure.gaussian.n_slots
-    slots = []
-    for each in sets:
-        own = start + np.arange(each.n_inputs * each.n_items).reshape(each.n_inputs, -1).T
-        slots.append(np.pad(own, ((0, 0), (0, max(s.n_inputs for s in sets) - each.n_inputs)), constant_values=-1))
-        start += own.size
-    axes = np.array([axes[0] for each in sets for axes in each.axes])
-    return axes, np.vstack(slots), max(each.n_categories for each in sets)
+    part, factors = structure.gaussian, np.array(structure.quadrature.factors)
+    own, z = padded(slots[: part.n_slots], SharedGrids.max_classes), PROBES[len(factors)]
+    sd = np.exp(own[part.first_variance + factors] / 2)
+    values = own[factors, :, None] + sd[:, :, None] * z[:, None]
+    observed = Structure(replace(part, observed=structure.quadrature.factors), None)
+    arguments = np.repeat(own, z.shape[1], axis=1), values.reshape(len(z), -1), Grids(None, None), np.False_
+    at_probes = compiled(derivatives, (observed, HESSIAN), arguments)
+    monomials = np.array([z[0] ** 0, *(axis**power for axis in z for power in (1, 2)), *(z[:1] * z[1:])])
+    by_class = (np.asarray(each).reshape(*each.shape[:-1], -1, z.shape[1]) for each in at_probes)
+    tables = [np.moveaxis(each @ np.linalg.inv(monomials), -1, 0) for each in by_class]
+    tables[0][0] += np.log(sd).sum(axis=0)
+    return tables
 
 
-def tabulate(structure: Structure, order: int, slots: np.ndarray, z: np.ndarray) -> Tables:
-    """At `z` prior SDs from the prior mean on every axis."""
+def item_tables(structure: Structure, order: int, slots: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
+    """The log-densities at `z`, and their derivatives up to `order`, each [node, item, category, input...].
 
-    def parts() -> Iterator[Tables]:
-        for start in range(0, len(z), NODES_AT_ONCE):
-            nodes = np.zeros(NODES_AT_ONCE)
-            nodes[: len(z) - start] = z[start : start + NODES_AT_ONCE]
-            yield compiled(_tables, (structure, order), (slots, nodes))
-
-    found = list(parts())
-    items = [
-        np.concatenate(each)[: len(z)] if len(each) > 1 else np.asarray(each[0])[: len(z)]
-        for each in zip(*(part.items for part in found))
-    ]
-    return Tables(items, [np.asarray(each) for each in found[0].prior])
+    The last category is a missing response. A block of nodes has one size, so that a finer grid compiles nothing.
+    """
+    blocks = padded(z, -(-len(z) // NODES_AT_ONCE) * NODES_AT_ONCE).reshape(-1, NODES_AT_ONCE)
+    found = [compiled(_item_tables, (structure, order), (np.ascontiguousarray(slots), block)) for block in blocks]
+    return [np.concatenate(each)[: len(z)] for each in zip(*found)]
 
 
-def _tables(structure: Structure, order: int, slots: Array, z: Array) -> Tables:
+def _item_tables(structure: Structure, order: int, slots: Array, z: Array) -> list[Array]:
     part, quadrature = structure.gaussian, structure.quadrature
     assert quadrature
-    factors, (_, places, most) = np.array(quadrature.factors), item_layout(structure)
-    own = slots[: part.n_slots]
-    nodes = own[factors, None] + jnp.exp(own[part.first_variance + factors, None] / 2) * z
-
-    def prior(moved: Array) -> Array:
-        change = moved - own
-        shift = change[factors] * jnp.exp(-own[part.first_variance + factors] / 2)
-        scale = jnp.exp(-change[part.first_variance + factors] / 2)
-        r = jnp.tanh(moved[-1]) if part.correlations else 0.0
-        precision = (np.eye(len(factors)) * (1 + r) - r) / (1 - r**2) * scale * scale[:, None]
-        constant = (
-            jnp.log(scale).sum() - (len(factors) * LOG_TWO_PI + jnp.log1p(-(r**2)) + shift @ precision @ shift) / 2
-        )
-        by_axis = jnp.stack([precision @ shift, -jnp.diag(precision) / 2], axis=1).ravel()
-        return jnp.concatenate([constant[None], by_axis, -precision[0, 1:]])
-
-    # Each pair of a node and a category takes the place of a person.
-    count, by_set = len(z) * most, []
-    responses = jnp.broadcast_to(np.tile(np.arange(most, dtype=float), len(z)), (len(places), count))
+    factors, sets = np.array(quadrature.factors), quadrature.sets
+    most = max(each.n_categories for each in sets)
+    nodes = slots[factors, None] + jnp.exp(slots[part.first_variance + factors, None] / 2) * z
+    count, at = len(z) * most, jnp.repeat(nodes, most, axis=1)[:, None]
+    categories = np.tile(np.arange(most, dtype=float), len(z))
+    responses = jnp.broadcast_to(categories, (sum(each.n_items for each in sets), count))
     inputs = jnp.broadcast_to(slots[part.n_slots :, None], (quadrature.n_slots, count))
-    at = jnp.repeat(nodes, most, axis=1)[:, None]
+    arranged, by_set = functools.partial(_arranged, most, max(each.n_inputs for each in sets)), []
     for items in split_items(quadrature, inputs, responses):
         ones = jnp.ones((items.kind.n_items, 1, count))
         value = items.at_nodes(items.inputs, at)[:, 0]
         if items.kind.family.cumulative and items.kind.n_categories > 2:
             value = jnp.where(items.ordered(), value, jnp.nan)
         found = [value, items.expected_scores(items.inputs, at, ones)]
-        found += [items.expected_curvature(at, ones)] if order > 1 else []
-        by_set.append([_arranged(each, most, places.shape[1]) for each in found])
-    derivatives = [prior, jax.jacfwd(prior), jax.jacfwd(jax.jacfwd(prior))][: 2 + (order > 1)]
-    return Tables([jnp.concatenate(each, axis=1) for each in zip(*by_set)], [each(own) for each in derivatives])
+        found += [items.expected_curvature(at, ones)] if order == HESSIAN else []
+        by_set.append(list(map(arranged, found)))
+    return [jnp.concatenate(each, axis=1) for each in zip(*by_set)]
 
 
-def _arranged(table: Array, n_categories: int, n_inputs: int) -> Array:
+def _arranged(n_categories: int, n_inputs: int, table: Array) -> Array:
     """[input..., item, node and category] to [node, item, category, input...], padded with zeros."""
     table = jnp.moveaxis(table.reshape(*table.shape[:-1], -1, n_categories), (-2, -3, -1), (0, 1, 2))
     return jnp.pad(table, [(0, 0), (0, 0), (0, 1), *((0, n_inputs - size) for size in table.shape[3:])])

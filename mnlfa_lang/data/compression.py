@@ -49,7 +49,7 @@ def merge_duplicates(rows: Rows) -> Rows:
     return rows.take(first)._replace(weights=np.bincount(classes, rows.weights))
 
 
-def alike_rows(rows: Rows, linear: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+def covariance_classes(rows: Rows, linear: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """For normal items: each large class of rows that share a covariance matrix, and the other rows.
 
     `linear` marks the design columns that move only the means.
@@ -63,8 +63,8 @@ def alike_rows(rows: Rows, linear: np.ndarray) -> tuple[list[np.ndarray], np.nda
 
 
 def sufficient_rows(rows: Rows, linear: np.ndarray) -> Rows:
-    """Alike rows matter only through their means and covariances, so each class gives way to a few stand-ins."""
-    classes, others = alike_rows(rows, linear)
+    """Rows of a class matter only through their means and covariances, so each class gives way to a few stand-ins."""
+    classes, others = covariance_classes(rows, linear)
     if not classes:
         return rows
     stacked = np.vstack([rows.design, rows.responses])

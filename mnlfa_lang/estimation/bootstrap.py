@@ -10,7 +10,8 @@ import pandas as pd
 
 from mnlfa_lang.compiler.build import Problem
 from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.runtime import Nodes, computing
+from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import DataError, ModelError
 from mnlfa_lang.estimation.replication import replicate, replication_seeds
@@ -42,11 +43,9 @@ def bootstrap(
         raise DataError("summary statistics cannot be resampled", "Fit the raw data.")
     if not solution.trustworthy:
         raise ModelError("a bootstrap needs an identified, converged fit", "Mend the model first.")
-    quadrature = likelihood.structure.quadrature
     options = replace(solution.model.options, se=None, cluster=None, weights=None, optimizer="newton")
     model = msgspec.structs.replace(solution.model, options=options)
-    nodes = quadrature.method if quadrature else None, likelihood.nodes
-    refit = functools.partial(_replicate, model, likelihood.sample, nodes, solution.vector, fitted.units)
+    refit = functools.partial(_replicate, model, likelihood.sample, likelihood.plan, solution.vector, fitted.units)
     found = [each for each in replicate("Bootstrap", refit, seeds, executor) if isinstance(each, np.ndarray)]
     names = reported_names(model)
     draws = pd.DataFrame(np.reshape(found, (-1, len(names))), columns=names)
@@ -63,14 +62,14 @@ def bootstrap(
 def _replicate(
     model: Model,
     sample: Sample,
-    nodes: tuple[str | None, Nodes],
+    plan: IntegrationPlan,
     start: np.ndarray,
     units: dict[str, float],
     seed: np.random.SeedSequence,
 ) -> np.ndarray | None:
     drawn = _resample(sample, np.random.default_rng(seed))
     with computing():
-        fitted = solve(Problem(Likelihood(model, drawn, nodes[0]).with_nodes(nodes[1]), start, units))
+        fitted = solve(Problem(Likelihood(model, drawn, plan), start, units))
         solution, noise = fitted.solution, 6 * fitted.solution.integration_error
         # A first loading near 0 would otherwise turn whole replicates around.
         turned = with_conventional_signs(fitted.likelihood, solution.vector, solution.loglik, noise, like=start)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.estimation.newton import preconditioner
+from mnlfa_lang.estimation.objective import Objective, preconditioner
 from mnlfa_lang.progress import Advance
 
 STEP = 1e-5
@@ -72,28 +71,35 @@ def binding(parameters: Parameters, vector: np.ndarray, basis: np.ndarray) -> Bi
     return Binding(which, normals, right[(sizes > 1e-6).sum() :].T, broken, n_equalities)
 
 
-def constrained_maximise(
-    likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray, advance: Advance, max_iterations: int
+class Constraints(NamedTuple):
+    """`values` takes [entry, point] to [constraint, point]. An equality must be 0, and any other at least 0."""
+
+    values: Callable[[np.ndarray], np.ndarray]
+    equality: np.ndarray
+
+
+def maximise(
+    objective: Objective, subject_to: Constraints, origin: np.ndarray, basis: np.ndarray, advance: Advance, steps: int
 ) -> tuple[np.ndarray, int]:
+    """By SciPy's sequential quadratic programming: the last vector, and the number of steps taken."""
     from scipy.optimize import minimize
 
-    parameters, origin = likelihood.parameters, vector
-    directions = preconditioner(likelihood, origin, basis)
-    lengths = np.linalg.norm(np.nan_to_num(slopes(parameters.constraint_values, origin, directions)[1]), axis=1)
+    directions = preconditioner(objective, origin, basis)
+    lengths = np.linalg.norm(np.nan_to_num(slopes(subject_to.values, origin, directions)[1]), axis=1)
     lengths[lengths == 0] = 1.0
-    baseline = likelihood.evaluate(origin, directions).loglik
+    baseline = objective.evaluate(origin, directions).loglik
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
-        point = likelihood.evaluate(origin + directions @ position, directions)
+        point = objective.evaluate(origin + directions @ position, directions)
         advance(f"log-likelihood {point.loglik:.3f}")
         return (baseline - point.loglik, -point.gradient) if np.isfinite(point.loglik) else (1e12, 0 * position)
 
     @lru_cache(maxsize=1)
     def constraints(position: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-        values, jacobian = slopes(parameters.constraint_values, origin + directions @ position, directions)
+        values, jacobian = slopes(subject_to.values, origin + directions @ position, directions)
         return np.nan_to_num(values / lengths, nan=-1e6), np.nan_to_num(jacobian / lengths[:, None])
 
-    start, equality = np.zeros(directions.shape[1]), equalities(parameters)
+    start, equality = np.zeros(directions.shape[1]), subject_to.equality
     kinds = {
         "eq": _independent(constraints(tuple(start))[1], np.flatnonzero(equality)),
         "ineq": np.flatnonzero(~equality),
@@ -107,7 +113,7 @@ def constrained_maximise(
         for kind, rows in kinds.items()
         if len(rows)
     ]
-    options = {"maxiter": max_iterations, "ftol": 1e-11 if likelihood.structure.closed_form else 1e-8}
+    options = {"maxiter": steps, "ftol": 1e-11 if objective.closed_form else 1e-8}
     found = minimize(loss, start, jac=True, method="SLSQP", constraints=specification, options=options)
     return origin + directions @ found.x, int(found.nit)
 

@@ -5,23 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from mnlfa_lang.compiler.difficulty import discriminations
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import pairwise_correlations
-from mnlfa_lang.compiler.steepness import SINGULAR, steepness
-from mnlfa_lang.errors import Diagnosis, listing
+from mnlfa_lang.compiler.tuning import Difficulty
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.estimation import degeneracy
 from mnlfa_lang.estimation.geometry import Geometry
 from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.ir.identification import KIND
+from mnlfa_lang.estimation.tuning import Edges
 from mnlfa_lang.ir.model import Parameter, Slot
 
-VANISHED = np.log(1e-5)  # a variance, relative to its variable's
-PERFECT = 4.5  # Fisher's z of 0.9998
-VANISHED_EXTRA = np.log(1e-3)  # a dispersion, say
-CERTAIN = {"logit": 11.0, "probit": 4.4}
-FAR_LOG = np.log(1e150)  # a variance beyond this, or its inverse, has no square in floating point
 ROWS_AT_ONCE = 4096
-UNBOUNDED = "no maximum"
 
 
 class Extremes:
@@ -33,19 +28,21 @@ class Extremes:
         for start in range(0, design.shape[1], ROWS_AT_ONCE):
             slots = predictor(design[:, start : start + ROWS_AT_ONCE])
             lowest, highest = np.minimum(lowest, slots.min(axis=1)), np.maximum(highest, slots.max(axis=1))
-        certain = CERTAIN[likelihood.model.options.link]
+        certain = Edges.certain[likelihood.model.options.link]
         largest = np.maximum(-lowest, highest)
         links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
         self.edges: dict[Slot, int] = {}
-        steep = (slot for slot, size in steepness(likelihood, vector).items() if size > CERTAIN["logit"])
+        steep = (slot for slot, size in discriminations(likelihood, vector).items() if size > Edges.certain["logit"])
         self.infinite = {slot.target for slot in steep} & links
         for slot, places in likelihood.layout.places.items():
             place = places[0][0]
             if slot in likelihood.parameters.logged:
-                floor = VANISHED + 2 * np.log(units[slot.target]) if slot.kind == "variance" else VANISHED_EXTRA
+                floor = (
+                    Edges.log_variance + 2 * np.log(units[slot.target]) if slot.kind == "variance" else Edges.log_extra
+                )
                 if lowest[place] < floor:
                     self.edges[slot] = place
-            elif slot.kind == "covariance" and largest[place] > PERFECT:
+            elif slot.kind == "covariance" and largest[place] > Edges.fisher_z:
                 self.edges[slot] = place
             elif slot.target in links and slot.kind in ("intercept", "extra") and largest[place] > certain:
                 self.infinite.add(slot.target)
@@ -93,16 +90,15 @@ def _undetermined(
     dependent = degeneracy.with_dependent_terms(likelihood, lost)
     infinite = [row for row in lost if row.slot and row.slot.target in extremes.infinite and row not in dependent]
     others = [row for row in lost if row not in infinite and row not in dependent]
-    cause = "the terms of {} are constant or collinear in these data"
-    yield from _about([*dependent, *collinear], KIND, cause, "Remove a term that the others determine.")
+    cause, kind = "the terms of {} are constant or collinear in these data", DiagnosisKind.NOT_IDENTIFIED
+    yield from _about([*dependent, *collinear], kind, cause, "Remove a term that the others determine.")
     cause = "no finite value of {} is best: the responses are predicted perfectly in some rows (separation)"
     remedy = "Remove that effect or item, or merge rare categories or levels."
-    yield from _about(infinite, KIND, cause, remedy + _first(degeneracy.invariable(likelihood, _targets(infinite))))
+    yield from _about(infinite, kind, cause, remedy + _first(degeneracy.invariable(likelihood, _targets(infinite))))
     remedy = "Fix or tie one of them, keep an anchor item for each covariate, or add indicators."
     remedy += _first(degeneracy.unanswered(likelihood, _targets(others)))
-    yield from _about(
-        others, KIND, "the data cannot determine {}", "They depend on those terms." if dependent else remedy
-    )
+    remedy = "They depend on those terms." if dependent else remedy
+    yield from _about(others, kind, "the data cannot determine {}", remedy)
 
 
 def _targets(rows: list[Parameter]) -> set[str]:
@@ -121,29 +117,32 @@ def _unbounded(solution: Solution, likelihood: Likelihood, extremes: Extremes) -
         return []
     cause = f"{finding}, so the likelihood grows without limit as a variance goes to 0"
     names = tuple(row.name for row in vanished)
-    return [Diagnosis(UNBOUNDED, cause, "Remove the item, or make it missing where it is constant.", names)]
+    return [
+        Diagnosis(DiagnosisKind.NO_MAXIMUM, cause, "Remove the item, or make it missing where it is constant.", names)
+    ]
 
 
 def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
     free = [row for row in solution.model.parameters if row.free is not None]
     perfect = [row for row in free if row.slot in extremes.edges and row.slot and row.slot.kind == "covariance"]
     cause = "the correlation behind {} reaches 1 or -1, so tests and errors for it do not hold"
-    yield from _about(perfect, "at a boundary", cause, "Merge the two variables, or simplify the model.", False)
+    remedy = "Merge the two variables, or simplify the model."
+    yield from _about(perfect, DiagnosisKind.AT_A_BOUNDARY, cause, remedy, False)
     if solution.root is not None:
         known = [*perfect, *_lacking(solution, "est")]
         vanished = [row for row in _lacking(solution, "se") if row not in known]
         cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
-        yield from _about(vanished, "at a boundary", cause, "Check the model and the data, or fix it at 0.", False)
+        remedy = "Check the model and the data, or fix it at 0."
+        yield from _about(vanished, DiagnosisKind.AT_A_BOUNDARY, cause, remedy, False)
 
 
 def _beyond_range(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
     parameters = solution.parameters
-    rows = [
-        parameters.rows[at] for at in parameters.first_rows[parameters.is_log & (np.abs(solution.vector) > FAR_LOG)]
-    ]
+    far = parameters.first_rows[parameters.is_log & (np.abs(solution.vector) > Edges.log_range)]
+    rows = [parameters.rows[at] for at in far if parameters.rows[at].slot not in extremes.edges]
     cause = "the value of {} at the baseline, where every term is 0, is too extreme to report"
     remedy = "Effects on its logarithm are right. Centre the covariates, as in center(age)."
-    yield from _about([row for row in rows if row.slot not in extremes.edges], "far baseline", cause, remedy, False)
+    yield from _about(rows, DiagnosisKind.FAR_BASELINE, cause, remedy, False)
 
 
 def _improper(likelihood: Likelihood, solution: Solution) -> Iterator[Diagnosis]:
@@ -156,9 +155,10 @@ def _improper(likelihood: Likelihood, solution: Solution) -> Iterator[Diagnosis]
     for start in range(0, len(rows.weights), ROWS_AT_ONCE):
         block = rows.take(slice(start, start + ROWS_AT_ONCE))
         correlations = np.nan_to_num(pairwise_correlations(likelihood.structure, predictor(block.design)))
-        count += block.weights @ (np.linalg.eigvalsh(correlations.T)[:, 0] < (SINGULAR if stopped else -1e-7))
-    if count:
-        cause = (
-            f"the implied correlation matrix is not positive definite in {count:.0f} of {likelihood.sample.n_obs} rows"
+        count += block.weights @ (
+            np.linalg.eigvalsh(correlations.T)[:, 0] < (Difficulty.singular if stopped else -1e-7)
         )
-        yield Diagnosis("improper", cause, "Add `@correlations positive`, or estimate or moderate fewer correlations.")
+    if count:
+        cause = f"the implied correlation matrix is not positive definite in {count:.0f} of {likelihood.n_obs} rows"
+        remedy = "Add `@correlations positive`, or estimate or moderate fewer correlations."
+        yield Diagnosis(DiagnosisKind.IMPROPER, cause, remedy)

@@ -1,5 +1,6 @@
 """optax optimisers, on parameters that the information has preconditioned."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,20 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from mnlfa_lang.compiler.arrays import Array
-from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.errors import OptionError
-from mnlfa_lang.estimation.newton import preconditioner
+from mnlfa_lang.estimation.tuning import Convergence
 from mnlfa_lang.progress import Advance
 
-MAX_STEPS = 3000
-SETTLED = 1e-5
+Traceable = Callable[[Array], Array]
 
 
-def optax_maximise(
-    likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray, optimizer: Any, advance: Advance, max_steps: int
+def maximise(
+    objective: Traceable, vector: np.ndarray, directions: np.ndarray, optimizer: Any, advance: Advance, max_steps: int
 ) -> tuple[np.ndarray, int]:
-    """The best vector found, and the number of steps. `optimizer` is "lbfgs" or an optax gradient transformation."""
+    """The best vector found along preconditioned directions, and the number of steps.
+
+    `optimizer` is "lbfgs" or an optax gradient transformation. optax traces its line search, so here the objective is
+    a JAX function, and its gradient comes from `jax.grad`.
+    """
     import optax
 
     if isinstance(optimizer, str):
@@ -29,10 +31,9 @@ def optax_maximise(
         remedy = 'Pass "newton", "lbfgs" or an optax optimiser such as optax.adam(0.1).'
         raise OptionError(f"the optimizer cannot be a {type(optimizer).__name__}", remedy)
     optimizer = optax.with_extra_args_support(optimizer)
-    directions, loglik = preconditioner(likelihood, vector, basis), Program(likelihood, vector).loglik
 
     def loss(position: Array) -> Array:
-        return -loglik(vector + directions @ position)
+        return -objective(vector + directions @ position)
 
     @jax.jit
     def step(position: Array, state: Any) -> tuple[Array, Any, Array, Array]:
@@ -40,16 +41,15 @@ def optax_maximise(
         updates, state = optimizer.update(gradient, state, position, value=value, grad=gradient, value_fn=loss)
         return optax.apply_updates(position, updates), state, value, gradient @ gradient
 
-    with jax.default_device(likelihood.devices.first_local):
-        position = jnp.zeros(directions.shape[1])
-        state, best, lowest, steps, since_best = optimizer.init(position), position, np.inf, 0, 0
-        while steps < max_steps and since_best < 200:
-            following, state, value, slope = step(position, state)
-            steps, since_best = steps + 1, since_best + 1
-            if float(value) < lowest:
-                best, lowest, since_best = position, float(value), 0
-            advance(f"log-likelihood {-lowest:.3f}")
-            if not SETTLED < float(slope) < np.inf:
-                break
-            position = following
+    position = jnp.zeros(directions.shape[1])
+    state, best, lowest, steps, since_best = optimizer.init(position), position, np.inf, 0, 0
+    while steps < max_steps and since_best < Convergence.optax_patience:
+        following, state, value, slope = step(position, state)
+        steps, since_best = steps + 1, since_best + 1
+        if float(value) < lowest:
+            best, lowest, since_best = position, float(value), 0
+        advance(f"log-likelihood {-lowest:.3f}")
+        if not Convergence.squared_gradient < float(slope) < np.inf:
+            break
+        position = following
     return vector + directions @ np.asarray(best), steps

@@ -23,9 +23,9 @@ class Geometry(NamedTuple):
 
 def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]) -> Geometry:
     rows = likelihood.rows
-    terms = likelihood.terms(vector, rows)
+    terms = likelihood.terms(vector)
     root = triangular_root((np.nan_to_num(terms.design) * np.sqrt(rows.weights / rows.weights.sum())).T)
-    scaled = np.nan_to_num(terms.jacobian) / slot_units(likelihood, units)[terms.slots, None]
+    scaled = np.nan_to_num(terms.along(np.eye(len(vector)))) / slot_units(likelihood, units)[terms.slots, None]
     movement = np.empty_like(scaled)
     roots: dict[bytes, np.ndarray] = {}
     for members in np.split(np.arange(len(scaled)), np.flatnonzero(np.diff(terms.slots)) + 1):

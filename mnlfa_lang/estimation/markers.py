@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mnlfa_lang.compiler.build import Problem
-from mnlfa_lang.errors import Diagnosis
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 
@@ -97,4 +97,4 @@ def weak_markers(solution: Solution, markers: dict[str, Marker]) -> Iterator[Dia
             remedy = (
                 "Tests of the other loadings and the variance do not hold. Add `@std_lv`, or choose another marker."
             )
-            yield Diagnosis("weak marker", cause, remedy, (row.name,), row.span, untrustworthy=False)
+            yield Diagnosis(DiagnosisKind.WEAK_MARKER, cause, remedy, (row.name,), row.span, untrustworthy=False)

@@ -5,17 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Curvature, Evaluation, Likelihood
+from mnlfa_lang.compiler.likelihood import Curvature, Evaluation
+from mnlfa_lang.estimation.objective import Objective
+from mnlfa_lang.estimation.tuning import Convergence, Flatness, TrustRegion
 from mnlfa_lang.progress import Advance
-
-MAX_ITERATIONS = 200
-MAX_RADIUS = 30.0
-FLAT = 1e-10  # information for each row below which a direction is treated as flat
-RIDGE = 1e-8  # the same for the scores' outer product, which the nodes' error raises
-SECANT_PATIENCE = 14
-SLOW_RATE = 0.3  # of the decrement, left after a step
-FEW_ROWS = 200  # up to which a closed form's information costs little more than its gradient
-SHORT_STEP = 0.2
 
 
 class Run(NamedTuple):
@@ -28,6 +21,11 @@ class Run(NamedTuple):
     decrement: float
     step: np.ndarray
     ridge: np.ndarray
+
+    @classmethod
+    def before(cls, vector: np.ndarray) -> "Run":
+        """At a start, where nothing has been evaluated."""
+        return cls(vector, Evaluation(-np.inf, np.zeros(0), np.eye(0)), 0, False, np.inf, np.zeros(0), np.eye(0))
 
     @property
     def loglik(self) -> float:
@@ -43,12 +41,12 @@ class Quadratic:
             gradient, information = free @ gradient, free @ information @ free + n_obs * held @ held.T
         self.gradient, self.curvature, self.saddle = gradient, information, False
         self._spectrum: tuple[np.ndarray, np.ndarray] | None = None
-        if not is_above(information, FLAT * n_obs):
+        if not is_above(information, Flatness.flat * n_obs):
             values, vectors = np.linalg.eigh(information)
-            self._spectrum = sizes, _ = np.maximum(np.abs(values), FLAT * n_obs), vectors
+            self._spectrum = sizes, _ = np.maximum(np.abs(values), Flatness.flat * n_obs), vectors
             self.curvature = (vectors * sizes) @ vectors.T
             # Along a curved ridge the information is off by about the gradient, which is no sign of a saddle.
-            self.saddle = bool((values < -1e-6 * n_obs - 10 * np.linalg.norm(gradient)).any())
+            self.saddle = bool((values < Flatness.saddle * n_obs - 10 * np.linalg.norm(gradient)).any())
             self._newton = vectors @ (gradient @ vectors / sizes)
         else:
             self._newton = np.linalg.solve(information, gradient)
@@ -78,8 +76,9 @@ def is_above(matrix: np.ndarray, floor: float) -> bool:
         return False
 
 
-def tolerance(likelihood: Likelihood) -> float:
-    return (1e-8 if likelihood.structure.closed_form else 1e-6) * max(1.0, likelihood.sample.n_obs / 5000)
+def tolerance(objective: Objective) -> float:
+    decrement = Convergence.decrement_closed_form if objective.closed_form else Convergence.decrement_integrated
+    return decrement * max(1.0, objective.n_obs / Convergence.for_rows)
 
 
 class _Schedule:
@@ -99,8 +98,8 @@ class _Schedule:
         rate = (last[1:] / last[:-1]).max(initial=1 / 6 if len(last) == 1 else 0.0)
         if self.poor_steps >= 2 and (present == "outer" or (model.decrement > 0.3 and not (near and self.foreseen))):
             return "observed"  # rare categories and wrong models make outer products a poor guide
-        slow = self.since_exact >= SECANT_PATIENCE or self.steps > 2 * SECANT_PATIENCE
-        slow |= self.since_exact == self.steps == 2 and present == "none" and rate > SLOW_RATE  # as with few rows
+        slow = self.since_exact >= TrustRegion.secant_patience or self.steps > 2 * TrustRegion.secant_patience
+        slow |= self.since_exact == self.steps == 2 and present == "none" and rate > TrustRegion.slow_rate  # few rows
         # The exact information is dear, so it is taken at the step that is expected to arrive.
         if not self.rough and (model.decrement * min(2 * rate, 1 / 3) < self.goal or model.saddle or slow):
             return "observed"
@@ -109,15 +108,15 @@ class _Schedule:
     def record(self, present: Curvature, following: Curvature, ratio: float) -> None:
         self.steps, self.foreseen = self.steps + 1, present != "outer" and abs(ratio - 1) < 0.2
         self.since_exact = 0 if following == "observed" else self.since_exact + 1
-        self.poor_steps += present == "outer" and ratio < 0.4
+        self.poor_steps += present == "outer" and ratio < TrustRegion.poor_ratio
 
 
 def maximise(
-    likelihood: Likelihood,
+    objective: Objective,
     vector: np.ndarray,
     basis: np.ndarray,
     advance: Advance,
-    max_iterations: int = MAX_ITERATIONS,
+    max_iterations: int = Convergence.newton_steps,
     roughly: float | None = None,
     information: np.ndarray | None = None,
     ridge: np.ndarray | None = None,
@@ -128,29 +127,29 @@ def maximise(
     Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
     quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move.
     """
-    size, n_obs, goal = basis.shape[1], max(likelihood.sample.n_obs, 100), roughly or tolerance(likelihood)
-    secants_pay = information is not None and len(likelihood.rows.weights) > FEW_ROWS
-    schedule = _Schedule(likelihood.structure.closed_form and not secants_pay, goal, rough=bool(roughly))
-    kind: Curvature = likelihood.positive_curvature if information is None else "none"
-    point = likelihood.evaluate(vector, basis, kind)
+    size, n_obs, goal = basis.shape[1], max(objective.n_obs, Flatness.min_rows), roughly or tolerance(objective)
+    secants_pay = information is not None and objective.n_rows > TrustRegion.few_rows
+    schedule = _Schedule(objective.closed_form and not secants_pay, goal, rough=bool(roughly))
+    kind: Curvature = objective.positive_curvature if information is None else "none"
+    point = objective.evaluate(vector, basis, kind)
     if information is not None:
         point = point._replace(information=information)
-    if ridge is None and kind == "outer" and not is_above(point.information, RIDGE * n_obs):
+    if ridge is None and kind == "outer" and not is_above(point.information, Flatness.ridge * n_obs):
         sizes, directions = np.linalg.eigh(np.nan_to_num(point.information))
-        ridge = directions[:, sizes < RIDGE * n_obs]
+        ridge = directions[:, sizes < Flatness.ridge * n_obs]
     ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
     while np.isfinite(point.loglik):
         model = Quadratic(point.gradient, point.information, n_obs, ridge)
         exact, step = kind == "observed", model.step(radius)
         arrived = model.decrement < goal and not (model.saddle and exact)
-        if (arrived and (exact or roughly)) or schedule.steps >= max_iterations or radius < 1e-9:
+        if (arrived and (exact or roughly)) or schedule.steps >= max_iterations or radius < TrustRegion.min_radius:
             return Run(vector, point, schedule.steps, arrived and exact, model.decrement, step, ridge)
 
         if allowed and not allowed(vector, vector + basis @ step):
             radius = float(np.linalg.norm(step)) / 2
             continue
         wanted = schedule.next(kind, model)
-        trial = likelihood.evaluate(vector + basis @ step, basis, wanted)
+        trial = objective.evaluate(vector + basis @ step, basis, wanted)
         gain, length = _gain(point, trial, step), float(np.linalg.norm(step))
         ratio = gain / max(point.gradient @ step - step @ point.information @ step / 2, 1e-300)
         schedule.record(kind, wanted, ratio)
@@ -160,10 +159,10 @@ def maximise(
             point, trial, kind = point._replace(information=updated), trial._replace(information=updated), wanted
         if ratio > 0 or (arrived and gain > -goal):
             vector, point, kind = vector + basis @ step, trial, wanted
-        if not ratio > 0.1 and not arrived:
+        if not ratio > TrustRegion.shrink_below and not arrived:
             radius = length / (2 if learns else 4)
-        elif ratio > 0.5:
-            radius = min(max(radius, 2.5 * length), MAX_RADIUS)
+        elif ratio > TrustRegion.grow_above:
+            radius = min(max(radius, 2.5 * length), TrustRegion.max_radius)
         elif arrived and kind != "observed":
             radius /= 4
         advance(f"log-likelihood {point.loglik:.3f}")
@@ -173,9 +172,8 @@ def maximise(
 def _gain(point: Evaluation, trial: Evaluation, step: np.ndarray) -> float:
     """Rounding and the movement of the nodes swamp a small gain in the log-likelihood, but not in the gradients."""
     gain = trial.loglik - point.loglik
-    return float(
-        (point.gradient + trial.gradient) @ step / 2 if np.linalg.norm(step) < SHORT_STEP and abs(gain) < 1 else gain
-    )
+    small = np.linalg.norm(step) < TrustRegion.short_step and abs(gain) < 1
+    return float((point.gradient + trial.gradient) @ step / 2 if small else gain)
 
 
 def secant_update(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
@@ -188,10 +186,3 @@ def secant_update(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -
         share = 0.8 * expected / (expected - found)
         fall = share * fall + (1 - share) * pushed
     return information - np.outer(pushed, pushed) / expected + np.outer(fall, fall) / (step @ fall)
-
-
-def preconditioner(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Directions [entry, direction] in which a step of 1 is about one standard error."""
-    point = likelihood.evaluate(vector, basis, likelihood.positive_curvature)
-    values, vectors = np.linalg.eigh(np.nan_to_num(point.information))
-    return basis @ vectors / np.sqrt(np.maximum(values, 1e-3 * likelihood.sample.n_obs))

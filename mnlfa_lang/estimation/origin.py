@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.errors import Diagnosis, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.estimation.markers import Marker, with_fixed_variances
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.expression import number
@@ -84,7 +84,7 @@ class Recentring:
             cause = f"the scale of {listing(unsure)} is set where every term is 0, far from the data"
             remedy = "Wald tests of its loadings and of effects on its mean do not hold. "
             remedy += f"Centre the covariates in {listing(self.names)}, as in center(age)."
-            yield Diagnosis("far baseline", cause, remedy, untrustworthy=False)
+            yield Diagnosis(DiagnosisKind.FAR_BASELINE, cause, remedy, untrustworthy=False)
 
     def _stretched(self, vectors: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each row's entry with the factors on the model's scales, and what each factor was multiplied by."""

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Evaluation, Likelihood
+from mnlfa_lang.compiler.likelihood import Evaluation
 from mnlfa_lang.estimation.newton import secant_update
+from mnlfa_lang.estimation.objective import Objective
 
 Penalty = Literal["lasso", "mcp", "group"]
 
@@ -30,14 +31,14 @@ class PenalisedProblem:
     """The vector is origin + basis @ position, and the last positions are penalised in the `groups` that they have."""
 
     def __init__(
-        self, likelihood: Likelihood, origin: np.ndarray, basis: np.ndarray, groups: np.ndarray, penalty: Penalty
+        self, objective: Objective, origin: np.ndarray, basis: np.ndarray, groups: np.ndarray, penalty: Penalty
     ) -> None:
-        self.likelihood, self.origin, self.basis, self.groups = likelihood, origin, basis, groups
-        self.concave, self.n_obs = penalty == "mcp", likelihood.sample.n_obs
+        self.objective, self.origin, self.basis, self.groups = objective, origin, basis, groups
+        self.concave, self.n_obs = penalty == "mcp", objective.n_obs
         self.n_plain = basis.shape[1] - len(groups)
         self.sizes = np.sqrt(np.bincount(groups))
         self.position = np.zeros(basis.shape[1])
-        point = likelihood.evaluate(origin, basis, likelihood.positive_curvature)
+        point = objective.evaluate(origin, basis, objective.positive_curvature)
         self.point = point._replace(information=point.information + DAMPING * self.n_obs * np.eye(len(self.position)))
         curvatures = np.diag(self._profile(self.point)[1])
         self.curvatures = np.bincount(groups, curvatures) / self.sizes**2
@@ -66,15 +67,15 @@ class PenalisedProblem:
         return PathPoint(strength / self.n_obs, position, position[self.n_plain :], loglik, converged)
 
     def _advance(self, step: np.ndarray, weights: np.ndarray) -> bool:
-        def objective(position: np.ndarray, loglik: float) -> float:
+        def penalised(position: np.ndarray, loglik: float) -> float:
             return loglik - weights @ self._norms(position[self.n_plain :])
 
         for _ in range(20):
-            trial = self.likelihood.evaluate(self.origin + self.basis @ (self.position + step), self.basis)
+            trial = self.objective.evaluate(self.origin + self.basis @ (self.position + step), self.basis)
             # The nodes' movement swamps a small gain in the log-likelihood, but not in the gradients.
             by_gradients = self.point.loglik + (self.point.gradient + trial.gradient) @ step / 2
             loglik = by_gradients if abs(trial.loglik - by_gradients) < 0.01 else trial.loglik
-            if objective(self.position + step, loglik) > objective(self.position, self.point.loglik):
+            if penalised(self.position + step, loglik) > penalised(self.position, self.point.loglik):
                 information = secant_update(self.point.information, step, self.point.gradient - trial.gradient)
                 self.position, self.point = self.position + step, trial._replace(information=information)
                 return True

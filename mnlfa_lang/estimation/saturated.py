@@ -63,7 +63,7 @@ class Unrestricted:
         seen = ~np.isnan(self.rows.responses)
         self.n_items, self.complete = len(seen), bool(seen.all())
         self.together = 1.0 * seen @ seen.T > 0
-        self._patterns: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        self._patterns: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # of `rows`, by the start of a block
 
     def pairs(self, saturated: bool) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter as an item and another item or a design column (numbered after the items)."""
@@ -90,7 +90,7 @@ class Unrestricted:
             if not np.isfinite(standard).all() or np.linalg.eigvalsh(standard)[0] < 1e-10:
                 return None
             loglik, cross, spread = 0.0, 0.0, 0.0
-            for block in self._blocks(fit, self.rows):
+            for block in self._blocks(fit):
                 weights = self.rows.weights[block.span]
                 loglik += block.loglik @ weights
                 cross += self.rows.design[:, block.span] * weights @ block.pulls / self.n
@@ -104,13 +104,13 @@ class Unrestricted:
         return None
 
     def loglik(self, fit: Normal) -> float:
-        return float(sum(block.loglik @ self.rows.weights[block.span] for block in self._blocks(fit, self.rows)))
+        return float(sum(block.loglik @ self.rows.weights[block.span] for block in self._blocks(fit)))
 
     def robust_trace(self, fit: Normal, saturated: bool, sample: Sample, members: np.ndarray) -> float:
         """Of the inverse observed information times the scores' covariance. `members` are this group's rows."""
         first, second = self.pairs(saturated)
         sums = ScoreSums(sample.clusters, len(first))
-        for block in self._blocks(fit, self.persons):
+        for block in self._blocks(fit, of_persons=True):
             pulls, precision = self._standardised(fit, block, self.persons)
             scores = pulls[first] * pulls[second] - precision[first, second][:, block.patterns]
             sums.add(members[block.span], (scores * self.persons.weights[block.span]).T)
@@ -124,7 +124,7 @@ class Unrestricted:
         in_p = np.diag_indices(self.n_items) if diagonal else np.triu_indices(self.n_items)
         in_m = np.triu_indices(size)
         products = np.zeros((len(in_p[0]) + 1, len(in_m[0])))  # the last row serves where P is 0
-        for block in self._blocks(fit, self.rows):
+        for block in self._blocks(fit):
             pulls, precision = self._standardised(fit, block, self.rows)
             p = precision[in_p][:, block.patterns]
             m = pulls[in_m[0]] * pulls[in_m[1]] - precision[in_m][:, block.patterns] / 2
@@ -140,10 +140,13 @@ class Unrestricted:
         precision = np.pad((block.precision * sd * sd[:, None]).T, (padding, padding, (0, 0)))
         return np.vstack([(block.pulls * sd).T, rows.design[:, block.span]]), precision
 
-    def _blocks(self, fit: Normal, rows: Rows) -> Iterator[_Block]:
+    def _blocks(self, fit: Normal, of_persons: bool = False) -> Iterator[_Block]:
+        rows, known = (self.persons, {}) if of_persons else (self.rows, self._patterns)
         for start in range(0, len(rows.weights), ROWS_AT_ONCE):
             span = slice(start, start + ROWS_AT_ONCE)
-            patterns, seen = self._patterns_in(rows, span)
+            if start not in known:
+                known[start] = _patterns_in(rows.responses[:, span])
+            patterns, seen = known[start]
             both = seen[:, :, None] & seen[:, None]
             covariances = np.where(both, fit.covariance, np.eye(self.n_items))
             precision = np.linalg.inv(covariances) * both
@@ -152,11 +155,9 @@ class Unrestricted:
             constant = np.linalg.slogdet(covariances)[1] + seen.sum(axis=1) * LOG_TWO_PI
             yield _Block(span, patterns, precision, pulls, -(constant[patterns] + (pulls * residuals).sum(axis=1)) / 2)
 
-    def _patterns_in(self, rows: Rows, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's pattern, and what each pattern has [pattern, item]."""
-        key = (id(rows), span.start)
-        if key not in self._patterns:
-            seen = ~np.isnan(rows.responses[:, span])
-            patterns = row_classes(1.0 * seen)
-            self._patterns[key] = patterns, seen.T[np.unique(patterns, return_index=True)[1]]
-        return self._patterns[key]
+
+def _patterns_in(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's pattern, and what each pattern has [pattern, item]."""
+    seen = ~np.isnan(responses)
+    patterns = row_classes(1.0 * seen)
+    return patterns, seen.T[np.unique(patterns, return_index=True)[1]]

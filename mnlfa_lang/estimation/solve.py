@@ -10,16 +10,15 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import Problem, build
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Z_OF_ONE
-from mnlfa_lang.errors import Diagnosis, ModelError, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, listing
 from mnlfa_lang.estimation.cautions import cautions
 from mnlfa_lang.estimation.constrained import slopes
 from mnlfa_lang.estimation.diagnosis import Extremes, diagnose, split_flat
 from mnlfa_lang.estimation.information import invert, sandwich, score_covariance
 from mnlfa_lang.estimation.markers import doubtful, find_markers, weak_markers
 from mnlfa_lang.estimation.origin import Recentring, far_means
-from mnlfa_lang.estimation.search import Search
 from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.ir.identification import KIND as NOT_IDENTIFIED
+from mnlfa_lang.estimation.stages import FitState, maximise
 from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.progress import Advance, progress
 
@@ -61,8 +60,9 @@ def solve_from(fitted: Fitted, start: np.ndarray) -> Fitted:
 def _worth_another_start(fitted: Fitted) -> bool:
     """Whether it ended as it would if a marker's sign were wrong."""
     model, kinds = fitted.solution.model, {each.kind for each in fitted.solution.diagnoses}
-    ended_badly = kinds & {"not converged", NOT_IDENTIFIED, "at a boundary"} and not kinds & {"improper", "inaccurate"}
-    return bool(ended_badly) and model.options.max_iterations is None and not check_identification(model)
+    ended_badly = kinds & {DiagnosisKind.NOT_CONVERGED, DiagnosisKind.NOT_IDENTIFIED, DiagnosisKind.AT_A_BOUNDARY}
+    explained = kinds & {DiagnosisKind.IMPROPER, DiagnosisKind.INACCURATE} or model.options.max_iterations is not None
+    return bool(ended_badly) and not explained and not check_identification(model)
 
 
 def _better(first: Fitted, second: Fitted) -> Fitted:
@@ -81,22 +81,17 @@ def _solve_as(problem: Problem, recentring: Recentring, optimizer: Any, advance:
 
 
 def _solve(problem: Problem, optimizer: Any, advance: Advance) -> Fitted:
-    search = Search(problem, advance)
-    search.maximise(optimizer)
-    return _describe(search)
+    return _describe(maximise(problem, optimizer, advance))
 
 
 def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any, advance: Advance) -> Fitted:
     model, sample = problem.likelihood.model, problem.likelihood.sample
     centred = _solve(build(recentring.model, sample), optimizer, advance)
-    found, quadrature = centred.solution, centred.likelihood.structure.quadrature
-    likelihood = Likelihood(model, sample, quadrature.method if quadrature else None).with_nodes(
-        centred.likelihood.nodes
-    )
+    found, likelihood = centred.solution, Likelihood(model, sample, centred.likelihood.plan)
     stretches = recentring.stretches(found.vector)
     remedy = f"Centre the covariates in {listing(recentring.names)}, as in center(age)."
     if not all(1 / LARGEST_STRETCH < stretch < LARGEST_STRETCH for stretch in stretches.values()):
-        if flaw := next((each for each in found.diagnoses if each.kind == NOT_IDENTIFIED), None):
+        if flaw := next((each for each in found.diagnoses if each.kind == DiagnosisKind.NOT_IDENTIFIED), None):
             raise ModelError(flaw.cause, flaw.remedy, flaw.span)
         raise ModelError("the loadings at the baseline, where every term is 0, are beyond the range of numbers", remedy)
     units = {name: unit * stretches.get(name, 1.0) for name, unit in centred.units.items()}
@@ -123,19 +118,19 @@ def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any,
     fitted = _solve(Problem(likelihood, vector, units) if nearer else problem, optimizer, advance)
     if fitted.solution.trustworthy or not recentring.offsets:
         return fitted
-    far = Diagnosis("far baseline", "the baseline, where every term is 0, is far from the data", remedy)
+    far = Diagnosis(DiagnosisKind.FAR_BASELINE, "the baseline, where every term is 0, is far from the data", remedy)
     return fitted._replace(solution=replace(fitted.solution, diagnoses=(*fitted.solution.diagnoses, far)))
 
 
-def _describe(search: Search) -> Fitted:
-    likelihood, run, shape, units = search.likelihood, search.run, search.geometry, search.problem.units
+def _describe(state: FitState) -> Fitted:
+    likelihood, run, shape, units = state.likelihood, state.run, state.geometry, state.problem.units
     model, basis = likelihood.model, shape.basis
     if not np.isfinite(run.point.loglik):
         raise ModelError("the likelihood's derivatives are not finite", "Check the fixed and starting values.")
     last_step = run.converged and np.linalg.norm(run.step) < 0.01
     vector = run.vector + basis @ run.step if last_step else run.vector
     vector = _short_of_one(likelihood, vector)
-    held = search.binding(vector)
+    held = state.binding(vector)
     inverse = invert(likelihood, vector, basis, run.point, held.tangent)
     extremes = Extremes(likelihood, vector, units)
     flat, edges = split_flat(inverse.flat, shape, extremes)
@@ -149,8 +144,8 @@ def _describe(search: Search) -> Fitted:
         vector=vector,
         loglik=float(run.point.loglik + (run.decrement / 2 if last_step else 0)),
         converged=plain_root is not None,
-        iterations=search.iterations,
-        optimizer=", then ".join(search.methods),
+        iterations=state.iterations,
+        optimizer=", then ".join(state.methods),
         n_obs=likelihood.sample.n_obs,
         n_parameters=len(vector) - held.n_equalities,
         root=root,
@@ -158,10 +153,10 @@ def _describe(search: Search) -> Fitted:
         edges=basis @ edges,
         robust_trace=trace,
         integration=accuracy.describe(likelihood),
-        integration_error=search.accuracy.error,
+        integration_error=state.error,
     )
     found = diagnose(solution, likelihood, extremes, check_identification(model), shape.aliased)
-    solution = replace(solution, diagnoses=(*found, *cautions(search, solution, held)))
+    solution = replace(solution, diagnoses=(*found, *cautions(state, solution, held)))
     return Fitted(solution, likelihood, units, basis, plain_root)
 
 

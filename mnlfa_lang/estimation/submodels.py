@@ -11,12 +11,12 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
+from mnlfa_lang.compiler.accuracy import refine, with_first_nodes, with_shared_grid
 from mnlfa_lang.compiler.build import Problem, build
 from mnlfa_lang.compiler.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import MnlfaError, ModelError
+from mnlfa_lang.errors import DiagnosisKind, MnlfaError, ModelError
 from mnlfa_lang.estimation import newton
 from mnlfa_lang.estimation.constrained import binding
 from mnlfa_lang.estimation.geometry import geometry
@@ -24,6 +24,7 @@ from mnlfa_lang.estimation.information import score_covariance
 from mnlfa_lang.estimation.markers import find_markers
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.solve import Fitted, solve
+from mnlfa_lang.estimation.tuning import Convergence, Flatness
 from mnlfa_lang.ir.model import Model
 
 Names = frozenset[str]
@@ -98,7 +99,7 @@ class Submodels:
             if not means:
                 raise
             fitted = None
-        if fitted and not means and all(each.kind != "weak marker" for each in fitted.solution.diagnoses):
+        if fitted and not means and all(each.kind != DiagnosisKind.WEAK_MARKER for each in fitted.solution.diagnoses):
             return fitted
         recentring = Recentring(uncentred.parameters, means, find_markers(uncentred.model))
         if fitted and not (recentring.offsets or recentring.markers):
@@ -112,11 +113,9 @@ class Submodels:
 
     def _settle(self, free: Names) -> None:
         fitted, vector = self.fitted, self._embedded(self.fitted)
-        quadrature = fitted.likelihood.structure.quadrature
-        if quadrature and self.likelihood.structure != fitted.likelihood.structure:
-            self.likelihood = Likelihood(self.likelihood.model, self.likelihood.sample, quadrature.method)
+        self.likelihood = with_shared_grid(self.likelihood.with_plan(fitted.likelihood.plan))
         if self.likelihood.structure == fitted.likelihood.structure:
-            self.likelihood, loglik = self.likelihood.with_nodes(fitted.likelihood.nodes), fitted.solution.loglik
+            loglik = fitted.solution.loglik
         else:
             self.likelihood = refine(with_first_nodes(self.likelihood), vector, margin=10).likelihood
             loglik = self.likelihood.loglik(vector)
@@ -137,7 +136,7 @@ class Submodels:
         held = [*self._required, *self.entries(sorted(given))]
         entries = [*held, *(entry for entry in self.entries(names) if entry not in held)]
         information = self.base.point(self.likelihood.positive_curvature).information
-        floor = newton.RIDGE * max(self.likelihood.sample.n_obs, 100)
+        floor = Flatness.ridge * max(self.likelihood.sample.n_obs, 100)
         moving = _independent(self.coordinates[:, entries])
         axes = np.linalg.qr(self.coordinates[:, entries][:, moving]).Q
         kept = set(np.array(entries, int)[moving][_informative(axes.T @ information @ axes, floor)].tolist())
@@ -180,7 +179,9 @@ class Submodels:
         run = maximise(start + basis @ guess, SECANT_STEPS, roughly=CLOSE_ENOUGH, information=information)
         worse = free >= near.free and not run.point.loglik > near.loglik - 0.01
         if worse or not run.decrement < CLOSE_ENOUGH:
-            run = maximise(start if worse or not np.isfinite(run.point.loglik) else run.vector, newton.MAX_ITERATIONS)
+            run = maximise(
+                start if worse or not np.isfinite(run.point.loglik) else run.vector, Convergence.newton_steps
+            )
             if not run.converged:
                 return None
         vector = run.vector + basis @ run.step if np.linalg.norm(run.step) < 0.1 else run.vector

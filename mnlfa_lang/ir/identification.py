@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mnlfa_lang.errors import Diagnosis, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.ir.expression import leaves
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 
-KIND = "not identified"
+KIND = DiagnosisKind.NOT_IDENTIFIED
 
 
 def check_identification(model: Model) -> list[Diagnosis]:

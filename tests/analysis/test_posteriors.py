@@ -122,7 +122,7 @@ def test_plausible_values_follow_the_posterior(name):
     scorer, vector, _, rows = scorer_and_values(name)
     one, likelihood = scorer.likelihood.sample.take(np.zeros(4096, int)), scorer.likelihood
     with computing():
-        copies = type(likelihood)(likelihood.model, one).with_nodes(likelihood.nodes)
+        copies = type(likelihood)(likelihood.model, one, likelihood.plan)
         drawn = np.hstack(Scorer(copies, vector, "plausible").draws(2, np.random.default_rng(0)).values)
     points, log_weights = posterior(name, rows[0])
     weights = special.softmax(log_weights)

@@ -5,7 +5,7 @@ import zoo
 from scipy import linalg, stats
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.compiler.layout import Layout
+from mnlfa_lang.compiler.layout import SlotLayout
 from mnlfa_lang.compiler.positive import from_correlations, to_correlations
 from mnlfa_lang.compiler.runtime import computing
 
@@ -145,7 +145,7 @@ def factors(count, items=3):
 )
 def test_the_compiler_picks_the_method(text, method, depth):
     model = mnlfa.lower(text, {f"y{k}": [0, 1] for k in range(30)})
-    quadrature = Layout(model, "auto").structure.quadrature
+    quadrature = SlotLayout(model, "auto").structure.quadrature
     assert (quadrature.method, quadrature.depth <= depth) == (method, True)
 
 
@@ -163,14 +163,14 @@ def test_positive_correlations_are_a_bijection(seed):
 def test_an_item_that_may_be_missing_does_not_separate_factors():
     text = factors(3) + "m ~ f0; f1 + f2 ~ m; f1 ~~ 0*f2"
     model = mnlfa.lower(text, {f"y{k}": [0, 1] for k in range(9)} | {"m": None})
-    assert Layout(model, "rotated").structure.quadrature.depth == 3
+    assert SlotLayout(model, "rotated").structure.quadrature.depth == 3
 
 
 def test_a_two_tier_model_matches_brute_force():
     model, values, rows, found = evaluated("""@std_lv
         f =~ b1..b4; g =~ b5..b8; s =~ b1 + b2 + b5; t =~ b3 + b6 + b7
         f ~~ 0.3?g; f + g + s ~~ 0*t; f + g ~~ 0*s; var(f) + s ~ x""")
-    assert Layout(model, "auto").structure.quadrature.depth == 3
+    assert SlotLayout(model, "auto").structure.quadrature.depth == 3
     for row, loglik in zip(rows, found):
 
         def conditional(points, row=row):

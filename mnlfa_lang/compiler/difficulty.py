@@ -6,12 +6,11 @@ import numpy as np
 
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.positive import pairwise_correlations
+from mnlfa_lang.compiler.tuning import Difficulty
 from mnlfa_lang.families.categorical import LOGIT_SCALE
 from mnlfa_lang.ir.model import Slot
 
 MAX_ROWS = 2000
-SINGULAR = 1e-3  # an eigenvalue of a correlation matrix
-NEARLY_SINGULAR = 0.03
 
 
 def _some_slots(likelihood: Likelihood, vector: np.ndarray, most: int) -> np.ndarray:
@@ -19,7 +18,7 @@ def _some_slots(likelihood: Likelihood, vector: np.ndarray, most: int) -> np.nda
     return likelihood.coefficients.at(vector)(design[:, :: 1 + design.shape[1] // most])
 
 
-def least_spread(likelihood: Likelihood, vector: np.ndarray) -> float:
+def least_eigenvalue(likelihood: Likelihood, vector: np.ndarray) -> float:
     """About the smallest eigenvalue of the integrated factors' correlation matrix in any row."""
     axes = [likelihood.layout.core.index(name) for name in likelihood.layout.integrated]
     correlations = pairwise_correlations(likelihood.structure, _some_slots(likelihood, vector, MAX_ROWS // 2))
@@ -33,19 +32,21 @@ def safe_moves(likelihood: Likelihood, checked: bool) -> Callable[[np.ndarray, n
     short of a singular matrix on any grid, as there is no likelihood beyond it.
     """
     structure = likelihood.structure
-    aligned = bool(structure.quadrature and structure.quadrature.method == "aligned")
+    aligned = likelihood.plan.method == "aligned"
     if len(likelihood.layout.integrated) < 3 or len(structure.gaussian.correlations) < 2:
         return None
-    floor = NEARLY_SINGULAR if aligned and not checked else 0.0 if structure.positive else SINGULAR
+    floor = (
+        Difficulty.nearly_singular if aligned and not checked else 0.0 if structure.positive else Difficulty.singular
+    )
 
     def allowed(here: np.ndarray, there: np.ndarray) -> bool:
-        before = least_spread(likelihood, here)
-        return least_spread(likelihood, there) >= (before / 2 if before > floor else before)
+        before = least_eigenvalue(likelihood, here)
+        return least_eigenvalue(likelihood, there) >= (before / 2 if before > floor else before)
 
     return allowed if floor else None
 
 
-def steepness(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, float]:
+def discriminations(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, float]:
     """By loading: roughly its largest size in any row, in logits for each SD of the factor."""
     if not likelihood.structure.quadrature:
         return {}
@@ -69,5 +70,5 @@ def steepness(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, float]:
     return found
 
 
-def steepest(likelihood: Likelihood, vector: np.ndarray) -> float:
-    return max(steepness(likelihood, vector).values(), default=0.0)
+def max_discrimination(likelihood: Likelihood, vector: np.ndarray) -> float:
+    return max(discriminations(likelihood, vector).values(), default=0.0)

@@ -13,7 +13,7 @@ from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.coefficients import Predictor
 from mnlfa_lang.compiler.runtime import Runner, padded
 from mnlfa_lang.compiler.structure import Gaussian
-from mnlfa_lang.data.compression import Rows, alike_rows
+from mnlfa_lang.data.compression import Rows, covariance_classes
 
 ROWS_AT_ONCE = 2048
 
@@ -22,7 +22,7 @@ def slot_scores(
     runner: Runner, predictor: Predictor, rows: Rows, linear: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some rows' positions and their scores [slot, person], until every row has come."""
-    part, (classes, others) = runner.structure.gaussian, alike_rows(rows, linear)
+    part, (classes, others) = runner.structure.gaussian, covariance_classes(rows, linear)
     first, second = gaussian.statistics(part)
 
     def evaluate(design: np.ndarray, responses: np.ndarray) -> list[np.ndarray]:

@@ -15,24 +15,24 @@ MIN_GROUP = 20
 MAX_SHARE = 0.8
 
 
-class Guess(NamedTuple):
+class InitialValues(NamedTuple):
     values: np.ndarray  # by row of the IR, on its reported scale
     units: dict[str, float]  # each variable's SD, or 1 on a link's scale
 
 
-def guess_values(model: Model, sample: Sample) -> Guess:
+def initial_values(model: Model, sample: Sample) -> InitialValues:
     if len(sample.weights) > MAX_ROWS:
         sample = sample.take(np.linspace(0, len(sample.weights) - 1, MAX_ROWS).astype(int))
-    guesser = _Guesser(model, sample)
-    guesses = (guesser.baselines.get(row.slot, 0.0) if row.slot and not row.term else 0.0 for row in model.parameters)
-    values = np.array(list(map(_given, model.parameters, guesses)))
-    guesser.fit_means(values)
-    _guess_by_group(model, sample, values)
+    moments = _MomentEstimates(model, sample)
+    baselines = (moments.baselines.get(row.slot, 0.0) if row.slot and not row.term else 0.0 for row in model.parameters)
+    values = np.array(list(map(_given, model.parameters, baselines)))
+    moments.fit_means(values)
+    _start_by_group(model, sample, values)
     _order_thresholds(model, values)
-    return Guess(values, guesser.units)
+    return InitialValues(values, moments.units)
 
 
-def _guess_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
+def _start_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
     """Groups that share no loading may disagree on signs, and no optimiser gets from one sign to the other."""
     loadings = [
         row.free for row in model.parameters if row.slot and row.slot.kind == "loading" and row.free is not None
@@ -41,7 +41,7 @@ def _guess_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
         return
     for code, group in enumerate(model.groups):
         if (sample.groups == code).sum() >= MIN_GROUP:
-            own = _Guesser(model, sample.take(sample.groups == code)).baselines
+            own = _MomentEstimates(model, sample.take(sample.groups == code)).baselines
             for at, row in enumerate(model.parameters):
                 if row.group == group and not row.term and row.slot and row.slot in own and row.slot.kind != "extra":
                     values[at] = _given(row, own[row.slot])
@@ -52,7 +52,7 @@ def _given(row: Parameter, otherwise: float) -> float:
     return min(max(value, -np.inf if row.lower is None else row.lower), np.inf if row.upper is None else row.upper)
 
 
-class _Guesser:
+class _MomentEstimates:
     """Works in standard units, where a factor is the first principal axis of its indicators, and then rescales."""
 
     def __init__(self, model: Model, sample: Sample) -> None:

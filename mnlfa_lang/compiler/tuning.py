@@ -1,0 +1,72 @@
+"""The numbers by which the engine decides, in tables. Each was set by measurement; none is part of a formula."""
+
+
+class NodeCounts:
+    """The ladders up which an integration plan is refined. The last rung serves only to check the one before it."""
+
+    # Nodes a dimension, by how many integrals are nested.
+    items = {
+        1: (21, 31, 45, 65, 95, 141, 201),
+        2: (21, 31, 45, 65, 95),
+        3: (11, 15, 21, 29, 39),
+        4: (7, 9, 11, 15, 19),
+        5: (7, 9, 11, 13),
+    }
+    # Cheaper first rungs where each item is on one axis of a deep aligned grid: these carry only the correlations.
+    # With strong correlations a plain grid soon does better, so the ladder goes on with those, unless an item is steep.
+    interpolated = {4: (7,), 5: (5, 6, 7)}
+    fine = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
+    qmc = (1024, 4096)  # points in all
+    products = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}  # by the factors fixed
+    max_points = 500_000
+    deep = 4  # dimensions from which a grid is dear
+    # For an optimiser's first steps, and the points times rows from which they repay a compilation.
+    rough, worth_rough = {2: 9, 3: 7, 4: 5, 5: 4}, 3e6
+    rough_interpolated, worth_rough_interpolated = {4: 4, 5: 3}, 8e6
+    rough_fine, rough_qmc = 9, 128
+
+
+class SharedGrids:
+    """When rows share an even grid, and its ladders, in prior SDs."""
+
+    max_classes = 64  # of rows with the same slots
+    rows_a_class = 25  # on average; with fewer, each person's own nodes cost less
+    spacings = {1: (0.3, 0.19, 0.135, 0.095, 0.063, 0.04), 2: (0.3, 0.22, 0.16, 0.11)}  # by the number of axes
+    reaches = (6.0, 8.0, 11.0)
+
+
+class Tolerances:
+    """Errors of integration, in the log-likelihood unless it says otherwise."""
+
+    allowed, for_rows = 0.01, 5000  # it grows in proportion beyond that many rows
+    deep_lenience = 10
+    qmc_lenience = 4  # halving its error takes four times the work, so it is reported and not chased
+    safety = 0.7  # the share that a check may find, as the finer grid has an error of its own
+    hopeless = 30  # times the allowed error, which no affordable deep grid makes up
+    nearly_flat = 2e-4  # leaves a nearly flat likelihood its curvature
+    interpolated_row = 2e-4  # for one row; the information's relative error can be 300 times as large
+    # On a shared grid, the odd nodes' sum against the even ones', over all rows (root mean square) and in any one.
+    # The error is about its square at worst, and its fourth power mostly.
+    odd_even, odd_even_row = 1.5e-3, 0.02
+    outermost_node = 2e-5  # its posterior weight
+    zero_variance = 5e-7  # stands in for 0: small enough for the value, large enough for the information's digits
+
+
+class Difficulty:
+    """Discriminations, in logits for each SD of a factor, and least eigenvalues of the factors' correlations."""
+
+    gentle = 3.0  # below it the first nodes serve for scores unchecked
+    steep = 4.0  # below it 15 nodes are ample
+    runaway = 8.0  # past it no other kind of grid does better
+    well_conditioned = 0.1
+    nearly_singular = 0.03
+    singular = 1e-3
+
+
+class Sizes:
+    """How work is divided. None of these changes a result by more than rounding, or a check's sampling error."""
+
+    many_rows = 23_000  # from which larger blocks repay a compilation of their own
+    tasks, max_blocks_a_task = 16, 16
+    kept = 4_000_000  # numbers that are worth keeping rather than computing again
+    points_to_check, min_rows_to_check = 3e7, 200  # beyond this many points times rows, check a sample of the rows

@@ -1,0 +1,62 @@
+"""The numbers by which the optimisers and the driver decide, in tables. Each was set by measurement.
+
+A step of 1 along a direction of `geometry.py` moves the persons' slots by one unit. Lengths are in those units, and so
+is information. A decrement is the squared distance to the maximum in standard errors.
+"""
+
+import numpy as np
+
+
+class Convergence:
+    """When a maximum is reached, and how many steps are spent on it."""
+
+    decrement_closed_form, decrement_integrated = 1e-8, 1e-6
+    for_rows = 5000  # beyond which those two grow in proportion
+    decrement_constrained = 1e-5
+    multiplier = 0.1  # a Lagrange multiplier above which an inequality should have been left
+    rough_decrement = 0.5  # ends the first steps
+    within_reach = 1.0  # the decrement from which Newton steps finish another optimiser's work
+    squared_gradient = 1e-5  # ends an optax run, whose units are standard errors
+    newton_steps, optax_steps, sqp_steps, fallback_steps = 200, 3000, 500, 50
+    optax_patience = 200  # steps without a better value
+
+
+class Flatness:
+    """Information for each row, below which a direction counts as flat."""
+
+    min_rows = 100  # a smaller sample counts as this many
+    flat = 1e-10
+    ridge = 1e-8  # for the scores' outer product, which the nodes' error raises
+    saddle = -1e-6
+    preconditioner = 1e-3  # its floor
+    nearly_flat, curved = 0.1, 1e-6  # these two are for all rows together
+
+
+class TrustRegion:
+    """Nocedal and Wright (2006), algorithm 4.1. A ratio is the gain of a step over what was predicted."""
+
+    min_radius, max_radius = 1e-9, 30.0
+    shrink_below, grow_above = 0.1, 0.5  # ratios
+    short_step = 0.2  # below which a gain is taken from the gradients
+    poor_ratio = 0.4  # two of those on outer products call for the exact information
+    secant_patience = 14  # steps without it
+    slow_rate = 0.3  # of the decrement, left after a step
+    few_rows = 200  # up to which a closed form's information costs little more than its gradient
+
+
+class Rounds:
+    """Of Newton steps, between which the integration plan is checked."""
+
+    steps, most = 35, 6
+    unchecked_move, unchecked_move_interpolated = 1.0, 0.3  # the distance within which the last check still holds
+    subsample_share, min_subsample = 12, 5000  # the first steps use a twelfth of the rows, if that is this many
+
+
+class Edges:
+    """Where a slot counts as having reached the end of its range."""
+
+    log_variance = np.log(1e-5)  # relative to its variable's
+    log_extra = np.log(1e-3)  # a dispersion, say
+    fisher_z = 4.5  # a correlation of 0.9998
+    certain = {"logit": 11.0, "probit": 4.4}  # a threshold or a discrimination that leaves no doubt of a response
+    log_range = np.log(1e150)  # a variance beyond this, or its inverse, has no square in floating point
