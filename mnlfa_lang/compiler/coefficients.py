@@ -1,7 +1,7 @@
 """From the parameter vector and the design columns to each person's slots, and the derivatives of that step."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -30,49 +30,58 @@ class Linearised(NamedTuple):
     second: np.ndarray  # rows of (slot, column, entry, other entry, factor)
 
 
+def list_coefficients(
+    parameters: Parameters, slots: Container[Slot], floors: Mapping[Slot, float]
+) -> tuple[list[Expr], list[tuple[Slot, int, Expr]]]:
+    """The design columns, and every coefficient of the slots but those that are 0, as its slot, column and value.
+
+    A slot is the sum of its coefficients' `contribution`. `floors` are the log variances that stand in for 0 where an
+    integral needs a density.
+    """
+    model, columns = parameters.model, {ONE: 0}
+
+    def column(expression: Expr) -> int:
+        return columns.setdefault(expression, len(columns))
+
+    def on_columns(leaf: Expr) -> Expr:
+        return leaf if leaf.op == "entry" else Expr("column", value=column(leaf))
+
+    by_group, found = defaultdict(list), []
+    for row, value in zip(parameters.rows, parameters.linked):
+        if row.slot and row.slot in slots:
+            floored = row.slot in floors and row.value == 0 and not row.term
+            by_group[row.slot, row.term].append((row.group, algebra.number(floors[row.slot]) if floored else value))
+    for (slot, term), values in by_group.items():
+        shared = len(values) == len(model.groups) and len({value for _, value in values}) == 1
+        for group, value in values[:1] if shared else values:
+            if value != ZERO:
+                at = column(model.design_column(term, None if shared else group))
+                found.append((slot, at, algebra.substitute(value, on_columns)))
+    return list(columns), found
+
+
+def contribution(value: Expr, column: int, vector: Array, design: Array, xp: ModuleType = np) -> Array:
+    """A coefficient times its design column. One group's formula need not be defined in another's rows."""
+    return xp.where(design[column] == 0, 0.0, _value(value, vector, design, xp)) * design[column]
+
+
 class Coefficients:
-    """Which coefficients are free, fixed or tied is only data here: arrays of positions."""
+    """Those of a kernel's slots, packed for speed. Which are free, fixed or tied is only data: arrays of positions."""
 
     def __init__(self, parameters: Parameters, layout: SlotLayout, floors: Mapping[Slot, float]) -> None:
-        """`floors` are the log variances that stand in for 0 where an integral needs a density."""
-        model = parameters.model
-        self.n_slots, self.size = layout.structure.n_slots, parameters.size
-        columns = {ONE: 0}
-
-        def column(expression: Expr) -> int:
-            return columns.setdefault(expression, len(columns))
-
-        def on_columns(leaf: Expr) -> Expr:
-            return leaf if leaf.op == "entry" else Expr("column", value=column(leaf))
-
-        by_group = defaultdict(list)
-        for row, value in zip(parameters.rows, parameters.linked):
-            if row.slot in layout.places:
-                floored = row.slot in floors and row.value == 0 and not row.term
-                by_group[row.slot, row.term].append((row.group, algebra.number(floors[row.slot]) if floored else value))
-        free, fixed = [], []
+        self.columns, coefficients = list_coefficients(parameters, layout.places, floors)
+        self.fixed, free = np.zeros((layout.structure.n_slots, len(self.columns))), []
         self.formulas: list[Formula] = []
-        for (slot, term), values in by_group.items():
-            shared = len(values) == len(model.groups) and len({value for _, value in values}) == 1
-            for group, value in values[:1] if shared else values:
-                if value == ZERO:
-                    continue
-                at = column(model.design_column(term, None if shared else group))
-                for place, sign in layout.places[slot]:
-                    if value.op == "entry":
-                        free.append((place, at, value.value, sign))
-                    elif value.op == "number":
-                        fixed.append((place, at, sign * value.value))
-                    else:
-                        self.formulas.append(
-                            Formula(place, at, algebra.number(sign) * algebra.substitute(value, on_columns))
-                        )
-        self.columns = list(columns)
+        for slot, column, value in coefficients:
+            for place, sign in layout.places[slot]:
+                if value.op == "entry":
+                    free.append((place, column, value.value, sign))
+                elif value.op == "number":
+                    self.fixed[place, column] += sign * value.value
+                else:
+                    self.formulas.append(Formula(place, column, algebra.number(sign) * value))
         self.free = np.array(free, float).reshape(-1, 4)
         self._slots, self._columns, self._entries = self.free[:, :3].astype(int).T
-        self.fixed = np.zeros((self.n_slots, len(columns)))
-        for place, at, constant in fixed:
-            self.fixed[place, at] += constant
 
     def moves_only(self, slots: np.ndarray) -> np.ndarray:
         """Which design columns, other than the constant, touch nothing but these slots, and those linearly."""
@@ -117,7 +126,7 @@ class Coefficients:
                     if (curvature := algebra.derivative(slope, other)) != ZERO:
                         column, factor = term(formula, curvature)
                         second.append((formula.slot, column, leaf.value, other.value, factor))
-        extra = [_masked(_value(expression, vector, design, np), design[column], np) for expression, column in added]
+        extra = [contribution(expression, column, vector, design) for expression, column in added]
         return Linearised(
             np.vstack([design, *extra]) if extra else design,
             np.vstack([self.free, *first]) if first else self.free,
@@ -133,15 +142,9 @@ class Predictor(NamedTuple):
 
     def __call__(self, design: Array) -> Array:
         slots = self.matrix @ design
-        for formula in self.formulas:
-            values = _value(formula.expression, self.vector, design, self.xp)
-            slots = _added(slots, formula.slot, _masked(values, design[formula.column], self.xp))
+        for slot, column, expression in self.formulas:
+            slots = _added(slots, slot, contribution(expression, column, self.vector, design, self.xp))
         return slots
-
-
-def _masked(values: Array, column: Array, xp: ModuleType) -> Array:
-    """One group's formula need not be defined in another's rows."""
-    return xp.where(column == 0, 0.0, values) * column
 
 
 def _uses_columns(expression: Expr) -> bool:

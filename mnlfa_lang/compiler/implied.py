@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from mnlfa_lang.compiler.coefficients import contribution, list_coefficients
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.positive import to_correlations
 from mnlfa_lang.data.sample import Covariates
-from mnlfa_lang.ir import expression as algebra
-from mnlfa_lang.ir.expression import Expr
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import positive_blocks
 
@@ -16,21 +15,11 @@ SlotValues = dict[Slot, np.ndarray]
 def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndarray) -> SlotValues:
     """[row, point] for vectors [entry, point]. A covariance's slot holds the correlation."""
     model, shape = parameters.model, (covariates.n_rows, vectors.shape[1])
-    columns: dict[Expr, np.ndarray] = {}
-
-    def column(expression: Expr) -> np.ndarray:
-        if expression not in columns:
-            columns[expression] = covariates.design([expression]).T
-        return columns[expression]
-
-    def leaf(node: Expr) -> np.ndarray:
-        return vectors[None, int(node.value)] if node.op == "entry" else column(node)
-
     linked = {slot: np.zeros(shape) for slot in model.slots}
-    for row, expression in zip(parameters.rows, parameters.linked):
-        if row.slot:
-            weight = column(model.design_column(row.term, row.group))
-            linked[row.slot] += np.where(weight == 0, 0.0, algebra.evaluate(expression, leaf)) * weight
+    columns, coefficients = list_coefficients(parameters, linked, floors={})
+    design = covariates.design(columns)[:, :, None]
+    for slot, column, value in coefficients:
+        linked[slot] += contribution(value, column, vectors, design)
     with np.errstate(over="ignore"):
         values = {slot: _natural(slot, value, parameters) for slot, value in linked.items()}
     for block in positive_blocks(model):
