@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mnlfa_lang.api.score import load, score
     from mnlfa_lang.api.search import search
     from mnlfa_lang.api.simulation import simulate
+    from mnlfa_lang.compiler.host import configure
     from mnlfa_lang.compiler.program import Program
     from mnlfa_lang.data.moments import Moments
     from mnlfa_lang.errors import DataError, FitWarning, MnlfaError, ModelError, OptionError, ParseError
@@ -36,6 +37,7 @@ _HOMES = {
     "api.fitting": ["compare", "compile", "fit"],
     "api.front": ["check", "lower"],
     "api.result": ["Fit"],
+    "compiler.host": ["configure"],
     "compiler.program": ["Program"],
     "data.moments": ["Moments"],
     "errors": ["DataError", "FitWarning", "MnlfaError", "ModelError", "OptionError", "ParseError"],
@@ -60,6 +62,7 @@ __all__ = [
     "classify",
     "compare",
     "compile",
+    "configure",
     "dif",
     "fit",
     "format_model",

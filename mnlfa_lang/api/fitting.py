@@ -13,6 +13,7 @@ from mnlfa_lang.api.record import Record
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import build, feasible_start
+from mnlfa_lang.compiler.host import as_guest
 from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, table_for
@@ -63,7 +64,7 @@ def compile(model: Model, data: Any = None) -> Program:
     """The IR and its data to pure JAX functions of the parameter vector."""
     if not isinstance(model, Model):
         raise ModelError(f"compile takes the IR, not a {type(model).__name__}", "Call `lower` first.")
-    with located(model.source), computing():
+    with located(model.source), as_guest(), computing():
         problem = build(model, make_sample(model, table_for(model, data)))
         start = feasible_start(problem)
         return Program(accuracy.refine(problem.likelihood.with_plan(shared=None), start, margin=5).likelihood, start)

@@ -18,6 +18,7 @@ from mnlfa_lang.api.implications import Implications
 from mnlfa_lang.api.record import Record, encode
 from mnlfa_lang.api.scoring import check_method, reading_options, score_table
 from mnlfa_lang.compiler.accuracy import for_any_rows
+from mnlfa_lang.compiler.host import as_guest
 from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, load_table
@@ -99,7 +100,7 @@ class Fit(Tabular):
     @cached_property
     def program(self) -> Program:
         """The log-likelihood as JAX functions, on the fit's nodes and starting at its estimates."""
-        with computing():
+        with as_guest(), computing():
             likelihood = for_any_rows(self._fitted.likelihood, self._solution.vector)
         return Program(likelihood, self._solution.vector.copy())
 

@@ -18,6 +18,7 @@ import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
 
+from mnlfa_lang.compiler import host
 from mnlfa_lang.families import REGISTERED
 
 MAX_BYTES = 200_000_000
@@ -122,7 +123,7 @@ def compiler_options(backend: str) -> dict[str, Any]:
 def _path(description: str) -> Path | None:
     """None if the cache is off, or is a folder in which someone else could plant code."""
     chosen = os.environ.get("MNLFA_CACHE") or platformdirs.user_cache_dir("mnlfa", appauthor=False)
-    if chosen.lower() == "off":
+    if chosen.lower() == "off" or not host.allows("kernel_cache"):
         return None
     try:
         (folder := Path(chosen) / "kernels").mkdir(mode=0o700, parents=True, exist_ok=True)

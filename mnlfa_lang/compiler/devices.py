@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import jax
@@ -122,7 +123,7 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterat
 
     waiting: deque[Future[Result]] = deque()
     for task in tasks:
-        waiting.append(_pool().submit(kernel_settings()(work), task))
+        waiting.append(_pool().submit(copy_context().run, kernel_settings()(work), task))
         if len(waiting) > 2 * n_threads():
             yield waiting.popleft().result()
     while waiting:

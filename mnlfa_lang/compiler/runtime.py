@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from mnlfa_lang.compiler import kernel
+from mnlfa_lang.compiler import host, kernel
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.cache import compiled, cpu, kernel_for, traced
 from mnlfa_lang.compiler.devices import Devices, kernel_settings
@@ -141,7 +141,7 @@ def computing() -> Iterator[None]:
         raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)
     with ExitStack() as stack:
         # The limit holds for the whole process, so only the thread that set it may lift it.
-        if _limiting_blas.acquire(blocking=False):
+        if host.allows("limit_blas") and _limiting_blas.acquire(blocking=False):
             stack.callback(_limiting_blas.release)
             stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         with kernel_settings():
