@@ -60,13 +60,18 @@ def test_a_folder_that_others_can_write_is_not_used(folder, pupils):
     assert list(folder.iterdir()) == []
 
 
-def test_the_least_recently_used_kernels_go(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 250)
-    (tmp_path / "notes.txt").write_bytes(bytes(1000))
-    for age, name in enumerate("abc"):
-        cache._store(tmp_path / f"{name}.kernel", bytes(100))
-        os.utime(tmp_path / f"{name}.kernel", (age, age))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["b.kernel", "c.kernel", "notes.txt"]
+def test_the_least_recently_used_kernels_go(folder, pupils):
+    folder.mkdir(mode=0o700)
+    for age, name in enumerate(["notes.txt", "a.kernel", "b.kernel", "c.kernel"]):
+        with (folder / name).open("wb") as file:
+            file.truncate(80_000_000)  # three are over the limit of 200 MB
+        os.utime(folder / name, (age, age))
+    as_a_new_process(pupils)
+    assert sorted(path.name for path in folder.iterdir() if len(path.name) < 10) == [
+        "b.kernel",
+        "c.kernel",
+        "notes.txt",
+    ]
 
 
 def test_a_registered_family_is_never_taken_from_disk(folder, pupils):

@@ -36,7 +36,7 @@ def test_expected_information_of_a_regression_is_the_textbook_one():
 
 
 @pytest.mark.parametrize("model", ["f =~ c1 + c2 + c3; f + c1 ~ x; c1 ~~ c4", "c1 ~ c2 + x; c2 ~ c1 + c3; c1 ~~ c2"])
-def test_the_scores_of_alike_rows_are_the_kernels(model):
+def test_the_scores_of_rows_with_one_covariance_matrix_are_the_kernels(model):
     with computing():
         likelihood, vector = zoo.problem(model, zoo.arbitrary_data(200))
         basis = np.eye(len(vector))

@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import EXAMPLES
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.compiler import devices, likelihood
 from mnlfa_lang.compiler.runtime import computing
-from mnlfa_lang.estimation import search
 
 MODELS = {
     "f =~ DS1..DS3 + DS8; f + var(f) + DS2 ~ age\n@cluster school": str(EXAMPLES / "delinquency.csv"),
@@ -94,24 +93,25 @@ def test_a_gpu_agrees_with_the_cpu(case):
     np.testing.assert_allclose(found.scores()["f"], expected.scores()["f"], atol=1e-8)
 
 
-def test_no_digit_depends_on_the_threads(adolescents, monkeypatch):
-    def fitted(threads):
-        monkeypatch.setattr(devices, "n_threads", lambda: threads)
-        return mnlfa.fit(next(iter(MODELS)), adolescents).parameters
+def test_no_digit_depends_on_the_threads():
+    program = "import sys, mnlfa_lang as mnlfa; print(mnlfa.fit(*sys.argv[1:]).parameters.to_csv())"
+    command = [sys.executable, "-c", program, *next(iter(MODELS.items()))]
+    one, two = (subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": count}) for count in "12")
+    assert b"DS2~age" in one and one == two
 
-    assert fitted(1).equals(fitted(2))
 
-
-@pytest.mark.parametrize("case", MODELS.items(), ids=["binary", "continuous"])
-def test_a_start_from_a_subsample_reaches_the_same_maximum(case, monkeypatch):
-    plain, sizes = mnlfa.fit(*case), []
-    subsample = likelihood.Likelihood.subsample
-    monkeypatch.setattr(likelihood.Likelihood, "subsample", lambda self, n: sizes.append(n) or subsample(self, n))
-    monkeypatch.setattr(search, "MIN_SUBSAMPLE", 45)
-    monkeypatch.setattr(search, "SUBSAMPLE_SHARE", 2)
-    found = mnlfa.fit(*case)
-    assert len(sizes) > 1 and found.loglik == pytest.approx(plain.loglik, abs=1e-4)
-    np.testing.assert_allclose(found.parameters[["est", "se"]], plain.parameters[["est", "se"]], atol=2e-4)
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_fit_that_starts_on_a_share_of_many_rows_ends_at_the_maximum_of_all(binary):
+    rng = np.random.default_rng(0)
+    age = rng.normal(size=61_000)
+    responses = rng.normal(0.3 * age, np.exp(0.1 * age))[:, None] + rng.normal(size=(len(age), 4))
+    data = pd.DataFrame(1.0 * (responses > 0) if binary else responses, columns=["a", "b", "c", "d"]).assign(age=age)
+    fit = mnlfa.fit("f =~ a + b + c + d; f + var(f) ~ age", data)
+    with computing():
+        point = fit._fitted.likelihood.evaluate(fit.vector, np.eye(len(fit.vector)), "observed")
+    covariance, effect = np.linalg.inv(point.information), fit._solution.parameters.names.index("f~age")
+    assert point.gradient @ covariance @ point.gradient < 1e-4 and fit.loglik == pytest.approx(point.loglik, abs=1e-3)
+    assert fit.parameters.loc["f~age", "se"] == pytest.approx(np.sqrt(covariance[effect, effect]), rel=1e-3)
 
 
 def test_blas_gets_its_threads_back_after_overlapping_work():

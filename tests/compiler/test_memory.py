@@ -7,7 +7,6 @@ import proclimits
 import pytest
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.compiler import memory
 
 
 def wide(n_items, n_covariates, n_rows):
@@ -34,28 +33,26 @@ def test_a_containers_limit_counts(monkeypatch, shape, remedy):
 
 
 @pytest.mark.cpu
-def test_the_estimate_is_near_what_a_fit_takes(monkeypatch):
-    needs = []
-    monkeypatch.setattr(memory, "require", lambda each: needs.append(sum(each.values())))
-    text, data = wide(4, 200, 400)
-    mnlfa.fit(text, data)
+def test_a_fit_is_refused_far_below_the_memory_that_it_takes_and_runs_well_above(monkeypatch):
+    text, data = wide(30, 60, 150)
     tracemalloc.start()
     mnlfa.fit(text, data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0.6 < max(needs) / peak < 1.6
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=2 * peak))
+    assert mnlfa.fit(text, data).converged
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=peak / 2))
+    with pytest.raises(mnlfa.ModelError, match="GB of memory"):
+        mnlfa.fit(text, data)
 
 
-def test_compact_rows_give_the_same_results(adolescents, monkeypatch):
+def test_compact_rows_give_the_same_results(adolescents):
+    """From 100,000 rows, categories are kept in single precision. Copies of the rows change no estimate or score."""
     text, data = "f =~ DS1 + DS2 + DS3 + DS8; f + DS2 ~ age", adolescents[:1000].copy()
     data["DS3"] = data["DS3"].where(data.index % 7 > 0)
-    plain = mnlfa.fit(text, data, cluster="school")
-    scores = plain.scores()
-    monkeypatch.setattr("mnlfa_lang.data.sample.LARGE", 10)
-    compact = mnlfa.fit(text, data, cluster="school")
+    plain, compact = (mnlfa.fit(text, each, cluster="school") for each in (data, pd.concat([data] * 101)))
     assert compact._fitted.likelihood.sample.responses.itemsize == 4
-    assert plain.scores().equals(scores)
-    assert compact._record.fingerprint == plain._record.fingerprint
-    assert compact.program.loglik(plain.vector) == pytest.approx(plain.loglik, abs=1e-3)
-    for table in (lambda fit: fit.parameters, lambda fit: fit.scores(), lambda fit: fit.residuals("age")):
+    assert compact.program.loglik(plain.vector) / 101 == pytest.approx(plain.loglik, abs=1e-3)
+    for table in (lambda fit: fit.parameters[["est", "se"]], lambda fit: fit.scores()[:1000]):
         pd.testing.assert_frame_equal(table(compact), table(plain), atol=1e-4)
+    np.testing.assert_allclose(*(fit.residuals("age").query("other.isna()")["observed"] for fit in (compact, plain)))

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from mnlfa_lang.compiler.likelihood import Evaluation
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind
+from mnlfa_lang.estimation import constrained, newton
+
+COUNTS = np.array([30.0, 120.0, 50.0])
+
+
+class PoissonMeans:
+    """An objective with no model, sample or structure behind it. The vector holds the logarithms."""
+
+    n_obs, n_rows, closed_form, positive_curvature = 200, 3, True, "expected"
+
+    def evaluate(self, vector, basis, curvature="none"):
+        means = np.exp(vector)
+        return Evaluation(COUNTS @ vector - means.sum(), (COUNTS - means) @ basis, basis.T * means @ basis)
+
+
+def test_newton_needs_only_an_objective():
+    run = newton.maximise(PoissonMeans(), np.zeros(3), np.eye(3), print)
+    assert run.converged and np.exp(run.vector) == pytest.approx(COUNTS, rel=1e-4)
+
+
+def test_a_constrained_maximum_needs_only_an_objective_and_the_constraints():
+    total = constrained.Constraints(lambda vectors: np.exp(vectors).sum(axis=0, keepdims=True) - 100, np.array([True]))
+    vector, _ = constrained.maximise(PoissonMeans(), total, np.full(3, 4.0), np.eye(3), print, 100)
+    assert np.exp(vector) == pytest.approx(COUNTS / 2, rel=1e-5)
+
+
+def test_a_kind_of_diagnosis_is_its_text():
+    made, loaded = Diagnosis(DiagnosisKind.NOT_CONVERGED, "", ""), Diagnosis("not converged", "", "")
+    assert {made} == {loaded} and repr(made) == repr(loaded) and made.render() == loaded.render()
