@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.compiler.arrays import Array
+from mnlfa_lang.compiler.arrays import Array, summed
 from mnlfa_lang.compiler.cache import compiled
 from mnlfa_lang.compiler.items import split_items
 from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.runtime import Grids, derivatives, padded
-from mnlfa_lang.compiler.structure import Structure
+from mnlfa_lang.compiler.structure import Gaussian, Structure
 from mnlfa_lang.compiler.tuning import SharedGrids
 
 NODES_AT_ONCE = 64
@@ -38,18 +38,20 @@ def prior_tables(structure: Structure, slots: np.ndarray) -> list[np.ndarray]:
     All three are quadratic in z. The monomials are 1, then z and z^2 on each axis, then the product of the two z.
     """
     assert structure.quadrature
-    part, factors = structure.gaussian, np.array(structure.quadrature.factors)
-    own, z = padded(slots[: part.n_slots], SharedGrids.max_classes), PROBES[len(factors)]
-    sd = np.exp(own[part.first_variance + factors] / 2)
-    values = own[factors, :, None] + sd[:, :, None] * z[:, None]
-    observed = Structure(replace(part, observed=structure.quadrature.factors), None)
-    arguments = np.repeat(own, z.shape[1], axis=1), values.reshape(len(z), -1), Grids(None, None), np.False_
-    at_probes = compiled(derivatives, (observed, HESSIAN), arguments)
+    part, own = structure.gaussian, padded(slots[: structure.gaussian.n_slots], SharedGrids.max_classes)
+    return [np.asarray(each) for each in compiled(_prior_tables, (part, structure.quadrature.factors), (own,))]
+
+
+def _prior_tables(part: Gaussian, factors: tuple[int, ...], slots: Array) -> list[Array]:
+    z, rows = PROBES[len(factors)], np.array(factors)
+    log_sd = slots[part.first_variance + rows] / 2
+    values = slots[rows, None] + jnp.exp(log_sd)[:, None] * z[:, :, None]
+    observed, repeated = Structure(replace(part, observed=factors), None), jnp.tile(slots, z.shape[1])
+    found = derivatives(observed, HESSIAN, repeated, values.reshape(len(z), -1), Grids(None, None), False)
     monomials = np.array([z[0] ** 0, *(axis**power for axis in z for power in (1, 2)), *(z[:1] * z[1:])])
-    by_class = (np.asarray(each).reshape(*each.shape[:-1], -1, z.shape[1]) for each in at_probes)
-    tables = [np.moveaxis(each @ np.linalg.inv(monomials), -1, 0) for each in by_class]
-    tables[0][0] += np.log(sd).sum(axis=0)
-    return tables
+    by_probe = [each.reshape(*each.shape[:-1], z.shape[1], -1) for each in found]
+    by_probe[0] += summed(log_sd)
+    return [jnp.tensordot(np.linalg.inv(monomials), each, (0, -2)) for each in by_probe]
 
 
 def item_tables(structure: Structure, order: int, slots: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
