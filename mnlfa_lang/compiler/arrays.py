@@ -38,18 +38,15 @@ def take(table: Array, index: Any, axis: int = 0) -> Array:
     sizes = (*table.shape[:axis], min(1, table.shape[axis]), *table.shape[axis + 1 :])
     if not index.size:
         return jnp.zeros((*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]))
-    return lax.gather(
-        table, index[..., None], lax.GatherDimensionNumbers(others, (axis,), (axis,)), sizes, mode="promise_in_bounds"
-    )
+    dimensions = lax.GatherDimensionNumbers(others, (axis,), (axis,))
+    return lax.gather(table, index[..., None], dimensions, sizes, mode="promise_in_bounds")
 
 
 def lookup(table: Array, index: np.ndarray) -> Array:
     """Rows of a table, and zeros where the index is negative."""
-    return (
-        jnp.where((index >= 0)[..., None], take(table, index), 0.0)
-        if len(table)
-        else jnp.zeros((*index.shape, table.shape[-1]))
-    )
+    if not len(table):
+        return jnp.zeros((*index.shape, table.shape[-1]))
+    return jnp.where((index >= 0)[..., None], take(table, index), 0.0)
 
 
 def scatter_index(shape: tuple[int, ...], *positions: np.ndarray) -> np.ndarray:
@@ -57,6 +54,12 @@ def scatter_index(shape: tuple[int, ...], *positions: np.ndarray) -> np.ndarray:
     index = np.full(shape, -1)
     index[positions] = np.arange(positions[0].size).reshape(positions[0].shape)
     return index
+
+
+def symmetric_index(size: int, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The same for a symmetric matrix, of which the positions give one triangle."""
+    index = scatter_index((size, size), rows, others)
+    return np.maximum(index, index.T)
 
 
 def flat(array: Array) -> Array:

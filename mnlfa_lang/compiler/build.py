@@ -23,9 +23,8 @@ class Problem(NamedTuple):
 
 def build(model: Model, sample: Sample) -> Problem:
     if undecided := next((row for row in model.parameters if row.origin == "undecided"), None):
-        raise ModelError(
-            f"{undecided.name} could be a label or a crossing", "Lower the model with data.", undecided.span
-        )
+        cause = f"{undecided.name} could be a label or a crossing"
+        raise ModelError(cause, "Lower the model with data.", undecided.span)
     if sample.clusters is not None and not sample.clusters.any():
         cause = f"every row has the same {model.options.cluster}, and one cluster gives no standard errors"
         raise DataError(cause, "Remove `@cluster`, or name another column.")
@@ -43,9 +42,8 @@ def is_linear(likelihood: Likelihood) -> bool:
     """Whether each group's responses are normal, with one covariance matrix and means linear in the design."""
     group = likelihood.model.group.name if likelihood.model.group else None
     columns = zip(likelihood.coefficients.columns[1:], likelihood.linear_columns[1:])
-    return likelihood.structure.closed_form and all(
-        linear or (c.op, c.name) == ("dummy", group) for c, linear in columns
-    )
+    moves_means = all(linear or (column.op, column.name) == ("dummy", group) for column, linear in columns)
+    return likelihood.closed_form and moves_means
 
 
 def _check_moments_suffice(likelihood: Likelihood) -> None:
@@ -59,11 +57,8 @@ def _check_moments_suffice(likelihood: Likelihood) -> None:
 def _check_inner_categories(model: Model, sample: Sample) -> None:
     """Two free thresholds with no response between them would meet, where the likelihood has no derivatives."""
     uses = Counter(row.free for row in model.parameters)
-    loose = {
-        (row.slot, row.group)
-        for row in model.parameters
-        if not row.term and row.free is not None and uses[row.free] == 1
-    }
+    baselines = (row for row in model.parameters if not row.term and row.free is not None)
+    loose = {(row.slot, row.group) for row in baselines if uses[row.free] == 1}
     for item, responses in zip(model.items, sample.responses):
         for code, group in enumerate(model.groups) if item.traits.cumulative and len(item.categories) > 2 else ():
             given = responses[(sample.groups == code) & ~np.isnan(responses)].astype(int)
@@ -71,9 +66,8 @@ def _check_inner_categories(model: Model, sample: Sample) -> None:
                 if empty > given.min() and {(slot, group) for slot in item.extra_slots[empty - 1 : empty + 1]} <= loose:
                     where = f" in the group {group}" if group else ""
                     cause = f"nobody{where} chose the category {item.categories[empty]} of {item.name}"
-                    raise DataError(
-                        cause, "Merge it with a neighbour, or fix or tie the thresholds on either side of it."
-                    )
+                    remedy = "Merge it with a neighbour, or fix or tie the thresholds on either side of it."
+                    raise DataError(cause, remedy)
 
 
 def feasible_start(problem: Problem) -> np.ndarray:

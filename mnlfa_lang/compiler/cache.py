@@ -69,9 +69,8 @@ def kernel_for(
         entry = _entry((function, static, tree, shapes))
     if entry.kernel is None:
         with entry.lock:
-            entry.kernel = entry.kernel or _obtain(
-                function, static, lambda: (*arguments, *earlier()), f"{tree}{shapes}"
-            )
+            if entry.kernel is None:  # unless another thread compiled it meanwhile
+                entry.kernel = _obtain(function, static, lambda: (*arguments, *earlier()), f"{tree}{shapes}")
     return entry.kernel
 
 

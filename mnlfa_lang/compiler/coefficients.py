@@ -127,11 +127,8 @@ class Coefficients:
                         column, factor = term(formula, curvature)
                         second.append((formula.slot, column, leaf.value, other.value, factor))
         extra = [contribution(expression, column, vector, design) for expression, column in added]
-        return Linearised(
-            np.vstack([design, *extra]) if extra else design,
-            np.vstack([self.free, *first]) if first else self.free,
-            np.array(second, float).reshape(-1, 5),
-        )
+        extended = np.vstack([design, *extra]) if extra else design
+        return Linearised(extended, np.vstack([self.free, *first]), np.array(second, float).reshape(-1, 5))
 
 
 class Predictor(NamedTuple):

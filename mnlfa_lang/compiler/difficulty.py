@@ -32,12 +32,10 @@ def safe_moves(likelihood: Likelihood, checked: bool) -> Callable[[np.ndarray, n
     short of a singular matrix on any grid, as there is no likelihood beyond it.
     """
     structure = likelihood.structure
-    aligned = likelihood.plan.method == "aligned"
     if len(likelihood.layout.integrated) < 3 or len(structure.gaussian.correlations) < 2:
         return None
-    floor = (
-        Difficulty.nearly_singular if aligned and not checked else 0.0 if structure.positive else Difficulty.singular
-    )
+    floor = 0.0 if structure.positive else Difficulty.singular
+    floor = Difficulty.nearly_singular if likelihood.plan.method == "aligned" and not checked else floor
 
     def allowed(here: np.ndarray, there: np.ndarray) -> bool:
         before = least_eigenvalue(likelihood, here)
@@ -59,9 +57,8 @@ def discriminations(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, fl
     items, found = {item.name: item for item in model.items if not item.normal}, {}
     for slot in places:
         if slot.kind in ("loading", "path") and (item := items.get(slot.target)):
-            sizes = np.abs(slots[places[slot][0][0]]) * np.sqrt(
-                variances[likelihood.layout.core.index(slot.sources[0])]
-            )
+            sd = np.sqrt(variances[likelihood.layout.core.index(slot.sources[0])])
+            sizes = np.abs(slots[places[slot][0][0]]) * sd
             if item.traits.in_response_units:
                 sizes *= LOGIT_SCALE / np.exp(slots[places[Slot("variance", item.name)][0][0]] / 2)
             elif item.traits.cumulative and model.options.link == "probit":

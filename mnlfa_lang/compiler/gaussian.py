@@ -25,6 +25,7 @@ from mnlfa_lang.compiler.arrays import (
     scatter_index,
     stored,
     summed,
+    symmetric_index,
     take,
     times,
     transposed,
@@ -57,10 +58,8 @@ def statistics(part: Gaussian) -> tuple[np.ndarray, np.ndarray]:
     dual, core = 1 + np.arange(part.n_variables), core_rows(part)
     (targets, sources), (first, second) = columns(part.slopes), columns(part.correlations)
     spread = np.where(bool(part.correlations) & (dual <= part.n_core), core.stop + dual - 1, dual)
-    return (
-        np.concatenate([dual, dual[targets], dual, dual[first]]),
-        np.concatenate([0 * dual, core.start + sources, spread, dual[second]]),
-    )
+    left = np.concatenate([dual, dual[targets], dual, dual[first]])
+    return left, np.concatenate([0 * dual, core.start + sources, spread, dual[second]])
 
 
 def condition(part: Gaussian, slots: Array, responses: Array) -> Conditioned:
@@ -70,15 +69,11 @@ def condition(part: Gaussian, slots: Array, responses: Array) -> Conditioned:
     slopes = lookup(slots[n : part.first_variance], scatter_index((n, m), targets, sources))
     sd = jnp.exp(slots[part.first_variance : part.first_correlation] / 2)
     correlations = jnp.tanh(slots[part.first_correlation :])
-    pair_index = scatter_index((m, m), first, second)
-    residual = (identity(m) + lookup(correlations, np.maximum(pair_index, pair_index.T))) * sd[:m, None] * sd[None, :m]
+    residual = (identity(m) + lookup(correlations, symmetric_index(m, first, second))) * sd[:m, None] * sd[None, :m]
 
     loglik, core_mean = jnp.zeros(persons), intercepts[:m]
-    dual_with_core, spread_with_core, core_covariance = (
-        jnp.broadcast_to(identity(m), residual.shape),
-        residual,
-        residual,
-    )
+    dual_with_core = jnp.broadcast_to(identity(m), residual.shape)
+    spread_with_core = core_covariance = residual
     if (targets < m).any():
         total_effects = inverse(identity(m) - slopes[:m])[0]
         core_mean, dual_with_core = applied(total_effects, core_mean), transposed(total_effects)
@@ -178,5 +173,4 @@ def _link_curvature(part: Gaussian, state: Conditioned, second_moments: Array, s
         values += [shared, by_z / 2, by_z / 2, -2 * correlations * by_z]
         rows += [variances[first], variances[first], variances[second], z]
         others += [variances[second], z, z, z]
-    index = scatter_index((part.n_slots, part.n_slots), np.concatenate(rows), np.concatenate(others))
-    return lookup(joined(values), np.maximum(index, index.T))
+    return lookup(joined(values), symmetric_index(part.n_slots, np.concatenate(rows), np.concatenate(others)))

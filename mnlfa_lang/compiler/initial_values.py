@@ -34,9 +34,8 @@ def initial_values(model: Model, sample: Sample) -> InitialValues:
 
 def _start_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
     """Groups that share no loading may disagree on signs, and no optimiser gets from one sign to the other."""
-    loadings = [
-        row.free for row in model.parameters if row.slot and row.slot.kind == "loading" and row.free is not None
-    ]
+    free = (row for row in model.parameters if row.free is not None)
+    loadings = [row.free for row in free if row.slot and row.slot.kind == "loading"]
     if not model.group or len(set(loadings)) < len(loadings):
         return
     for code, group in enumerate(model.groups):
@@ -59,9 +58,8 @@ class _MomentEstimates:
         self.model, self.sample = model, sample
         self.index = {name: at for at, name in enumerate([*(item.name for item in model.items), *model.factors])}
         self.rows = {row.slot: row for row in reversed(model.parameters) if row.slot and not row.term}
-        self.slopes = [slot for slot, row in self.rows.items() if slot.kind in ("loading", "path") and row.value != 0][
-            ::-1
-        ]
+        slopes = [slot for slot, row in self.rows.items() if slot.kind in ("loading", "path") and row.value != 0]
+        self.slopes = slopes[::-1]
         seen = ~np.isnan(sample.responses)
         counts = np.maximum(seen.sum(axis=1, keepdims=True), 1)
         centred = np.where(seen, sample.responses - np.nansum(sample.responses, axis=1, keepdims=True) / counts, 0.0)
@@ -78,9 +76,7 @@ class _MomentEstimates:
             self._extract(factor, indicators.get(factor, []))
         self.weights /= np.sqrt(np.maximum((self.weights != 0).sum(axis=1, keepdims=True), 1))
         self._regress()
-        explained = np.minimum(
-            np.einsum("ts,su,tu->t", self.weights, self.correlations, self.weights, optimize=len(self.index) > 30), 9
-        )
+        explained = np.minimum((self.weights @ self.correlations * self.weights).sum(axis=1), 9)
         self.shares = np.clip(explained, 0.0, MAX_SHARE)
         self.weights *= np.sqrt(np.where(explained > MAX_SHARE, MAX_SHARE / np.maximum(explained, 1e-9), 1))[:, None]
 
@@ -115,9 +111,8 @@ class _MomentEstimates:
         self.weights[rows, at] = loadings
 
     def _regress(self) -> None:
-        for target, names in adjacency(
-            (slot.target, slot.sources[0]) for slot in self.slopes if slot.kind == "path"
-        ).items():
+        paths = adjacency((slot.target, slot.sources[0]) for slot in self.slopes if slot.kind == "path")
+        for target, names in paths.items():
             at, sources = self.index[target], [self.index[name] for name in names]
             rest = self.correlations[at, sources] - self.weights[at] @ self.correlations[:, sources]
             ridged = self.correlations[np.ix_(sources, sources)] + 0.3 * np.eye(len(sources))
@@ -128,9 +123,8 @@ class _MomentEstimates:
         if start and len(responses) > 1 and responses.min() < responses.max():
             found = start(responses, len(item.categories), share, item.settings(self.model.options.link))
         else:
-            extras = [
-                1.0 if extra.link == "log" else at * item.traits.cumulative for at, extra in enumerate(item.extras)
-            ]
+            step = item.traits.cumulative  # thresholds must ascend
+            extras = [1.0 if extra.link == "log" else at * step for at, extra in enumerate(item.extras)]
             found = Start(0.0, extras, np.sqrt(share))
         self.sd[item.name], self.means[item.name] = found.spread / np.sqrt(share), found.intercept
         self.baselines |= dict(zip(item.extra_slots, found.extras))
@@ -175,17 +169,13 @@ class _MomentEstimates:
         for slot in self.slopes:
             slopes[self.index[slot.target], self.index[slot.sources[0]]] = _given(self.rows[slot], self.baselines[slot])
         sd = np.array([self.sd[item.name] for item in model.items])
-        effects = (
-            np.linalg.lstsq(np.eye(len(slopes)) - slopes, np.eye(len(slopes)), rcond=1e-300)[0][:n_items] / sd[:, None]
-        )
+        identity = np.eye(len(slopes))
+        effects = np.linalg.lstsq(identity - slopes, identity, rcond=1e-300)[0][:n_items] / sd[:, None]
 
-        rows = [
-            (at, row, row.slot) for at, row in enumerate(model.parameters) if row.slot and row.slot.kind == "intercept"
-        ]
-        keys = {
-            key: at
-            for at, key in enumerate(dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)]))
-        }
+        rows = [(at, row, row.slot) for at, row in enumerate(model.parameters) if row.slot]
+        rows = [(at, row, slot) for at, row, slot in rows if slot.kind == "intercept"]
+        distinct = dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)])
+        keys = {key: at for at, key in enumerate(distinct)}
         columns = [model.design_column(term, group) for term, group in keys]
         orthonormal, root = np.linalg.qr(self.sample.covariates.design(columns).T)
         means = np.array([self.means[item.name] for item in model.items]) / sd
@@ -221,9 +211,8 @@ def _order_thresholds(model: Model, values: np.ndarray) -> None:
     position = {(row.slot, row.group): at for at, row in enumerate(model.parameters) if not row.term}
     for item, group in itertools.product((item for item in model.items if item.traits.cumulative), model.groups):
         rows = np.array([position[slot, group] for slot in item.extra_slots], int)
-        given = np.flatnonzero(
-            [model.parameters[at].free is None or model.parameters[at].start is not None for at in rows]
-        )
+        thresholds = [model.parameters[at] for at in rows]
+        given = np.flatnonzero([row.free is None or row.start is not None for row in thresholds])
         if len(given) and (np.diff(values[rows]) <= 0).any():
             steps = np.arange(len(rows))
             values[rows] = np.interp(steps, given, values[rows[given]]) + steps - np.clip(steps, given[0], given[-1])

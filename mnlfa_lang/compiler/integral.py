@@ -10,8 +10,8 @@ from mnlfa_lang.compiler.arrays import (
     flat,
     joined,
     lookup,
-    scatter_index,
     summed,
+    symmetric_index,
     take,
     times,
     transposed,
@@ -75,10 +75,9 @@ class Integral:
             pieces.append((items.expected_curvature(nodes, self._weights(items)), slots[:, None], slots))
             start += slots.size
         positions = np.hstack([np.reshape(np.broadcast_arrays(rows, others), (2, -1)) for _, rows, others in pieces])
-        index = scatter_index((n_slots, n_slots), *positions)
         among_items = np.pad(products.positions[np.ix_(of_items, of_items)], (n_gaussian, 0), constant_values=-1)
         values = joined([flat(piece) for piece, _, _ in pieces])
-        return lookup(values, np.maximum(index, index.T)) + lookup(products.table, among_items)
+        return lookup(values, symmetric_index(n_slots, *positions)) + lookup(products.table, among_items)
 
     def _weights(self, items: Items) -> Array:
         if items.kind.sites is None:

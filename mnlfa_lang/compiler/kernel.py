@@ -10,15 +10,7 @@ import numpy as np
 
 from mnlfa_lang.compiler import gaussian
 from mnlfa_lang.compiler.adaptation import Placement, place
-from mnlfa_lang.compiler.arrays import (
-    Array,
-    identity,
-    inverse,
-    summed,
-    take,
-    times,
-    transposed,
-)
+from mnlfa_lang.compiler.arrays import Array, identity, inverse, summed, take, times, transposed
 from mnlfa_lang.compiler.gaussian import LOG_TWO_PI, Conditioned
 from mnlfa_lang.compiler.grids import NodeGrid
 from mnlfa_lang.compiler.integral import Integral
@@ -68,9 +60,8 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
         left=jnp.concatenate([state.left, transposed(times(with_factors, precision))]),
         right=jnp.concatenate([state.right, transposed(with_factors)]),
     )
-    exponent = (
-        -times(transposed(offsets), weighted_offsets) / 2 - first * transposed(first) * placement.peak[None, None]
-    )
+    squares = times(transposed(offsets), weighted_offsets)
+    exponent = -squares / 2 - first * transposed(first) * placement.peak[None, None]
     return Prepared(state, state.mean[:, None] * first + times(with_factors, weighted_offsets), placement, exponent)
 
 
@@ -86,9 +77,8 @@ def finish(
     part, state, basis = structure.gaussian, prepared.state, prepared.basis
     loglik, weighted_basis, integral = state.loglik, basis, None
     if structure.quadrature and prepared.placement and grid:
-        integral = Integral(
-            structure.quadrature, grid, item_sets(structure, slots, responses), prepared.placement, prepared.exponent
-        )
+        sets = item_sets(structure, slots, responses)
+        integral = Integral(structure.quadrature, grid, sets, prepared.placement, prepared.exponent)
         loglik, weighted_basis = loglik + integral.posterior.log_integral, times(basis, integral.posterior.moments)
     if order == VALUE:
         return Derivatives(loglik)

@@ -73,11 +73,8 @@ def _summary(
     variance += summed(weighted[:, 1:] * basis[:, 1:], 1) - shift**2
     # Without any such response the posterior is normal, and its mode needs no nodes.
     normal = jnp.isnan(responses[len(structure.gaussian.observed) :]).all(axis=0)
-    return FactorSummary(
-        jnp.where(normal, mean, mean + shift),
-        jnp.where(normal, at_mode.variance, variance),
-        loglik + posterior.log_integral,
-    )
+    mean, variance = jnp.where(normal, mean, mean + shift), jnp.where(normal, at_mode.variance, variance)
+    return FactorSummary(mean, variance, loglik + posterior.log_integral)
 
 
 def propose(structure: Structure, n_factors: int, slots: Array, responses: Array, z: Array) -> Proposals:
@@ -86,9 +83,8 @@ def propose(structure: Structure, n_factors: int, slots: Array, responses: Array
     prepared = kernel.prepare(structure, slots, responses)
     basis, covariance = _factors(structure, n_factors, prepared)
     if not (placement := prepared.placement):
-        return Proposals(
-            basis[:, :1] + jnp.zeros(z.shape[1:]), covariance, jnp.zeros(z.shape[1:]), prepared.state.loglik
-        )
+        nothing = jnp.zeros(z.shape[1:])
+        return Proposals(basis[:, :1] + nothing, covariance, nothing, prepared.state.loglik)
     offsets = times(cholesky(placement.covariance), z)
     prior_mean, prior_covariance = _prior(structure, prepared)
     deviations = (placement.centre - prior_mean)[:, None] + offsets

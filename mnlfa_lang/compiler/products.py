@@ -74,17 +74,13 @@ class Products:
             loglik, values = at_node(_at(centre, root, node[0]))
             raised = lax.stop_gradient(jnp.maximum(reference, loglik))
             kept, share = jnp.exp(reference - raised), jnp.exp(loglik + node[1] - raised)
-            return (
-                raised,
-                mass * kept + share,
-                [old * _like(kept, old) + new * _like(share, old) for old, new in zip(sums, values)],
-            ), None
+            sums = [old * _like(kept, old) + new * _like(share, old) for old, new in zip(sums, values)]
+            return (raised, mass * kept + share, sums), None
 
         zeros = [jnp.zeros(shape.shape) for shape in jax.eval_shape(at_node, centre)[1]]
         reference, mass, sums = lax.scan(add, (peak, jnp.zeros_like(peak), zeros), (nodes.T, weights))[0]
-        return reference + jnp.log(mass) + jnp.log(diagonal(root)).sum(axis=0), [
-            total / _like(mass, total) for total in sums
-        ]
+        loglik = reference + jnp.log(mass) + jnp.log(diagonal(root)).sum(axis=0)
+        return loglik, [total / _like(mass, total) for total in sums]
 
     def derivatives(self, order: int, nodes: Array, weights: Array) -> Derivatives:
         def at_node(fixed: Array) -> tuple[Array, list[Array]]:
@@ -95,10 +91,8 @@ class Products:
             if order == GRADIENT:
                 return inner.loglik, [scores]
             curvature = take(flat(inner.hessian), self.targets[:, None] * len(inner.hessian) + self.targets)
-            return inner.loglik, [
-                scores,
-                curvature * multipliers[:, None] * multipliers[None] + scores[:, None] * scores[None],
-            ]
+            curvature = curvature * multipliers[:, None] * multipliers[None]
+            return inner.loglik, [scores, curvature + scores[:, None] * scores[None]]
 
         loglik, means = self.integrate(at_node, nodes, weights)
         if len(means) == 2:

@@ -33,12 +33,9 @@ class Program:
         self.start: np.ndarray = start
         self.names: tuple[str, ...] = likelihood.parameters.names
         self.rows: np.ndarray = likelihood.sample.rows
-        self._total = _in_double(
-            jax.jit(lambda vector: self._by_row(vector, likelihood.rows) @ likelihood.rows.weights)
-        )
-        self._persons = _in_double(
-            jax.jit(lambda vector: self._by_row(vector, likelihood.persons) * likelihood.persons.weights)
-        )
+        rows, persons = likelihood.rows, likelihood.persons
+        self._total = _in_double(jax.jit(lambda vector: self._by_row(vector, rows) @ rows.weights))
+        self._persons = _in_double(jax.jit(lambda vector: self._by_row(vector, persons) * persons.weights))
 
     def loglik(self, vector: Array) -> Array:
         """The log-likelihood; -inf where the parameters describe no distribution."""
@@ -74,13 +71,10 @@ class Program:
         def in_blocks(values: np.ndarray) -> np.ndarray:
             return padded(values, -(-count // size) * size).reshape(len(values), -1, size).swapaxes(0, 1)
 
-        loglik = _differentiable(
-            lambda order, slots, responses: derivatives(structure, order, slots, responses, grids, False)
-        )
+        loglik = _differentiable(functools.partial(derivatives, structure, grids=grids, expected=False))
         predictor = self._likelihood.coefficients.at(vector, jnp)
-        found = lax.map(
-            lambda block: loglik(predictor(block[0]), block[1]), (in_blocks(rows.design), in_blocks(rows.responses))
-        )
+        blocks = in_blocks(rows.design), in_blocks(rows.responses)
+        found = lax.map(lambda block: loglik(predictor(block[0]), block[1]), blocks)
         return jnp.where(jnp.isnan(found), -jnp.inf, found).ravel()[:count]
 
 

@@ -20,6 +20,7 @@ from mnlfa_lang.compiler.arrays import (
     scatter_index,
     stored,
     summed,
+    symmetric_index,
     take,
     times,
     transposed,
@@ -54,6 +55,7 @@ class Rule:
         self.count = len(grid.inner_weights)
         self.first, self.second, sites = np.array(monomials(quadrature.method, self.n_axes, self.n_sites)).T
         self.monomial_sites = sites[sites >= 0]
+        self.moment_index = symmetric_index(self.n_axes + 1, self.first, self.second)
 
     def integrate(self, exponent: Array, inner: Array, outer: Array) -> Posterior:
         """The log-integrand is the monomials times `exponent`, plus `inner` for each site, plus `outer`."""
@@ -91,18 +93,15 @@ class Aligned(Rule):
             given_node = fine, coarse = fine, stored(jnp.where(jnp.abs(coarse) < TINY, TINY, coarse))
             product = stored(functools.reduce(lambda whole, site: flat(whole[:, None] * site[None]), coarse[:-1]))
             coupling = grid.outer_table[:, split:] @ exponent[n_inner:].at[0].add(summed(middle))
-            density = flat(
-                jnp.exp(coupling.reshape(len(product), -1, coupling.shape[-1])) * product[:, None] * coarse[-1][None]
-            )
+            coupling = coupling.reshape(len(product), -1, coupling.shape[-1])
+            density = flat(jnp.exp(coupling) * product[:, None] * coarse[-1][None])
         sums = grid.outer_table.T @ density
         total = sums[split]  # the first outer monomial is the constant
         sums = sums / total[None]
         weights = sums[:split].reshape(size, -1, len(total))
         weights = fine * _each_site(grid.interpolation.T, weights / coarse) if given_node else weights
         means = jnp.concatenate([flat(grid.inner_table).T @ flat(weights), sums[split:]])
-        index = scatter_index((size + 1,) * 2, self.first, self.second)
-        moments = take(means, np.maximum(index, index.T))
-        return Posterior(jnp.log(total), density / total[None], weights, moments, given_node)
+        return Posterior(jnp.log(total), density / total[None], weights, take(means, self.moment_index), given_node)
 
     def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Packed:
         size, persons = self.n_axes, inner.shape[-1]
@@ -118,9 +117,7 @@ class Aligned(Rule):
             return margins[axes]
 
         split, table = size * count, self.grid.outer_table
-        monomial_values = jnp.broadcast_to(
-            table[:, split + 1 :, None], (len(table), table.shape[1] - split - 1, persons)
-        )
+        monomial_values = _for_all(table[:, split + 1 :], persons)
         weighted = joined([transposed(outer), monomial_values], axis=1) * posterior.outer[:, None]
         sums = (table.T @ weighted.reshape(len(table), -1)).reshape(table.shape[1], -1, persons)
 
@@ -143,8 +140,7 @@ class Aligned(Rule):
         blocks.append(flat(jnp.concatenate([times(outer, weighted), sums[split + 1 :]])))
         positions.append(np.meshgrid(*[len(inner) + np.arange(sums.shape[1])] * 2, indexing="ij"))
         rows, others = np.hstack([np.reshape(each, (2, -1)) for each in positions])
-        index = scatter_index((len(inner) + sums.shape[1],) * 2, rows, others)
-        return Packed(joined(blocks), np.maximum(index, index.T))
+        return Packed(joined(blocks), symmetric_index(len(inner) + sums.shape[1], rows, others))
 
 
 class Rotated(Rule):
@@ -162,27 +158,22 @@ class Rotated(Rule):
         total = summed(density)
         weights = density / total[None]
         if not self.n_sites:
-            index = scatter_index((self.n_axes + 1,) * 2, self.first, self.second)
-            return Posterior(
-                jnp.log(total), weights, inner, take(grid.outer_table.T @ weights, np.maximum(index, index.T))
-            )
+            return Posterior(jnp.log(total), weights, inner, take(grid.outer_table.T @ weights, self.moment_index))
 
         given = jnp.exp(by_site - site_totals[:, :, None])
         nodes = grid.inner[-1, : self.count][None, None, :, None]
         means, squares = (given * nodes).sum(axis=2), (given * nodes**2).sum(axis=2)
         shared = jnp.concatenate([jnp.ones((1, len(weights))), grid.outer[: -self.n_sites]])
-        z = jnp.concatenate([jnp.broadcast_to(shared[:, :, None], (*shared.shape, persons)), means])
+        z = jnp.concatenate([_for_all(shared, persons), means])
         on_sites = np.arange(len(shared), self.n_axes + 1)
-        within = lookup(
-            ((squares - means**2) * weights[None]).sum(axis=1), scatter_index((len(z),) * 2, on_sites, on_sites)
-        )
+        variances = ((squares - means**2) * weights[None]).sum(axis=1)
+        within = lookup(variances, scatter_index((len(z),) * 2, on_sites, on_sites))
         joint = (given * weights[None, :, None]).reshape(self.n_sites, -1, persons)
         return Posterior(jnp.log(total), weights, joint, times(z * weights[None], transposed(z)) + within)
 
     def second_moments(self, posterior: Posterior, inner: Array, sites: np.ndarray, outer: Array) -> Packed:
         weights, table = posterior.outer, self.grid.outer_table
-        monomial_values = jnp.broadcast_to(table.T[1:, :, None], (table.shape[1] - 1, *weights.shape))
-        values = joined([outer, monomial_values])
+        values = joined([outer, _for_all(table.T[1:], weights.shape[-1])])
         if not self.n_sites:
             return _packed(times(values * weights[None], transposed(values)))
 
@@ -192,15 +183,15 @@ class Rotated(Rule):
         values = joined([means, values])
         deviations = inner - jnp.repeat(means, self.count, axis=1)
         members = [np.flatnonzero(sites == site) for site in range(self.n_sites)]
-        within = [
-            flat(times(take(deviations, rows) * posterior.inner[site][None], transposed(take(deviations, rows))))
-            for site, rows in enumerate(members)
-        ]
-        rows, others = (
-            np.concatenate(side) for side in zip(*(np.reshape(np.meshgrid(m, m), (2, -1)) for m in members))
-        )
+        by_site = [take(deviations, rows) for rows in members]
+        within = [flat(times(own * posterior.inner[site][None], transposed(own))) for site, own in enumerate(by_site)]
+        rows, others = np.hstack([np.reshape(np.meshgrid(own, own), (2, -1)) for own in members])
         index = scatter_index((len(values),) * 2, rows, others)
         return _packed(times(values * weights[None], transposed(values)) + lookup(joined(within), index))
+
+
+def _for_all(matrix: Array, persons: int) -> Array:
+    return jnp.broadcast_to(matrix[:, :, None], (*matrix.shape, persons))
 
 
 def _exp(logarithms: Array) -> Array:

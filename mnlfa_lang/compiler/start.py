@@ -30,14 +30,11 @@ def _solve_formulas(
 
     def misfit(entries: np.ndarray) -> np.ndarray:
         vector[own] = entries
-        found = [
-            algebra.evaluate(parameters.natural[at], lambda x: columns.get(x, vector[int(x.value)])) for at in rows
-        ]
-        gaps = [
-            np.broadcast_to((value - target) / (abs(target) or 1), covariates.n_rows)
-            for value, target in zip(found, targets)
-        ]
-        return np.nan_to_num(np.concatenate(gaps), nan=1e6).clip(-1e6, 1e6)
+        gaps = np.empty((len(rows), covariates.n_rows))
+        for gap, at, target in zip(gaps, rows, targets):
+            value = algebra.evaluate(parameters.natural[at], lambda leaf: columns.get(leaf, vector[int(leaf.value)]))
+            gap[:] = (value - target) / (abs(target) or 1)
+        return np.nan_to_num(gaps.ravel(), nan=1e6).clip(-1e6, 1e6)
 
     attempts = []
     for first in (0.0, 0.3, 1.0):

@@ -18,9 +18,8 @@ MIN_CLUSTERS_A_LEVEL = 5
 
 
 def _runaway_remedy(likelihood: Likelihood, vector: np.ndarray) -> str:
-    steep = [
-        slot.parameter_name() for slot, size in discriminations(likelihood, vector).items() if size > Difficulty.runaway
-    ]
+    sizes = discriminations(likelihood, vector)
+    steep = [slot.parameter_name() for slot, size in sizes.items() if size > Difficulty.runaway]
     remedy = "Bound it with upper() or lower(), or drop its DIF or the item."
     return f"{listing(steep)} is very large and may have no finite maximum. {remedy}" if steep else ""
 

@@ -47,9 +47,8 @@ def link_curvature(parameters: Parameters, vector: np.ndarray, basis: np.ndarray
     here = jacobian(vector)
     lengths = np.maximum(np.linalg.norm(here, axis=1), 1e-300)
     natural_gradient = np.linalg.lstsq(here.T / lengths, gradient)[0] / lengths
-    changes = np.array(
-        [natural_gradient @ (jacobian(vector + step) - jacobian(vector - step)) for step in CURVATURE_STEP * basis.T]
-    )
+    steps = CURVATURE_STEP * basis.T
+    changes = np.array([natural_gradient @ (jacobian(vector + step) - jacobian(vector - step)) for step in steps])
     return (changes + changes.T) / (4 * CURVATURE_STEP)
 
 
@@ -99,20 +98,13 @@ def maximise(
         values, jacobian = slopes(subject_to.values, origin + directions @ position, directions)
         return np.nan_to_num(values / lengths, nan=-1e6), np.nan_to_num(jacobian / lengths[:, None])
 
-    start, equality = np.zeros(directions.shape[1]), subject_to.equality
-    kinds = {
-        "eq": _independent(constraints(tuple(start))[1], np.flatnonzero(equality)),
-        "ineq": np.flatnonzero(~equality),
-    }
-    specification = [
-        {
-            "type": kind,
-            "fun": lambda position, rows=rows: constraints(tuple(position))[0][rows],
-            "jac": lambda position, rows=rows: constraints(tuple(position))[1][rows],
-        }
-        for kind, rows in kinds.items()
-        if len(rows)
-    ]
+    def of_kind(kind: str, rows: np.ndarray) -> dict[str, object]:
+        values, jacobian = (lambda at: constraints(tuple(at))[0][rows]), (lambda at: constraints(tuple(at))[1][rows])
+        return {"type": kind, "fun": values, "jac": jacobian}
+
+    start, inequalities = np.zeros(directions.shape[1]), np.flatnonzero(~subject_to.equality)
+    independent = _independent(constraints(tuple(start))[1], np.flatnonzero(subject_to.equality))
+    specification = [of_kind(kind, rows) for kind, rows in (("eq", independent), ("ineq", inequalities)) if len(rows)]
     options = {"maxiter": steps, "ftol": 1e-11 if objective.closed_form else 1e-8}
     found = minimize(loss, start, jac=True, method="SLSQP", constraints=specification, options=options)
     return origin + directions @ found.x, int(found.nit)

@@ -37,9 +37,8 @@ class Extremes:
         for slot, places in likelihood.layout.places.items():
             place = places[0][0]
             if slot in likelihood.parameters.logged:
-                floor = (
-                    Edges.log_variance + 2 * np.log(units[slot.target]) if slot.kind == "variance" else Edges.log_extra
-                )
+                is_variance = slot.kind == "variance"
+                floor = Edges.log_variance + 2 * np.log(units[slot.target]) if is_variance else Edges.log_extra
                 if lowest[place] < floor:
                     self.edges[slot] = place
             elif slot.kind == "covariance" and largest[place] > Edges.fisher_z:
@@ -116,10 +115,8 @@ def _unbounded(solution: Solution, likelihood: Likelihood, extremes: Extremes) -
     if solution.converged or not (finding := next(degeneracy.invariable(likelihood, _targets(vanished)), "")):
         return []
     cause = f"{finding}, so the likelihood grows without limit as a variance goes to 0"
-    names = tuple(row.name for row in vanished)
-    return [
-        Diagnosis(DiagnosisKind.NO_MAXIMUM, cause, "Remove the item, or make it missing where it is constant.", names)
-    ]
+    remedy = "Remove the item, or make it missing where it is constant."
+    return [Diagnosis(DiagnosisKind.NO_MAXIMUM, cause, remedy, tuple(row.name for row in vanished))]
 
 
 def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
@@ -155,9 +152,8 @@ def _improper(likelihood: Likelihood, solution: Solution) -> Iterator[Diagnosis]
     for start in range(0, len(rows.weights), ROWS_AT_ONCE):
         block = rows.take(slice(start, start + ROWS_AT_ONCE))
         correlations = np.nan_to_num(pairwise_correlations(likelihood.structure, predictor(block.design)))
-        count += block.weights @ (
-            np.linalg.eigvalsh(correlations.T)[:, 0] < (Difficulty.singular if stopped else -1e-7)
-        )
+        least = np.linalg.eigvalsh(correlations.T)[:, 0]
+        count += block.weights @ (least < (Difficulty.singular if stopped else -1e-7))
     if count:
         cause = f"the implied correlation matrix is not positive definite in {count:.0f} of {likelihood.n_obs} rows"
         remedy = "Add `@correlations positive`, or estimate or moderate fewer correlations."

@@ -43,11 +43,11 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
         means, markers = far_means(likelihood), find_markers(likelihood.model)
         # A coarse grid's error weighs more on a factor's variance than on its loadings.
         freed = markers if accuracy.is_deep(likelihood) else doubtful(problem, markers, means)
-        fitted = _solve_as(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
+        fitted = _solve_recentred(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
         if freed != markers and optimizer == "newton" and _worth_another_start(fitted):
             with suppress(ModelError):  # the first fit has its own diagnosis
-                second = _solve_as(problem, Recentring(likelihood.parameters, means, markers), optimizer, advance)
-                return _better(fitted, second)
+                recentring = Recentring(likelihood.parameters, means, markers)
+                return _better(fitted, _solve_recentred(problem, recentring, optimizer, advance))
         return fitted
 
 
@@ -74,17 +74,13 @@ def _better(first: Fitted, second: Fitted) -> Fitted:
     return second if other.trustworthy and not one.trustworthy else first
 
 
-def _solve_as(problem: Problem, recentring: Recentring, optimizer: Any, advance: Advance) -> Fitted:
-    if (recentring.offsets or recentring.markers) and problem.likelihood.parameters.size:
-        return _solve_from_centre(problem, recentring, optimizer, advance)
-    return _solve(problem, optimizer, advance)
-
-
 def _solve(problem: Problem, optimizer: Any, advance: Advance) -> Fitted:
     return _describe(maximise(problem, optimizer, advance))
 
 
-def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any, advance: Advance) -> Fitted:
+def _solve_recentred(problem: Problem, recentring: Recentring, optimizer: Any, advance: Advance) -> Fitted:
+    if not ((recentring.offsets or recentring.markers) and problem.likelihood.parameters.size):
+        return _solve(problem, optimizer, advance)
     model, sample = problem.likelihood.model, problem.likelihood.sample
     centred = _solve(build(recentring.model, sample), optimizer, advance)
     found, likelihood = centred.solution, Likelihood(model, sample, centred.likelihood.plan)
@@ -108,11 +104,10 @@ def _solve_from_centre(problem: Problem, recentring: Recentring, optimizer: Any,
     if np.allclose(here, there, rtol=1e-9, atol=1e-4) and not likelihood.parameters.constraints:
         root, plain_root = (None if each is None else restored(each) for each in (found.root, centred.plain_root))
         structural = [each for each in check_identification(model) if each not in found.diagnoses]
-        solution = replace(
-            found, model=model, vector=vector, root=root, flat=restored(found.flat), edges=restored(found.edges)
-        )
         diagnoses = (*structural, *found.diagnoses, *weak_markers(found, recentring.markers), *recentring.doubts(found))
-        return Fitted(replace(solution, diagnoses=diagnoses), likelihood, units, restored(centred.basis), plain_root)
+        flat, edges = restored(found.flat), restored(found.edges)
+        solution = replace(found, model=model, vector=vector, root=root, flat=flat, edges=edges, diagnoses=diagnoses)
+        return Fitted(solution, likelihood, units, restored(centred.basis), plain_root)
 
     nearer = loglik > likelihood.loglik(problem.start)
     fitted = _solve(Problem(likelihood, vector, units) if nearer else problem, optimizer, advance)
@@ -164,7 +159,5 @@ def _short_of_one(likelihood: Likelihood, vector: np.ndarray) -> np.ndarray:
     """A correlation that rounds to 1 would seem to be known exactly."""
     parameters = likelihood.parameters
     moderated = {row.slot for row in parameters.rows if row.term}
-    plain = parameters.is_z & np.array(
-        [parameters.rows[at].slot not in moderated for at in parameters.first_rows], bool
-    )
-    return np.where(plain, np.clip(vector, -Z_OF_ONE, Z_OF_ONE), vector)
+    plain = np.array([parameters.rows[at].slot not in moderated for at in parameters.first_rows], bool)
+    return np.where(parameters.is_z & plain, np.clip(vector, -Z_OF_ONE, Z_OF_ONE), vector)

@@ -337,6 +337,5 @@ def _inspected(state: FitState, vector: np.ndarray) -> FitState:
         close = model.decrement < Convergence.decrement_constrained and not (slack or len(held.broken))
     else:
         run, close = run._replace(step=model.step(1.0)), model.decrement < newton.tolerance(likelihood)
-    return state._replace(
-        run=run._replace(point=point, converged=close and not model.saddle, decrement=model.decrement)
-    )
+    run = run._replace(point=point, converged=close and not model.saddle, decrement=model.decrement)
+    return state._replace(run=run)
