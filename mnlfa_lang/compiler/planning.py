@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mnlfa_lang.compiler.structure import Method
+from mnlfa_lang.compiler.tuning import NodeCounts
 from mnlfa_lang.errors import OptionError
 from mnlfa_lang.ir.graph import components
-
-MAX_DEPTH = 5
 
 
 class Axes(NamedTuple):
@@ -29,17 +28,17 @@ def choose_axes(
     crossed = sum(len(sources) > 1 for sources in loads)
     if wanted == "auto":
         # An aligned grid evaluates an item of one factor at Q nodes only, which pays unless it nests deeper.
-        pays = 1 < len(needed) <= MAX_DEPTH and (len(needed) <= max(depth, 3) if not crossed else len(needed) <= depth)
+        pays = 1 < len(needed) <= min(NodeCounts.max_depth, depth if crossed else max(depth, 3))
         if pays and (not crossed or (depth > 2 and 3 * crossed <= len(loads))):
             wanted = "aligned"
         else:
             # Four nested integrals over every item cost more than quasi-Monte Carlo, unless they stand for more.
-            wanted = "rotated" if depth < MAX_DEPTH - (depth >= len(needed)) else "qmc"
+            wanted = "rotated" if depth < NodeCounts.max_depth - (depth >= len(needed)) else "qmc"
     if wanted == "qmc" and len(needed) > 1:
         return Axes("qmc", needed, [])
-    if (len(needed) if wanted == "aligned" else depth) > MAX_DEPTH:
+    if (len(needed) if wanted == "aligned" else depth) > NodeCounts.max_depth:
         remedy = "Use `@integration qmc`, or leave the choice to the compiler."
-        raise OptionError(f"{wanted} quadrature cannot nest more than {MAX_DEPTH} dimensions", remedy)
+        raise OptionError(f"{wanted} quadrature cannot nest more than {NodeCounts.max_depth} dimensions", remedy)
     if len(needed) <= 1:
         return Axes("rotated", needed, [])
     if wanted == "aligned":

@@ -1,4 +1,4 @@
-"""The numbers by which the engine decides, in tables. Each was set by measurement; none is part of a formula."""
+"""The numbers by which the engine decides, in tables. A constant of one algorithm's insides stays with it."""
 
 
 class NodeCounts:
@@ -20,6 +20,7 @@ class NodeCounts:
     products = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}  # by the factors fixed
     max_points = 500_000
     deep = 4  # dimensions from which a grid is dear
+    max_depth = 5  # integrals that can be nested
     # For an optimiser's first steps, and the points times rows from which they repay a compilation.
     rough, worth_rough = {2: 9, 3: 7, 4: 5, 5: 4}, 3e6
     rough_interpolated, worth_rough_interpolated = {4: 4, 5: 3}, 8e6

@@ -12,9 +12,7 @@ from mnlfa_lang.estimation.constrained import Binding
 from mnlfa_lang.estimation.degeneracy import in_few_clusters
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.stages import FitState
-
-MIN_CLUSTERS = 10
-MIN_CLUSTERS_A_LEVEL = 5
+from mnlfa_lang.estimation.tuning import Clusters
 
 
 def _runaway_remedy(likelihood: Likelihood, vector: np.ndarray) -> str:
@@ -45,11 +43,11 @@ def cautions(state: FitState, solution: Solution, held: Binding) -> Iterator[Dia
         cause = f"there are more parameters ({solution.n_parameters}) than rows ({sample.n_obs})"
         yield Diagnosis(DiagnosisKind.TOO_FEW_ROWS, cause, "Simplify the model: its errors and tests do not hold.")
     count = 0 if sample.clusters is None else int(sample.clusters.max()) + 1
-    if count and (count <= solution.n_parameters or count < MIN_CLUSTERS):
+    if count and (count <= solution.n_parameters or count < Clusters.in_all):
         cause = f"there are {count} clusters for {solution.n_parameters} parameters"
         remedy = "Standard errors are too small with few clusters, and joint tests may not exist."
-        yield Diagnosis(DiagnosisKind.FEW_CLUSTERS, cause, remedy, untrustworthy=count < MIN_CLUSTERS)
-    if rare := min(in_few_clusters(sample, MIN_CLUSTERS_A_LEVEL), default=None):
+        yield Diagnosis(DiagnosisKind.FEW_CLUSTERS, cause, remedy, untrustworthy=count < Clusters.in_all)
+    if rare := min(in_few_clusters(sample, Clusters.in_a_level), default=None):
         count, where = rare
         cause = f"{where} in only {count} of the clusters"
         remedy = "Standard errors for that group or level are too small. Merge it with another."

@@ -8,11 +8,11 @@ import numpy as np
 
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.estimation.objective import Objective, preconditioner
+from mnlfa_lang.estimation.tuning import Convergence
 from mnlfa_lang.progress import Advance
 
 STEP = 1e-5
 CURVATURE_STEP = 1e-3
-TOUCHING = 1e-6  # in the units of the basis
 
 
 class Binding(NamedTuple):
@@ -62,10 +62,10 @@ def binding(parameters: Parameters, vector: np.ndarray, basis: np.ndarray) -> Bi
     values, jacobian = slopes(parameters.constraint_values, vector, basis)
     lengths = np.maximum(np.linalg.norm(np.nan_to_num(jacobian), axis=1), 1e-9)
     distances, equality = np.nan_to_num(values / lengths, nan=-np.inf), equalities(parameters)
-    which = np.flatnonzero(equality | (distances < TOUCHING))
+    which = np.flatnonzero(equality | (distances < Convergence.touching))
     normals = np.nan_to_num(jacobian[which]) / lengths[which, None]
     _, sizes, right = np.linalg.svd(normals)
-    broken = np.flatnonzero(np.where(equality, np.abs(distances), -distances) > TOUCHING)
+    broken = np.flatnonzero(np.where(equality, np.abs(distances), -distances) > Convergence.touching)
     n_equalities = int((np.linalg.svd(normals[equality[which]], compute_uv=False) > 1e-6).sum())
     return Binding(which, normals, right[(sizes > 1e-6).sum() :].T, broken, n_equalities)
 

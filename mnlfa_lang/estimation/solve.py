@@ -19,10 +19,9 @@ from mnlfa_lang.estimation.markers import doubtful, find_markers, weak_markers
 from mnlfa_lang.estimation.origin import Recentring, far_means
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.stages import FitState, maximise
+from mnlfa_lang.estimation.tuning import Edges
 from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.progress import Advance, progress
-
-LARGEST_STRETCH = 1e100
 
 
 class Fitted(NamedTuple):
@@ -86,7 +85,7 @@ def _solve_recentred(problem: Problem, recentring: Recentring, optimizer: Any, a
     found, likelihood = centred.solution, Likelihood(model, sample, centred.likelihood.plan)
     stretches = recentring.stretches(found.vector)
     remedy = f"Centre the covariates in {listing(recentring.names)}, as in center(age)."
-    if not all(1 / LARGEST_STRETCH < stretch < LARGEST_STRETCH for stretch in stretches.values()):
+    if not all(1 / Edges.stretch < stretch < Edges.stretch for stretch in stretches.values()):
         if flaw := next((each for each in found.diagnoses if each.kind == DiagnosisKind.NOT_IDENTIFIED), None):
             raise ModelError(flaw.cause, flaw.remedy, flaw.span)
         raise ModelError("the loadings at the baseline, where every term is 0, are beyond the range of numbers", remedy)

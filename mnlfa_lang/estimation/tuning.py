@@ -1,4 +1,4 @@
-"""The numbers by which the optimisers and the driver decide, in tables. Each was set by measurement.
+"""The numbers by which the optimisers and the driver decide, in tables.
 
 A step of 1 along a direction of `geometry.py` moves the persons' slots by one unit. Lengths are in those units, and so
 is information. A decrement is the squared distance to the maximum in standard errors.
@@ -14,6 +14,7 @@ class Convergence:
     for_rows = 5000  # beyond which those two grow in proportion
     decrement_constrained = 1e-5
     multiplier = 0.1  # a Lagrange multiplier above which an inequality should have been left
+    touching = 1e-6  # the distance within which a constraint holds with equality
     rough_decrement = 0.5  # ends the first steps
     within_reach = 1.0  # the decrement from which Newton steps finish another optimiser's work
     squared_gradient = 1e-5  # ends an optax run, whose units are standard errors
@@ -33,7 +34,7 @@ class Flatness:
 
 
 class TrustRegion:
-    """Nocedal and Wright (2006), algorithm 4.1. A ratio is the gain of a step over what was predicted."""
+    """Its radius, and when the exact information is taken. A ratio is the gain of a step over what was predicted."""
 
     min_radius, max_radius = 1e-9, 30.0
     shrink_below, grow_above = 0.1, 0.5  # ratios
@@ -59,4 +60,11 @@ class Edges:
     log_extra = np.log(1e-3)  # a dispersion, say
     fisher_z = 4.5  # a correlation of 0.9998
     certain = {"logit": 11.0, "probit": 4.4}  # a threshold or a discrimination that leaves no doubt of a response
+    stretch = 1e100  # of a factor's scale, from the covariates' means to their baseline
     log_range = np.log(1e150)  # a variance beyond this, or its inverse, has no square in floating point
+
+
+class Clusters:
+    """Fewer than these make standard errors too small."""
+
+    in_all, in_a_level = 10, 5
