@@ -1,7 +1,6 @@
 """Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
 
 import functools
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,13 +14,13 @@ from mnlfa_lang.compiler import host, kernel
 from mnlfa_lang.compiler.arrays import Array
 from mnlfa_lang.compiler.cache import compiled, cpu, kernel_for, traced
 from mnlfa_lang.compiler.devices import Devices, kernel_settings
+from mnlfa_lang.compiler.forking import refuse_fork
 from mnlfa_lang.compiler.grids import NodeGrid, make_grid, product_grid
 from mnlfa_lang.compiler.kernel import Derivatives
 from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.compiler.positive import through_positive
 from mnlfa_lang.compiler.products import Products
 from mnlfa_lang.compiler.structure import Structure
-from mnlfa_lang.errors import ForkedProcess
 
 ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
 
@@ -60,7 +59,9 @@ def derivatives(
         return linear(order, slots, responses)
 
     with jax.numpy_rank_promotion("allow"):  # with persons on the last axis, that is what broadcasting is for
-        return through_positive(structure, order, pairwise, slots, expected) if structure.positive else pairwise(slots)
+        return (
+            through_positive(structure, order, pairwise, slots, expected) if structure.transformed else pairwise(slots)
+        )
 
 
 class Runner:
@@ -73,7 +74,7 @@ class Runner:
         self.plan = plan
         self.size = block_size(structure, self.grids, devices.accelerated, many_rows, order) * devices.count
         self._in_two = (
-            devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.positive)
+            devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.transformed)
         )
 
     @functools.cached_property
@@ -125,20 +126,13 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
-
-
 _limiting_blas = threading.Lock()
 
 
 @contextmanager
 def computing() -> Iterator[None]:
     """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
-    if _first_process() != os.getpid():  # JAX would hang
-        remedy = 'Start the workers afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-        raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)
+    refuse_fork()
     with ExitStack() as stack:
         # The limit holds for the whole process, so only the thread that set it may lift it.
         if host.allows("limit_blas") and _limiting_blas.acquire(blocking=False):

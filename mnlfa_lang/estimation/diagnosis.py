@@ -15,6 +15,7 @@ from mnlfa_lang.estimation.geometry import Geometry
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.tuning import Edges
 from mnlfa_lang.ir.model import Parameter, Slot
+from mnlfa_lang.ir.validation import categorical_covariances
 
 ROWS_AT_ONCE = 4096
 
@@ -66,6 +67,7 @@ def diagnose(
         yield from _undetermined(solution, likelihood, extremes, aliased)
     if extremes.edges:
         yield from _at_edges(solution, extremes)
+    yield from _empty_cells(solution, likelihood, extremes)
     yield from _improper(likelihood, solution)
 
 
@@ -131,6 +133,21 @@ def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
         cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
         remedy = "Check the model and the data, or fix it at 0."
         yield from _about(vanished, DiagnosisKind.AT_A_BOUNDARY, cause, remedy, False)
+
+
+def _empty_cells(solution: Solution, likelihood: Likelihood, extremes: Extremes) -> list[Diagnosis]:
+    """Two categorical items' likelihood is then flat long before their correlation reaches its maximum at 1."""
+    categorical = {item.name for item in solution.model.items if item.traits.cumulative}
+    slots = [slot for slot in categorical_covariances(solution.model) if categorical >= set(slot.variables)]
+    values = solution.parameters.values(solution.vector) if slots else []
+    rows = [
+        row
+        for row, value in zip(solution.model.parameters, values)
+        if row.slot in slots and row.slot not in extremes.edges and row.free is not None and not row.term
+        if abs(value) > Edges.high_correlation and degeneracy.never_disagree(likelihood, row)
+    ]
+    cause = "empty cells in the items' table drive {} towards 1 or -1, so its value, tests and errors do not hold"
+    return _about(rows, DiagnosisKind.AT_A_BOUNDARY, cause, "Merge the two items, or drop one.", False)
 
 
 def _beyond_range(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:

@@ -59,6 +59,7 @@ class Edges:
     log_variance = np.log(1e-5)  # relative to its variable's
     log_extra = np.log(1e-3)  # a dispersion, say
     fisher_z = 4.5  # a correlation of 0.9998
+    high_correlation = 0.7  # from which empty cells in two items' table are taken to drive it to 1
     certain = {"logit": 11.0, "probit": 4.4}  # a threshold or a discrimination that leaves no doubt of a response
     stretch = 1e100  # of a factor's scale, from the covariates' means to their baseline
     log_range = np.log(1e150)  # a variance beyond this, or its inverse, has no square in floating point

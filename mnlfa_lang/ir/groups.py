@@ -36,18 +36,18 @@ def expand_groups(statements: Statements, groups: tuple[str | None, ...]) -> lis
     frees_variances = "lv.variances" not in equal and "loadings" in equal
     rows = []
     for position, group in enumerate(groups):
-        for coefficient, draft in statements.drafts.items():
+        for coefficient, declared in statements.drafts.items():
+            draft = declared.by_group[position] if declared.by_group else declared
             name = draft.name if group is None else f"{draft.name}[{group}]"
             row = Row(name, draft, group, draft.span, draft.default)
             _apply_modifiers(row, draft, position, len(groups))
-            keywords = equality_words(*coefficient, statements.items) if equal else set()
+            keywords = equality_words(*coefficient, statements.items) if equal and not draft.absent else set()
             if keywords & equal and coefficient not in exempt and not row.labels:
                 row.ties.append(coefficient)
-            by_group = any(len(modifier.settings) > 1 for modifier in draft.modifiers)
-            if position and coefficient in markers and not (by_group or row.labels):
+            if position and coefficient in markers and not (declared.set_by_group or row.labels):
                 row.settings["value"] = None
             freed = ("means" in keywords and frees_means) or ("lv.variances" in keywords and frees_variances)
-            if position and freed and not draft.written:
+            if position and freed and not draft.written and not declared.by_group:  # lavaan frees nothing in a block
                 row.default = None
             rows.append(row)
     return rows
@@ -67,8 +67,7 @@ def _apply_modifiers(row: Row, draft: Draft, position: int, n_groups: int) -> No
             case (kind, float() | None as value):
                 kind = "value" if kind == "free" else kind
                 if row.settings.setdefault(kind, value) != value:
-                    remedy = "Keep one of them. Arithmetic needs parentheses, as in (2*3)*x."
-                    raise ModelError(f"{row.name} is given two different values", remedy, modifier.span)
+                    raise ModelError(f"{row.name} is given two different values", "Keep one of them.", modifier.span)
 
 
 def _check_needed(declared: Declared) -> None:

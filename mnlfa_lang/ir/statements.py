@@ -1,17 +1,21 @@
 """Each written relation to the coefficients that it declares."""
 
+from __future__ import annotations
+
+import copy
 import itertools
 from dataclasses import dataclass, field
 
 from mnlfa_lang.errors import ModelError, Span, listing, suggest
 from mnlfa_lang.ir.expression import constant
-from mnlfa_lang.ir.items import extra_names
+from mnlfa_lang.ir.items import declares_phantom, extra_names
 from mnlfa_lang.ir.model import Item, Slot
 from mnlfa_lang.ir.modifiers import Modifier, Modifiers, Split
 from mnlfa_lang.ir.scope import Scope, summands
 from mnlfa_lang.ir.terms import Product, Terms, product_name
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.formatter import spell
+from mnlfa_lang.syntax.limits import allowed
 
 MAX_PARAMETERS = 20_000
 
@@ -28,6 +32,14 @@ class Draft:
     undecided: bool = False
     default: float | None = None
     modifiers: list[Modifier] = field(default_factory=list)
+    by_group: list[Draft] = field(default_factory=list)  # what stands for it in each of lavaan's `group:` blocks
+    absent: bool = False  # from such a block, and so 0 there whatever `@equal` says
+
+    @property
+    def set_by_group(self) -> bool:
+        """Whether `c()` or the blocks give the groups settings of their own."""
+        blocks = {(each.absent, *(modifier.settings for modifier in each.modifiers)) for each in self.by_group}
+        return len(blocks) > 1 or any(len(modifier.settings) > 1 for modifier in self.modifiers)
 
 
 class Statements:
@@ -36,8 +48,15 @@ class Statements:
         self.terms = Terms(scope, {*scope.factors, *(name for name, item in items.items() if item.normal)})
         self.drafts: dict[tuple[Slot, str], Draft] = {}
         self.measures: dict[str, list[str]] = {}  # the factors of each indicator
+        self.phantoms: set[str] = set()  # the factors declared by `f =~ 0`
         self._pairs: dict[frozenset[str], Slot] = {}
         self._products: dict[tuple[str, frozenset[str]], Slot] = {}  # f:g and g:f are one
+
+    def for_one_group(self) -> Statements:
+        """Without any coefficients yet. It names terms, pairs and products as this one does."""
+        part = copy.copy(self)
+        part.drafts, part.measures, part.phantoms = {}, {}, set()
+        return part
 
     def read(self, relations: list[syntax.Relation]) -> None:
         """Loadings come first and plain slopes before moderated ones, so the order of statements does not matter."""
@@ -85,6 +104,9 @@ class Statements:
         return found
 
     def _loadings(self, relation: syntax.Relation) -> None:
+        if declares_phantom(relation):
+            self.phantoms.update(name.text for name in self.scope.names(relation.left))
+            return
         right = self._named_terms(relation)
         for factor in self.scope.names(relation.left):
             for indicator, modifiers in right:
@@ -225,7 +247,7 @@ class Statements:
 
     def _correlation(self, first: syntax.Name, second: syntax.Name) -> Slot:
         for name in (first, second):
-            if (item := self.items.get(name.text)) and not item.normal:
+            if (item := self.items.get(name.text)) and not item.may_covary:
                 remedy = f"Give the pair a specific factor, as in `s =~ 1*{first.text} + 1*{second.text}`."
                 raise ModelError(f"the {item.family} item {item.name} has no residual covariance", remedy, name.span)
         return self.covariance(first.text, second.text)
@@ -258,5 +280,7 @@ def _check_single(split: Split, count: int, term: syntax.Node) -> None:
 
 
 def bound_parameters(count: int, span: Span | None) -> None:
-    if count > MAX_PARAMETERS:
-        raise ModelError(f"the model has over {MAX_PARAMETERS:,} parameters", "Use fewer terms or groups.", span)
+    if count > allowed(MAX_PARAMETERS):
+        raise ModelError(
+            f"the model has over {allowed(MAX_PARAMETERS):,} parameters", "Use fewer terms or groups.", span
+        )

@@ -15,6 +15,7 @@ from lark.lark import PostLex
 from mnlfa_lang.errors import ModelError, ParseError, Source, Span, located
 from mnlfa_lang.syntax import tree as syntax
 from mnlfa_lang.syntax.characters import retyped, tidy
+from mnlfa_lang.syntax.limits import allowed
 
 MAX_CHARACTERS = 200_000
 MAX_TOKENS = 60_000
@@ -28,8 +29,7 @@ UNSUPPORTED_OPERATORS = {
 }
 UNSUPPORTED_BLOCKS = {
     "level": "Fit one level and use `@cluster` for the standard errors.",
-    "group": "Use `@group`, with `c()` for what differs between groups.",
-    "block": "Use `@group`, with `c()` for what differs between groups.",
+    "block": "Use `@group`, with `group:` blocks or `c()` for what differs between groups.",
     "class": "Mixture models are outside this language; `@group` handles known groups.",
 }
 AMBIGUOUS_CHARACTERS = dict.fromkeys("\u201c\u201d\u2018\u2019", 'It has no partner. Type " at both ends.') | {
@@ -75,15 +75,16 @@ def _read(model: str | os.PathLike[str]) -> Source:
     elif isinstance(model, os.PathLike):
         try:
             with Path(model).open(encoding="utf-8-sig") as file:
-                source = Source(file.read(MAX_CHARACTERS + 1), os.fspath(model))
+                source = Source(file.read(allowed(MAX_CHARACTERS) + 1), os.fspath(model))
         except OSError as error:
             raise ModelError(f"cannot read {model}: {error.strerror}", "Check the path of the model file.") from None
         except UnicodeDecodeError:
             raise ModelError(f"{model} is not UTF-8 text", "Save the model as UTF-8.") from None
     else:
         raise ModelError(f"a model is text or a Path, not {type(model).__name__}", "Pass the model first, then data.")
-    if len(source.text) > MAX_CHARACTERS:
-        raise ParseError(f"the model has over {MAX_CHARACTERS:,} characters", "Shorten it with ranges, as in x1..x9.")
+    if len(source.text) > allowed(MAX_CHARACTERS):
+        cause = f"the model has over {allowed(MAX_CHARACTERS):,} characters"
+        raise ParseError(cause, "Shorten it with ranges, as in x1..x9.")
     return Source(retyped(source.text), source.path)
 
 
@@ -135,8 +136,8 @@ class _Continuation(PostLex):
             if token.type == "_NEWLINE":
                 line_break = line_break or token
                 continue
-            if (count := count + 1) > MAX_TOKENS:
-                cause = f"the model has over {MAX_TOKENS:,} names, numbers and operators"
+            if (count := count + 1) > allowed(MAX_TOKENS):
+                cause = f"the model has over {allowed(MAX_TOKENS):,} names, numbers and operators"
                 raise ParseError(cause, "Shorten it with ranges, as in x1..x9.", _span(token))
             if opened and token.type in ("RELATION", "DIRECTIVE", "_SEMICOLON"):
                 break
@@ -177,8 +178,16 @@ class _Builder(Transformer):
             raise ParseError(f"lavaan's `{operator}` ({meaning}) is not supported", remedy, _span(token))
         return syntax.Relation(left.span.to(right.span), left, operator, right)
 
-    def fragment(self, parts: list[syntax.Node]) -> None:
+    def fragment(self, parts: list[syntax.Node]) -> syntax.Block:
         match parts[0]:
+            case syntax.Chain(
+                operands=(syntax.Name(text="group"), syntax.Name() | syntax.Number() | syntax.Text() as label),
+                operators=(":",),
+            ):
+                return syntax.Block(parts[0].span, label)
+            case syntax.Chain(operands=(syntax.Chain(operands=(syntax.Name(text="group"), *_), operators=(":",)), *_)):
+                remedy = 'Put the name of the group in quotes, as in group: "Grant-White".'
+                raise ParseError("`group:` takes one name or number", remedy, parts[0].span)
             case syntax.Chain(operands=(syntax.Name(text=block), *_), operators=(":",)) if block in UNSUPPORTED_BLOCKS:
                 raise ParseError(f"lavaan's `{block}:` is not supported", UNSUPPORTED_BLOCKS[block], parts[0].span)
         remedy = "Write a statement such as `f =~ y1 + y2`, or end the line above with `+` to continue it."
@@ -189,7 +198,8 @@ class _Builder(Transformer):
             return parts[0]
         return syntax.Chain(parts[0].span.to(parts[-1].span), tuple(parts[::2]), tuple(map(str, parts[1::2])))
 
-    power = chain
+    def power(self, parts: list[Any]) -> syntax.Node:
+        return self.chain([parts[0], "^", parts[2]])  # as in R, `**` is another spelling
 
     def signed(self, parts: list[Any]) -> syntax.Signed:
         return syntax.Signed(_span(parts[0]).to(parts[1].span), str(parts[0]), parts[1])
