@@ -86,7 +86,7 @@ class SharedGrid:
             for chunk in self._kept[at] if self._kept else self._chunks(at):
                 posterior = GridPosterior(chunk, tables)
                 gaps = posterior.odd_even_gaps()
-                error += np.nan_to_num(chunk.weights @ gaps**2)
+                error += np.fmax(chunk.weights @ gaps**2, 0.0)  # impossible slots are no fault of the grid
                 if posterior.outermost_weight() > Tolerances.outermost_node and gaps.max() < Tolerances.odd_even_row:
                     return grid._replace(reach=grid.reach + 1)
                 if gaps.max() >= Tolerances.odd_even_row or error > allowed:

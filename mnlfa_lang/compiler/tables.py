@@ -16,9 +16,8 @@ from mnlfa_lang.compiler.items import split_items
 from mnlfa_lang.compiler.kernel import HESSIAN
 from mnlfa_lang.compiler.runtime import Grids, derivatives, padded
 from mnlfa_lang.compiler.structure import Gaussian, Structure
-from mnlfa_lang.compiler.tuning import SharedGrids
 
-NODES_AT_ONCE = 64
+NODES_AT_ONCE, CLASSES_AT_ONCE = 64, 8  # blocks of one size, so that other grids and data compile nothing
 # By the number of axes, values of z [axis, point] that determine a quadratic.
 PROBES = {1: np.array([[0.0, 1, -1]]), 2: np.array([[0.0, 1, -1, 0, 0, 1], [0, 0, 0, 1, -1, 1]])}
 
@@ -38,8 +37,9 @@ def prior_tables(structure: Structure, slots: np.ndarray) -> list[np.ndarray]:
     All three are quadratic in z. The monomials are 1, then z and z^2 on each axis, then the product of the two z.
     """
     assert structure.quadrature
-    part, own = structure.gaussian, padded(slots[: structure.gaussian.n_slots], SharedGrids.max_classes)
-    return [np.asarray(each) for each in compiled(_prior_tables, (part, structure.quadrature.factors), (own,))]
+    static, own = (structure.gaussian, structure.quadrature.factors), slots[: structure.gaussian.n_slots]
+    found = [compiled(_prior_tables, static, (block,)) for block in _blocks(own, CLASSES_AT_ONCE)]
+    return [np.concatenate(each, axis=-1) for each in zip(*found)]
 
 
 def _prior_tables(part: Gaussian, factors: tuple[int, ...], slots: Array) -> list[Array]:
@@ -57,10 +57,10 @@ def _prior_tables(part: Gaussian, factors: tuple[int, ...], slots: Array) -> lis
 def item_tables(structure: Structure, order: int, slots: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
     """The log-densities at `z`, and their derivatives up to `order`, each [node, item, category, input...].
 
-    The last category is a missing response. A block of nodes has one size, so that a finer grid compiles nothing.
+    The last category is a missing response.
     """
-    blocks = padded(z, -(-len(z) // NODES_AT_ONCE) * NODES_AT_ONCE).reshape(-1, NODES_AT_ONCE)
-    found = [compiled(_item_tables, (structure, order), (np.ascontiguousarray(slots), block)) for block in blocks]
+    slots = np.ascontiguousarray(slots)
+    found = [compiled(_item_tables, (structure, order), (slots, block)) for block in _blocks(z, NODES_AT_ONCE)]
     return [np.concatenate(each)[: len(z)] for each in zip(*found)]
 
 
@@ -84,6 +84,10 @@ def _item_tables(structure: Structure, order: int, slots: Array, z: Array) -> li
         found += [items.expected_curvature(at, ones)] if order == HESSIAN else []
         by_set.append(list(map(arranged, found)))
     return [jnp.concatenate(each, axis=1) for each in zip(*by_set)]
+
+
+def _blocks(values: np.ndarray, size: int) -> list[np.ndarray]:
+    return [padded(values[..., start : start + size], size) for start in range(0, values.shape[-1], size)]
 
 
 def _arranged(n_categories: int, n_inputs: int, table: Array) -> Array:

@@ -9,12 +9,13 @@ from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.runtime import computing
 
 pytestmark = pytest.mark.cpu
-DATA = zoo.arbitrary_data(240).assign(x=lambda frame: 1.0 * (frame["x"] > 0))
+DATA = zoo.arbitrary_data(240).assign(x=lambda frame: 1.0 * (frame["x"] > 0), level=np.arange(240) % 9 / 9)
 MODELS = {
     "binary": "f =~ b1 + b2 + b3 + b4; f + var(f) + b2 + loading(b3) ~ x",
     "categories": zoo.INTEGRATED["categories"],
     "two factors": zoo.INTEGRATED["aligned"],
     "uncorrelated": "f =~ b1 + b2 + b3; g =~ b4 + b5 + b6; f ~~ 0*g; var(g) ~ x",
+    "many classes": "f =~ b1 + b2 + b3 + b4; f + var(f) ~ level",
     "formula": "f =~ b1 + L*b2 + b3 + b4; L :~ a*exp(b*data(x))",
 }
 

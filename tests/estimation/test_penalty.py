@@ -21,7 +21,7 @@ def test_each_point_meets_the_karush_kuhn_tucker_conditions(penalty, binary):
     origin = np.where(np.isin(range(parameters.size), effects), 0.0, fit.vector)
 
     with computing():
-        problem, zeros = PenalisedProblem(likelihood, origin, basis, groups, penalty), set()
+        problem, zeros = PenalisedProblem(likelihood, origin, basis, groups, penalty, np.ones(len(groups))), set()
         for point in problem.path(6):
             assert point.converged
             vector = origin + basis @ point.position
