@@ -43,7 +43,7 @@ class Scorer:
             cause = "a model in which binary or ordinal residuals covary has no MAP scores"
             raise OptionError(cause, "Use EAP scores or plausible values.")
         self.predictor = likelihood.coefficients.at(vector)
-        self.runner = Runner(self.structure, likelihood.nodes, likelihood.devices, many_rows=True, order=VALUE)
+        self.runner = Runner(self.structure, likelihood.plan, likelihood.devices, many_rows=True, order=VALUE)
         self.size = self.runner.size
 
     def summaries(self, modal: bool) -> Scored:

@@ -13,6 +13,7 @@ from mnlfa_lang.api.record import Record
 from mnlfa_lang.api.result import Fit
 from mnlfa_lang.compiler import accuracy
 from mnlfa_lang.compiler.build import build, feasible_start
+from mnlfa_lang.compiler.host import as_guest
 from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, table_for
@@ -63,10 +64,10 @@ def compile(model: Model, data: Any = None) -> Program:
     """The IR and its data to pure JAX functions of the parameter vector."""
     if not isinstance(model, Model):
         raise ModelError(f"compile takes the IR, not a {type(model).__name__}", "Call `lower` first.")
-    with located(model.source), computing():
+    with located(model.source), as_guest(), computing():
         problem = build(model, make_sample(model, table_for(model, data)))
         start = feasible_start(problem)
-        return Program(accuracy.refine(problem.likelihood.adaptive(), start, margin=5).likelihood, start)
+        return Program(accuracy.refine(problem.likelihood.with_plan(shared=None), start, margin=5).likelihood, start)
 
 
 def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:
@@ -96,7 +97,8 @@ def _compare_saved(first: Fit, second: Fit, scaling: str) -> Test:
 
     def stand_in(each: Fit) -> Fitted:
         own: Sample = replace(sample, responses=np.array([responses[item.name] for item in each.model.items]))
-        likelihood, units = each._record.integration.likelihood(each.model, own), each._record.units
+        likelihood = accuracy.with_shared_grid(each._record.integration.likelihood(each.model, own))
+        units = each._record.units
         return Fitted(each._solution, likelihood, units, geometry(likelihood, each._solution.vector, units).basis, None)
 
     return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling, may_refit=False)

@@ -17,10 +17,11 @@ from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, sprea
 from mnlfa_lang.analysis.residuals import Bin, observed_bins
 from mnlfa_lang.api import record_checks as checks
 from mnlfa_lang.compiler.accuracy import for_any_rows
-from mnlfa_lang.compiler.layout import Layout
+from mnlfa_lang.compiler.layout import SlotLayout
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.compiler.runtime import Nodes, computing
+from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.compiler.structure import Method
 from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
 from mnlfa_lang.errors import DataError, Diagnosis, MnlfaError, Source
@@ -48,18 +49,18 @@ class Integration(Struct, frozen=True):
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> "Integration":
-        quadrature, nodes = likelihood.structure.quadrature, likelihood.nodes
-        return cls(quadrature.method if quadrature else None, nodes.items, nodes.fine, nodes.products)
+        plan = likelihood.plan
+        return cls(plan.method, plan.items, plan.fine, plan.products)
 
     def check(self, model: Model) -> None:
         """Raise ValueError unless the model can be integrated in this way."""
         checks.require(self.method in (None, *get_args(Method)), "its method of integration")
-        structure = Layout(model, self.method or model.options.integration).structure
+        structure = SlotLayout(model, self.method or model.options.integration).structure
         checks.require(bool(self.method) == bool(structure.quadrature), "its method of integration")
-        checks.check_nodes(structure, Nodes(self.items, self.fine, self.products))
+        checks.check_nodes(structure, IntegrationPlan(self.method, self.items, self.fine, self.products))
 
     def likelihood(self, model: Model, sample: Sample) -> Likelihood:
-        return Likelihood(model, sample, self.method).with_nodes(Nodes(self.items, self.fine, self.products))
+        return Likelihood(model, sample, IntegrationPlan(self.method, self.items, self.fine, self.products))
 
 
 class Record:

@@ -7,10 +7,10 @@ import numpy as np
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.analysis.record import Counts, Spread
 from mnlfa_lang.analysis.residuals import NEIGHBOURS, Bin
-from mnlfa_lang.compiler.accuracy import FINE_NODES, LADDERS, MAX_POINTS
 from mnlfa_lang.compiler.implied import slot_values
-from mnlfa_lang.compiler.runtime import Nodes
+from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.compiler.structure import Structure
+from mnlfa_lang.compiler.tuning import NodeCounts
 from mnlfa_lang.data.sample import conditioned_on
 from mnlfa_lang.errors import Source, Span
 from mnlfa_lang.estimation.solution import Solution
@@ -149,16 +149,16 @@ def check_solution(solution: Solution, population: Population) -> None:
         require(np.isfinite(solution.loglik) and finite.any(), "its estimates")
 
 
-def check_nodes(structure: Structure, nodes: Nodes) -> None:
+def check_nodes(structure: Structure, nodes: IntegrationPlan) -> None:
     """That each integral has nodes, and no more than a fit could have chosen."""
-    what, most = "its number of nodes", LADDERS[1][-1]
+    what, most = "its number of nodes", NodeCounts.items[1][-1]
     if quadrature := structure.quadrature:
         is_qmc = quadrature.method == "qmc"
-        require(1 <= nodes.items <= (MAX_POINTS if is_qmc else most), what)
-        require(is_qmc or nodes.items**quadrature.depth <= MAX_POINTS, what)
-        require(0 <= nodes.fine <= FINE_NODES[-1], what)
+        require(1 <= nodes.items <= (NodeCounts.max_points if is_qmc else most), what)
+        require(is_qmc or nodes.items**quadrature.depth <= NodeCounts.max_points, what)
+        require(0 <= nodes.fine <= NodeCounts.fine[-1], what)
     if structure.n_conditioned:
-        require(1 <= nodes.products <= most and nodes.products**structure.n_conditioned <= MAX_POINTS, what)
+        require(1 <= nodes.products <= most and nodes.products**structure.n_conditioned <= NodeCounts.max_points, what)
 
 
 def check_summaries(

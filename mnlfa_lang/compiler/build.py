@@ -7,7 +7,7 @@ import numpy as np
 
 from mnlfa_lang.compiler import memory
 from mnlfa_lang.compiler.accuracy import with_first_nodes
-from mnlfa_lang.compiler.guessing import guess_values
+from mnlfa_lang.compiler.initial_values import initial_values
 from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.start import start_vector
 from mnlfa_lang.data.sample import Sample
@@ -23,9 +23,8 @@ class Problem(NamedTuple):
 
 def build(model: Model, sample: Sample) -> Problem:
     if undecided := next((row for row in model.parameters if row.origin == "undecided"), None):
-        raise ModelError(
-            f"{undecided.name} could be a label or a crossing", "Lower the model with data.", undecided.span
-        )
+        cause = f"{undecided.name} could be a label or a crossing"
+        raise ModelError(cause, "Lower the model with data.", undecided.span)
     if sample.clusters is not None and not sample.clusters.any():
         cause = f"every row has the same {model.options.cluster}, and one cluster gives no standard errors"
         raise DataError(cause, "Remove `@cluster`, or name another column.")
@@ -35,7 +34,7 @@ def build(model: Model, sample: Sample) -> Problem:
     if sample.from_moments:
         _check_moments_suffice(likelihood)
     _check_inner_categories(model, sample)
-    values, units = guess_values(model, sample)
+    values, units = initial_values(model, sample)
     return Problem(likelihood, start_vector(likelihood, values), units)
 
 
@@ -43,9 +42,8 @@ def is_linear(likelihood: Likelihood) -> bool:
     """Whether each group's responses are normal, with one covariance matrix and means linear in the design."""
     group = likelihood.model.group.name if likelihood.model.group else None
     columns = zip(likelihood.coefficients.columns[1:], likelihood.linear_columns[1:])
-    return likelihood.structure.closed_form and all(
-        linear or (c.op, c.name) == ("dummy", group) for c, linear in columns
-    )
+    moves_means = all(linear or (column.op, column.name) == ("dummy", group) for column, linear in columns)
+    return likelihood.closed_form and moves_means
 
 
 def _check_moments_suffice(likelihood: Likelihood) -> None:
@@ -59,11 +57,8 @@ def _check_moments_suffice(likelihood: Likelihood) -> None:
 def _check_inner_categories(model: Model, sample: Sample) -> None:
     """Two free thresholds with no response between them would meet, where the likelihood has no derivatives."""
     uses = Counter(row.free for row in model.parameters)
-    loose = {
-        (row.slot, row.group)
-        for row in model.parameters
-        if not row.term and row.free is not None and uses[row.free] == 1
-    }
+    baselines = (row for row in model.parameters if not row.term and row.free is not None)
+    loose = {(row.slot, row.group) for row in baselines if uses[row.free] == 1}
     for item, responses in zip(model.items, sample.responses):
         for code, group in enumerate(model.groups) if item.traits.cumulative and len(item.categories) > 2 else ():
             given = responses[(sample.groups == code) & ~np.isnan(responses)].astype(int)
@@ -71,17 +66,16 @@ def _check_inner_categories(model: Model, sample: Sample) -> None:
                 if empty > given.min() and {(slot, group) for slot in item.extra_slots[empty - 1 : empty + 1]} <= loose:
                     where = f" in the group {group}" if group else ""
                     cause = f"nobody{where} chose the category {item.categories[empty]} of {item.name}"
-                    raise DataError(
-                        cause, "Merge it with a neighbour, or fix or tie the thresholds on either side of it."
-                    )
+                    remedy = "Merge it with a neighbour, or fix or tie the thresholds on either side of it."
+                    raise DataError(cause, remedy)
 
 
 def feasible_start(problem: Problem) -> np.ndarray:
-    """Fixed values can clash with the guesses. Larger variances and weaker correlations make room for them."""
+    """Fixed values can clash with the starting values. Larger variances and weaker correlations make room for them."""
     likelihood, vector = problem.likelihood, problem.start.copy()
     parameters = likelihood.parameters
     for _ in range(12):
-        if np.isfinite(likelihood.by_row(vector, likelihood.rows, reuse=True)).all():
+        if np.isfinite(likelihood.by_row(vector, reuse=True)).all():
             return vector
         vector = np.where(parameters.is_log, vector + 1, np.where(parameters.is_z, vector / 2, vector))
     remedy = (

@@ -10,13 +10,13 @@ from mnlfa_lang.compiler.arrays import (
     flat,
     joined,
     lookup,
-    scatter_index,
     summed,
+    symmetric_index,
     take,
     times,
     transposed,
 )
-from mnlfa_lang.compiler.grids import Grid
+from mnlfa_lang.compiler.grids import NodeGrid
 from mnlfa_lang.compiler.items import Items
 from mnlfa_lang.compiler.rules import Packed, rule_for
 from mnlfa_lang.compiler.structure import Quadrature
@@ -26,7 +26,7 @@ class Integral:
     """`exponent` is the log prior as a quadratic form in (1, z)."""
 
     def __init__(
-        self, quadrature: Quadrature, grid: Grid, sets: list[Items], placement: Placement, exponent: Array
+        self, quadrature: Quadrature, grid: NodeGrid, sets: list[Items], placement: Placement, exponent: Array
     ) -> None:
         self.rule, self.sets = rule_for(quadrature, grid), sets
         self.nodes = [_nodes(quadrature, placement, grid, items) for items in sets]
@@ -75,10 +75,9 @@ class Integral:
             pieces.append((items.expected_curvature(nodes, self._weights(items)), slots[:, None], slots))
             start += slots.size
         positions = np.hstack([np.reshape(np.broadcast_arrays(rows, others), (2, -1)) for _, rows, others in pieces])
-        index = scatter_index((n_slots, n_slots), *positions)
         among_items = np.pad(products.positions[np.ix_(of_items, of_items)], (n_gaussian, 0), constant_values=-1)
         values = joined([flat(piece) for piece, _, _ in pieces])
-        return lookup(values, np.maximum(index, index.T)) + lookup(products.table, among_items)
+        return lookup(values, symmetric_index(n_slots, *positions)) + lookup(products.table, among_items)
 
     def _weights(self, items: Items) -> Array:
         if items.kind.sites is None:
@@ -107,7 +106,7 @@ class Integral:
         return products, position[: len(is_outer)], position[len(is_outer) :]
 
 
-def _nodes(quadrature: Quadrature, placement: Placement, grid: Grid, items: Items) -> Array:
+def _nodes(quadrature: Quadrature, placement: Placement, grid: NodeGrid, items: Items) -> Array:
     """[axis, node, person]"""
     z = grid.outer if items.kind.sites is None else grid.inner
     if quadrature.method == "aligned" or quadrature.n_axes == 1:

@@ -10,17 +10,9 @@ import numpy as np
 
 from mnlfa_lang.compiler import gaussian
 from mnlfa_lang.compiler.adaptation import Placement, place
-from mnlfa_lang.compiler.arrays import (
-    Array,
-    identity,
-    inverse,
-    summed,
-    take,
-    times,
-    transposed,
-)
+from mnlfa_lang.compiler.arrays import Array, identity, inverse, summed, take, times, transposed
 from mnlfa_lang.compiler.gaussian import LOG_TWO_PI, Conditioned
-from mnlfa_lang.compiler.grids import Grid
+from mnlfa_lang.compiler.grids import NodeGrid
 from mnlfa_lang.compiler.integral import Integral
 from mnlfa_lang.compiler.items import Items, split_items
 from mnlfa_lang.compiler.structure import Structure
@@ -57,7 +49,7 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
     placement = place(quadrature, sets, mean, precision)
 
     offsets = jnp.concatenate([(placement.centre - mean)[:, None], placement.root], axis=1)
-    pulled = times(precision, offsets)
+    weighted_offsets = times(precision, offsets)
     first = identity(offsets.shape[1])[:1]
     loglik = state.loglik + placement.peak + placement.log_volume - summed(jnp.log(pivots) + LOG_TWO_PI) / 2
     for items in sets:
@@ -68,8 +60,9 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
         left=jnp.concatenate([state.left, transposed(times(with_factors, precision))]),
         right=jnp.concatenate([state.right, transposed(with_factors)]),
     )
-    exponent = -times(transposed(offsets), pulled) / 2 - first * transposed(first) * placement.peak[None, None]
-    return Prepared(state, state.mean[:, None] * first + times(with_factors, pulled), placement, exponent)
+    squares = times(transposed(offsets), weighted_offsets)
+    exponent = -squares / 2 - first * transposed(first) * placement.peak[None, None]
+    return Prepared(state, state.mean[:, None] * first + times(with_factors, weighted_offsets), placement, exponent)
 
 
 def finish(
@@ -77,16 +70,15 @@ def finish(
     order: int,
     slots: Array,
     responses: Array,
-    grid: Grid | None,
+    grid: NodeGrid | None,
     expected: Array,
     prepared: Prepared,
 ) -> Derivatives:
     part, state, basis = structure.gaussian, prepared.state, prepared.basis
     loglik, weighted_basis, integral = state.loglik, basis, None
     if structure.quadrature and prepared.placement and grid:
-        integral = Integral(
-            structure.quadrature, grid, item_sets(structure, slots, responses), prepared.placement, prepared.exponent
-        )
+        sets = item_sets(structure, slots, responses)
+        integral = Integral(structure.quadrature, grid, sets, prepared.placement, prepared.exponent)
         loglik, weighted_basis = loglik + integral.posterior.log_integral, times(basis, integral.posterior.moments)
     if order == VALUE:
         return Derivatives(loglik)

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from mnlfa_lang.compiler.copula import Pattern, patterns
-from mnlfa_lang.compiler.planning import Plan, conditioned_factors, plan_integration
+from mnlfa_lang.compiler.planning import Axes, choose_axes, conditioned_factors
 from mnlfa_lang.compiler.structure import Copula, Gaussian, ItemSet, Quadrature, Structure
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.ir.graph import adjacency, components, reachable
@@ -19,7 +19,7 @@ PHANTOM = ""  # a standard normal factor that nothing depends on, so that no arr
 Places = list[tuple[int, float]]
 
 
-class Layout:
+class SlotLayout:
     """`places` gives each IR slot's kernel slots, with signs; `response_order` the items in the kernel's order."""
 
     def __init__(self, model: Model, integration: str) -> None:
@@ -75,9 +75,7 @@ class Layout:
                 [*part, *(source for name in part for source in causes.get(name, []))]
                 for part in components(variables, [*plain_pairs, *with_shared, *through_items])
             ]
-            plan = (
-                plan_integration(loads, latent, cliques, integration) if any(loads) else Plan("rotated", [PHANTOM], [])
-            )
+            plan = choose_axes(loads, latent, cliques, integration) if any(loads) else Axes("rotated", [PHANTOM], [])
             sets = self._place_items(list(others.values()), sources, plan, gaussian.n_slots, responses)
             quadrature = Quadrature(plan.method, tuple(index[name] for name in plan.factors), len(plan.sites), sets)
         self.integrated = [name for name in plan.factors if name != PHANTOM] if others else []
@@ -118,7 +116,7 @@ class Layout:
                 self.places[Slot("covariance", variables[first], (variables[second],))] = [(at, 1.0)]
 
     def _place_items(
-        self, items: list[Item], sources: dict[str, list[str]], plan: Plan, first_slot: int, responses: list[str]
+        self, items: list[Item], sources: dict[str, list[str]], plan: Axes, first_slot: int, responses: list[str]
     ) -> tuple[ItemSet, ...]:
         def site(item: Item) -> int | None:
             names = [*sources.get(item.name, []), *self._shared.get(item.name, [])]
@@ -127,12 +125,13 @@ class Layout:
                 return 0
             return on_sites[0] if len(on_sites) == 1 else None
 
-        alike: dict[object, list[Item]] = defaultdict(list)
+        by_kind: dict[object, list[Item]] = defaultdict(list)
         for item in items:
             covaries = item.name in self._shared
-            alike[item.family, len(item.categories), item.lower, item.upper, site(item) is None, covaries].append(item)
+            kind = item.family, len(item.categories), item.lower, item.upper, site(item) is None, covaries
+            by_kind[kind].append(item)
         sets = []
-        for members in alike.values():
+        for members in by_kind.values():
             first = members[0]
             axes = _axes([sources.get(item.name, []) for item in members], plan)
             width = len(axes[0])
@@ -162,7 +161,7 @@ class Layout:
         return tuple(sets)
 
 
-def _axes(sources: list[list[str]], plan: Plan) -> list[tuple[int, ...]]:
+def _axes(sources: list[list[str]], plan: Axes) -> list[tuple[int, ...]]:
     """Equally many for each item, and at least one. Spare loadings stay 0."""
     axes = [[plan.factors.index(name) for name in names] or [0] for names in sources]
     width = max(map(len, axes))

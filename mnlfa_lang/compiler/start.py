@@ -1,4 +1,4 @@
-"""Guessed values as a parameter vector, and the unit of each slot."""
+"""Starting values as a parameter vector, and the unit of each slot."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from mnlfa_lang.ir import expression as algebra
 
 
 def start_vector(likelihood: Likelihood, values: np.ndarray) -> np.ndarray:
-    """The vector nearest to the guessed values. A formula's own parameters are set so that it gives the guess."""
+    """The vector nearest to the starting values. A formula's own parameters are set so that it gives its row's."""
     parameters = likelihood.parameters
     vector = np.nan_to_num(parameters.vector(values), nan=0.0, posinf=1.0, neginf=-1.0)
     rows = [at for at, row in enumerate(parameters.rows) if row.formula]
@@ -30,18 +30,15 @@ def _solve_formulas(
 
     def misfit(entries: np.ndarray) -> np.ndarray:
         vector[own] = entries
-        found = [
-            algebra.evaluate(parameters.natural[at], lambda x: columns.get(x, vector[int(x.value)])) for at in rows
-        ]
-        gaps = [
-            np.broadcast_to((value - target) / (abs(target) or 1), covariates.n_rows)
-            for value, target in zip(found, targets)
-        ]
-        return np.nan_to_num(np.concatenate(gaps), nan=1e6).clip(-1e6, 1e6)
+        gaps = np.empty((len(rows), covariates.n_rows))
+        for gap, at, target in zip(gaps, rows, targets):
+            value = algebra.evaluate(parameters.natural[at], lambda leaf: columns.get(leaf, vector[int(leaf.value)]))
+            gap[:] = (value - target) / (abs(target) or 1)
+        return np.nan_to_num(gaps.ravel(), nan=1e6).clip(-1e6, 1e6)
 
     attempts = []
-    for guess in (0.0, 0.3, 1.0):
-        attempts.append(least_squares(misfit, np.full(len(own), guess), x_scale="jac", max_nfev=30))
+    for first in (0.0, 0.3, 1.0):
+        attempts.append(least_squares(misfit, np.full(len(own), first), x_scale="jac", max_nfev=30))
         if attempts[-1].cost < 1e-6:
             break
     vector[own] = min(attempts, key=lambda attempt: attempt.cost).x

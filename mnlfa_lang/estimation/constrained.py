@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.estimation.newton import preconditioner
+from mnlfa_lang.estimation.objective import Objective, preconditioner
+from mnlfa_lang.estimation.tuning import Convergence
 from mnlfa_lang.progress import Advance
 
 STEP = 1e-5
 CURVATURE_STEP = 1e-3
-TOUCHING = 1e-6  # in the units of the basis
 
 
 class Binding(NamedTuple):
@@ -48,9 +47,8 @@ def link_curvature(parameters: Parameters, vector: np.ndarray, basis: np.ndarray
     here = jacobian(vector)
     lengths = np.maximum(np.linalg.norm(here, axis=1), 1e-300)
     natural_gradient = np.linalg.lstsq(here.T / lengths, gradient)[0] / lengths
-    changes = np.array(
-        [natural_gradient @ (jacobian(vector + step) - jacobian(vector - step)) for step in CURVATURE_STEP * basis.T]
-    )
+    steps = CURVATURE_STEP * basis.T
+    changes = np.array([natural_gradient @ (jacobian(vector + step) - jacobian(vector - step)) for step in steps])
     return (changes + changes.T) / (4 * CURVATURE_STEP)
 
 
@@ -64,50 +62,50 @@ def binding(parameters: Parameters, vector: np.ndarray, basis: np.ndarray) -> Bi
     values, jacobian = slopes(parameters.constraint_values, vector, basis)
     lengths = np.maximum(np.linalg.norm(np.nan_to_num(jacobian), axis=1), 1e-9)
     distances, equality = np.nan_to_num(values / lengths, nan=-np.inf), equalities(parameters)
-    which = np.flatnonzero(equality | (distances < TOUCHING))
+    which = np.flatnonzero(equality | (distances < Convergence.touching))
     normals = np.nan_to_num(jacobian[which]) / lengths[which, None]
     _, sizes, right = np.linalg.svd(normals)
-    broken = np.flatnonzero(np.where(equality, np.abs(distances), -distances) > TOUCHING)
+    broken = np.flatnonzero(np.where(equality, np.abs(distances), -distances) > Convergence.touching)
     n_equalities = int((np.linalg.svd(normals[equality[which]], compute_uv=False) > 1e-6).sum())
     return Binding(which, normals, right[(sizes > 1e-6).sum() :].T, broken, n_equalities)
 
 
-def constrained_maximise(
-    likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray, advance: Advance, max_iterations: int
+class Constraints(NamedTuple):
+    """`values` takes [entry, point] to [constraint, point]. An equality must be 0, and any other at least 0."""
+
+    values: Callable[[np.ndarray], np.ndarray]
+    equality: np.ndarray
+
+
+def maximise(
+    objective: Objective, subject_to: Constraints, origin: np.ndarray, basis: np.ndarray, advance: Advance, steps: int
 ) -> tuple[np.ndarray, int]:
+    """By SciPy's sequential quadratic programming: the last vector, and the number of steps taken."""
     from scipy.optimize import minimize
 
-    parameters, origin = likelihood.parameters, vector
-    directions = preconditioner(likelihood, origin, basis)
-    lengths = np.linalg.norm(np.nan_to_num(slopes(parameters.constraint_values, origin, directions)[1]), axis=1)
+    directions = preconditioner(objective, origin, basis)
+    lengths = np.linalg.norm(np.nan_to_num(slopes(subject_to.values, origin, directions)[1]), axis=1)
     lengths[lengths == 0] = 1.0
-    baseline = likelihood.evaluate(origin, directions).loglik
+    baseline = objective.evaluate(origin, directions).loglik
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
-        point = likelihood.evaluate(origin + directions @ position, directions)
+        point = objective.evaluate(origin + directions @ position, directions)
         advance(f"log-likelihood {point.loglik:.3f}")
         return (baseline - point.loglik, -point.gradient) if np.isfinite(point.loglik) else (1e12, 0 * position)
 
     @lru_cache(maxsize=1)
     def constraints(position: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-        values, jacobian = slopes(parameters.constraint_values, origin + directions @ position, directions)
+        values, jacobian = slopes(subject_to.values, origin + directions @ position, directions)
         return np.nan_to_num(values / lengths, nan=-1e6), np.nan_to_num(jacobian / lengths[:, None])
 
-    start, equality = np.zeros(directions.shape[1]), equalities(parameters)
-    kinds = {
-        "eq": _independent(constraints(tuple(start))[1], np.flatnonzero(equality)),
-        "ineq": np.flatnonzero(~equality),
-    }
-    specification = [
-        {
-            "type": kind,
-            "fun": lambda position, rows=rows: constraints(tuple(position))[0][rows],
-            "jac": lambda position, rows=rows: constraints(tuple(position))[1][rows],
-        }
-        for kind, rows in kinds.items()
-        if len(rows)
-    ]
-    options = {"maxiter": max_iterations, "ftol": 1e-11 if likelihood.structure.closed_form else 1e-8}
+    def of_kind(kind: str, rows: np.ndarray) -> dict[str, object]:
+        values, jacobian = (lambda at: constraints(tuple(at))[0][rows]), (lambda at: constraints(tuple(at))[1][rows])
+        return {"type": kind, "fun": values, "jac": jacobian}
+
+    start, inequalities = np.zeros(directions.shape[1]), np.flatnonzero(~subject_to.equality)
+    independent = _independent(constraints(tuple(start))[1], np.flatnonzero(subject_to.equality))
+    specification = [of_kind(kind, rows) for kind, rows in (("eq", independent), ("ineq", inequalities)) if len(rows)]
+    options = {"maxiter": steps, "ftol": 1e-11 if objective.closed_form else 1e-8}
     found = minimize(loss, start, jac=True, method="SLSQP", constraints=specification, options=options)
     return origin + directions @ found.x, int(found.nit)
 

@@ -15,33 +15,32 @@ MIN_GROUP = 20
 MAX_SHARE = 0.8
 
 
-class Guess(NamedTuple):
+class InitialValues(NamedTuple):
     values: np.ndarray  # by row of the IR, on its reported scale
     units: dict[str, float]  # each variable's SD, or 1 on a link's scale
 
 
-def guess_values(model: Model, sample: Sample) -> Guess:
+def initial_values(model: Model, sample: Sample) -> InitialValues:
     if len(sample.weights) > MAX_ROWS:
         sample = sample.take(np.linspace(0, len(sample.weights) - 1, MAX_ROWS).astype(int))
-    guesser = _Guesser(model, sample)
-    guesses = (guesser.baselines.get(row.slot, 0.0) if row.slot and not row.term else 0.0 for row in model.parameters)
-    values = np.array(list(map(_given, model.parameters, guesses)))
-    guesser.fit_means(values)
-    _guess_by_group(model, sample, values)
+    moments = _MomentEstimates(model, sample)
+    baselines = (moments.baselines.get(row.slot, 0.0) if row.slot and not row.term else 0.0 for row in model.parameters)
+    values = np.array(list(map(_given, model.parameters, baselines)))
+    moments.fit_means(values)
+    _start_by_group(model, sample, values)
     _order_thresholds(model, values)
-    return Guess(values, guesser.units)
+    return InitialValues(values, moments.units)
 
 
-def _guess_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
+def _start_by_group(model: Model, sample: Sample, values: np.ndarray) -> None:
     """Groups that share no loading may disagree on signs, and no optimiser gets from one sign to the other."""
-    loadings = [
-        row.free for row in model.parameters if row.slot and row.slot.kind == "loading" and row.free is not None
-    ]
+    free = (row for row in model.parameters if row.free is not None)
+    loadings = [row.free for row in free if row.slot and row.slot.kind == "loading"]
     if not model.group or len(set(loadings)) < len(loadings):
         return
     for code, group in enumerate(model.groups):
         if (sample.groups == code).sum() >= MIN_GROUP:
-            own = _Guesser(model, sample.take(sample.groups == code)).baselines
+            own = _MomentEstimates(model, sample.take(sample.groups == code)).baselines
             for at, row in enumerate(model.parameters):
                 if row.group == group and not row.term and row.slot and row.slot in own and row.slot.kind != "extra":
                     values[at] = _given(row, own[row.slot])
@@ -52,16 +51,15 @@ def _given(row: Parameter, otherwise: float) -> float:
     return min(max(value, -np.inf if row.lower is None else row.lower), np.inf if row.upper is None else row.upper)
 
 
-class _Guesser:
+class _MomentEstimates:
     """Works in standard units, where a factor is the first principal axis of its indicators, and then rescales."""
 
     def __init__(self, model: Model, sample: Sample) -> None:
         self.model, self.sample = model, sample
         self.index = {name: at for at, name in enumerate([*(item.name for item in model.items), *model.factors])}
         self.rows = {row.slot: row for row in reversed(model.parameters) if row.slot and not row.term}
-        self.slopes = [slot for slot, row in self.rows.items() if slot.kind in ("loading", "path") and row.value != 0][
-            ::-1
-        ]
+        slopes = [slot for slot, row in self.rows.items() if slot.kind in ("loading", "path") and row.value != 0]
+        self.slopes = slopes[::-1]
         seen = ~np.isnan(sample.responses)
         counts = np.maximum(seen.sum(axis=1, keepdims=True), 1)
         centred = np.where(seen, sample.responses - np.nansum(sample.responses, axis=1, keepdims=True) / counts, 0.0)
@@ -78,9 +76,7 @@ class _Guesser:
             self._extract(factor, indicators.get(factor, []))
         self.weights /= np.sqrt(np.maximum((self.weights != 0).sum(axis=1, keepdims=True), 1))
         self._regress()
-        explained = np.minimum(
-            np.einsum("ts,su,tu->t", self.weights, self.correlations, self.weights, optimize=len(self.index) > 30), 9
-        )
+        explained = np.minimum((self.weights @ self.correlations * self.weights).sum(axis=1), 9)
         self.shares = np.clip(explained, 0.0, MAX_SHARE)
         self.weights *= np.sqrt(np.where(explained > MAX_SHARE, MAX_SHARE / np.maximum(explained, 1e-9), 1))[:, None]
 
@@ -115,9 +111,8 @@ class _Guesser:
         self.weights[rows, at] = loadings
 
     def _regress(self) -> None:
-        for target, names in adjacency(
-            (slot.target, slot.sources[0]) for slot in self.slopes if slot.kind == "path"
-        ).items():
+        paths = adjacency((slot.target, slot.sources[0]) for slot in self.slopes if slot.kind == "path")
+        for target, names in paths.items():
             at, sources = self.index[target], [self.index[name] for name in names]
             rest = self.correlations[at, sources] - self.weights[at] @ self.correlations[:, sources]
             ridged = self.correlations[np.ix_(sources, sources)] + 0.3 * np.eye(len(sources))
@@ -128,9 +123,8 @@ class _Guesser:
         if start and len(responses) > 1 and responses.min() < responses.max():
             found = start(responses, len(item.categories), share, item.settings(self.model.options.link))
         else:
-            extras = [
-                1.0 if extra.link == "log" else at * item.traits.cumulative for at, extra in enumerate(item.extras)
-            ]
+            step = item.traits.cumulative  # thresholds must ascend
+            extras = [1.0 if extra.link == "log" else at * step for at, extra in enumerate(item.extras)]
             found = Start(0.0, extras, np.sqrt(share))
         self.sd[item.name], self.means[item.name] = found.spread / np.sqrt(share), found.intercept
         self.baselines |= dict(zip(item.extra_slots, found.extras))
@@ -143,7 +137,7 @@ class _Guesser:
             if slot.sources == (factor,) and slot.target in self.sd
         ]
         fixed, standard = np.array([pair for pair in given if pair[0]]).reshape(-1, 2).T
-        if variance.value or variance.start:
+        if variance.value or (variance.start and not standard.any()):  # a start near 0 is no measure of its units
             self.sd[factor] = np.sqrt(_given(variance, 1.0) / (1 - self.shares[at]))
         else:
             self.sd[factor] = np.abs(fixed) @ np.abs(standard) / (fixed @ fixed) if standard.any() else 1.0
@@ -174,17 +168,13 @@ class _Guesser:
         for slot in self.slopes:
             slopes[self.index[slot.target], self.index[slot.sources[0]]] = _given(self.rows[slot], self.baselines[slot])
         sd = np.array([self.sd[item.name] for item in model.items])
-        effects = (
-            np.linalg.lstsq(np.eye(len(slopes)) - slopes, np.eye(len(slopes)), rcond=1e-300)[0][:n_items] / sd[:, None]
-        )
+        identity = np.eye(len(slopes))
+        effects = np.linalg.lstsq(identity - slopes, identity, rcond=1e-300)[0][:n_items] / sd[:, None]
 
-        rows = [
-            (at, row, row.slot) for at, row in enumerate(model.parameters) if row.slot and row.slot.kind == "intercept"
-        ]
-        keys = {
-            key: at
-            for at, key in enumerate(dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)]))
-        }
+        rows = [(at, row, row.slot) for at, row in enumerate(model.parameters) if row.slot]
+        rows = [(at, row, slot) for at, row, slot in rows if slot.kind == "intercept"]
+        distinct = dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)])
+        keys = {key: at for at, key in enumerate(distinct)}
         columns = [model.design_column(term, group) for term, group in keys]
         orthonormal, root = np.linalg.qr(self.sample.covariates.design(columns).T)
         means = np.array([self.means[item.name] for item in model.items]) / sd
@@ -220,9 +210,8 @@ def _order_thresholds(model: Model, values: np.ndarray) -> None:
     position = {(row.slot, row.group): at for at, row in enumerate(model.parameters) if not row.term}
     for item, group in itertools.product((item for item in model.items if item.traits.cumulative), model.groups):
         rows = np.array([position[slot, group] for slot in item.extra_slots], int)
-        given = np.flatnonzero(
-            [model.parameters[at].free is None or model.parameters[at].start is not None for at in rows]
-        )
+        thresholds = [model.parameters[at] for at in rows]
+        given = np.flatnonzero([row.free is None or row.start is not None for row in thresholds])
         if len(given) and (np.diff(values[rows]) <= 0).any():
             steps = np.arange(len(rows))
             values[rows] = np.interp(steps, given, values[rows[given]]) + steps - np.clip(steps, given[0], given[-1])
