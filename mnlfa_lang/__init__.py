@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from mnlfa_lang.api.front import check, lower
     from mnlfa_lang.api.invariance import invariance
     from mnlfa_lang.api.monte_carlo import Study, monte_carlo
-    from mnlfa_lang.api.result import Fit
     from mnlfa_lang.api.score import load, score
     from mnlfa_lang.api.search import search
     from mnlfa_lang.api.simulation import simulate
-    from mnlfa_lang.compiler.host import configure
-    from mnlfa_lang.compiler.program import Program
     from mnlfa_lang.data.moments import Moments
+    from mnlfa_lang.engine.program import Program
+    from mnlfa_lang.engine.runtime.host import configure
     from mnlfa_lang.errors import DataError, FitWarning, MnlfaError, ModelError, OptionError, ParseError
     from mnlfa_lang.families import register_family
     from mnlfa_lang.ir.model import Model
+    from mnlfa_lang.results.fit import Fit
     from mnlfa_lang.syntax.formatter import format_model
     from mnlfa_lang.syntax.parser import parse
 
@@ -40,9 +40,9 @@ _HOMES = {
     "api.simulation": ["simulate"],
     "api.fitting": ["compare", "compile", "fit"],
     "api.front": ["check", "lower"],
-    "api.result": ["Fit"],
-    "compiler.host": ["configure"],
-    "compiler.program": ["Program"],
+    "results.fit": ["Fit"],
+    "engine.runtime.host": ["configure"],
+    "engine.program": ["Program"],
     "data.moments": ["Moments"],
     "errors": ["DataError", "FitWarning", "MnlfaError", "ModelError", "OptionError", "ParseError"],
     "families": ["register_family"],

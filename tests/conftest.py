@@ -6,7 +6,7 @@ import jax
 import pandas as pd
 import pytest
 
-from mnlfa_lang.compiler.devices import devices_of
+from mnlfa_lang.engine.runtime.devices import devices_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.api.front import read
-from mnlfa_lang.compiler.build import build
 from mnlfa_lang.data.binding import bind
 from mnlfa_lang.data.sample import make_sample
+from mnlfa_lang.estimation.problem import build
+from mnlfa_lang.ir.reading import read
 
 NORMAL = {
     "moderated": """f =~ c1 + c2 + c3; g =~ c4 + c5 + c3; c1 ~~ c4

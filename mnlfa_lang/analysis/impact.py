@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from mnlfa_lang.errors import ModelError, listing
-from mnlfa_lang.estimation.tables import left_side
+from mnlfa_lang.inference.tables import left_side
 from mnlfa_lang.ir.expression import leaves
 from mnlfa_lang.ir.graph import adjacency, reachable
 from mnlfa_lang.ir.model import Item, Model, Slot

@@ -1,1 +1,1 @@
-"""The thin convenience layer that users call."""
+"""The public functions. They read their arguments and call down."""

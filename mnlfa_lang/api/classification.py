@@ -20,14 +20,14 @@ from mnlfa_lang.analysis.classification.weights import (
     without_each_item,
 )
 from mnlfa_lang.analysis.impact import check_linked
-from mnlfa_lang.api.classified import MODELS, Classification
-from mnlfa_lang.api.front import ModelText
-from mnlfa_lang.api.result import Fit
 from mnlfa_lang.api.selection import Groups, is_number, named_numbers, read_groups, typed_values
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import Diagnosis, FitWarning, ModelError, OptionError, listing, located
-from mnlfa_lang.estimation.tables import critical_value
+from mnlfa_lang.inference.tables import critical_value
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.reading import ModelText
+from mnlfa_lang.results.classification import MODELS, Classification
+from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.syntax.tree import Tree
 
 Weights = Mapping[str, float] | None

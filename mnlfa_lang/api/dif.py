@@ -3,8 +3,7 @@
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,65 +13,19 @@ from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester, ItemTests, adjusted
 from mnlfa_lang.analysis.dif.product_indicators import product_candidates
 from mnlfa_lang.analysis.population import describe_population
-from mnlfa_lang.api.by import Examined, WithModel, check_choice, check_proportion, split_commas
-from mnlfa_lang.api.front import ModelText
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.api.examined import Examined
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, FitWarning, listing, located
-from mnlfa_lang.estimation.nested_tests import KINDS, Kind, has_failed
-from mnlfa_lang.estimation.statistics import Test
-from mnlfa_lang.estimation.submodels import Submodel
+from mnlfa_lang.inference.nested_tests import KINDS, Kind, has_failed
+from mnlfa_lang.inference.statistics import Test
+from mnlfa_lang.inference.submodels import Submodel
+from mnlfa_lang.ir.arguments import check_choice, check_proportion, split_commas
+from mnlfa_lang.ir.reading import ModelText
 from mnlfa_lang.progress import progress
-from mnlfa_lang.report.dif import dif_overview, dif_text
-from mnlfa_lang.report.export import json_ready
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from mnlfa_lang.results.dif import Dif
 
 METHODS = ("mnlfa", "lms", "pi")
 ADJUSTMENTS = ("bh", "holm")
-
-
-@dataclass(frozen=True, repr=False)
-class Dif(WithModel):
-    """`items` has each tested item's statistics and its largest effect size, and `effects` every effect size.
-
-    `screening` has the tests that chose the anchors. `model` is the model's text with the flagged items' DIF.
-    """
-
-    items: pd.DataFrame
-    anchors: tuple[str, ...]
-    effects: pd.DataFrame
-    screening: pd.DataFrame
-    settings: dict[str, Any]
-    n_obs: int
-    dropped: dict[str, int] = field(default_factory=dict)
-    diagnoses: tuple[Diagnosis, ...] = ()
-
-    @property
-    def flagged(self) -> tuple[str, ...]:
-        return tuple(self.items["name"][self.items["flagged"]])
-
-    @property
-    def trustworthy(self) -> bool:
-        return not any(diagnosis.untrustworthy for diagnosis in self.diagnoses)
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"DIF tests": self.items, "Effect sizes": self.effects}
-
-    def plot(self) -> "Figure":
-        """The effect sizes, by item and covariate."""
-        from mnlfa_lang.report.plots.dif import plot_effect_sizes
-
-        return plot_effect_sizes(self.effects, self.flagged)
-
-    def to_dict(self) -> dict[str, Any]:
-        parts = ("anchors", "flagged", "items", "effects", "screening", "model", "n_obs", "dropped", "trustworthy")
-        diagnoses = [each.record() for each in self.diagnoses]
-        return json_ready({**self.settings, **{name: getattr(self, name) for name in parts}, "diagnoses": diagnoses})
-
-    def __str__(self) -> str:
-        head = dif_overview(self.items, self.anchors, self.settings, self.n_obs, self.dropped)
-        return dif_text(head, self.items, self.effects)
 
 
 def dif(

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from mnlfa_lang.analysis.simulation import draw_sample
-from mnlfa_lang.api.front import ModelText, read
-from mnlfa_lang.api.record import Record
-from mnlfa_lang.api.result import Fit
-from mnlfa_lang.compiler import accuracy
-from mnlfa_lang.compiler.build import build, feasible_start
-from mnlfa_lang.compiler.host import as_guest
-from mnlfa_lang.compiler.program import Program
-from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, table_for
 from mnlfa_lang.data.sample import Sample, conditioned_on, make_sample
+from mnlfa_lang.engine.program import Program
+from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.runtime.host import as_guest
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import DataError, FitWarning, ModelError, OptionError, located
-from mnlfa_lang.estimation.comparison import likelihood_ratio
 from mnlfa_lang.estimation.geometry import geometry
+from mnlfa_lang.estimation.problem import build, feasible_start
 from mnlfa_lang.estimation.solve import Fitted, solve
-from mnlfa_lang.estimation.statistics import Test
+from mnlfa_lang.inference.comparison import likelihood_ratio
+from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.results.fit import Fit
+from mnlfa_lang.results.record import Record
 
 ROWS_FOR_NESTING = 2000
 

@@ -1,31 +1,13 @@
 """The stages that need no JAX."""
 
-import os
 from typing import Any
 
-from mnlfa_lang.errors import Diagnosis, Source, located
+from mnlfa_lang.errors import Diagnosis
 from mnlfa_lang.ir.identification import check_identification
-from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.model import Model
-from mnlfa_lang.ir.options import Declared, read_options
+from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.ir.schema import NO_DATA, Schema, schema_of
-from mnlfa_lang.ir.writing import end_of_blocks
-from mnlfa_lang.syntax.parser import parse
-from mnlfa_lang.syntax.tree import Tree
-
-ModelText = str | os.PathLike[str] | Tree
-
-
-def read(model: ModelText, options: dict[str, Any]) -> tuple[Tree, Declared]:
-    tree = model if isinstance(model, Tree) else parse(model)
-    with located(tree.source):
-        return tree, read_options(tree, options)
-
-
-def extended(source: Source, text: str) -> Tree:
-    """The model with further statements, still read as if from its own file."""
-    tree = parse(f"{source.text}\n{end_of_blocks(parse(source.text))}{text}")
-    return Tree(tree.statements, tree.comments, Source(tree.source.text, source.path))
 
 
 def lower(model: ModelText, data: Any = None, **options: Any) -> Model:

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,54 +13,27 @@ from mnlfa_lang.analysis.invariance.covariates import CovariateSteps
 from mnlfa_lang.analysis.invariance.groups import GroupSteps
 from mnlfa_lang.analysis.invariance.measurement import MeasurementModel
 from mnlfa_lang.analysis.invariance.sequence import FitStep, Sequencer, Step
-from mnlfa_lang.api.by import Examined, check_proportion, split_commas
+from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.api.fitting import warned
-from mnlfa_lang.api.front import ModelText, read
-from mnlfa_lang.api.record import Record
-from mnlfa_lang.api.result import Fit
-from mnlfa_lang.compiler.build import build
-from mnlfa_lang.compiler.runtime import computing
 from mnlfa_lang.data.binding import bind, load_table
 from mnlfa_lang.data.sample import Sample, make_sample
 from mnlfa_lang.data.table import Table
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import ModelError, OptionError, located, suggest
+from mnlfa_lang.estimation.problem import build
 from mnlfa_lang.estimation.solve import solve
+from mnlfa_lang.ir.arguments import check_proportion, split_commas
 from mnlfa_lang.ir.equality import Coefficient, partial_coefficients
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.options import Options
+from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.progress import progress
-from mnlfa_lang.report.export import json_ready
-from mnlfa_lang.report.invariance import invariance_text
-from mnlfa_lang.report.tabular import Tabular
+from mnlfa_lang.results.fit import Fit
+from mnlfa_lang.results.invariance import Invariance
+from mnlfa_lang.results.record import Record
 from mnlfa_lang.syntax.tree import Name, walk
 
 INDICES = ("aic", "bic", "chisq", "chisq_scaled", "df", "cfi", "rmsea")
-
-
-@dataclass(frozen=True, repr=False)
-class Invariance(Tabular):
-    """`table` has a row for each model, tested against the one named in `against`; `fits` has each by name.
-
-    Where `terms` take the place of groups, `anchors` are the items that set the factors' scales. `exempt` are the
-    parameters that the model itself leaves free at every step.
-    """
-
-    table: pd.DataFrame
-    fits: dict[str, Fit]
-    anchors: tuple[str, ...] = ()
-    exempt: tuple[str, ...] = ()
-    terms: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return json_ready({"models": self.table, "anchors": self.anchors, "exempt": self.exempt})
-
-    def __str__(self) -> str:
-        model = self.fits["configural"].model
-        numeric = [each.name for each in model.covariates if each.name in self.terms and not each.levels]
-        return invariance_text(self.table, self.anchors, self.exempt, numeric, model.options.robust)
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"Invariance": self.table}
 
 
 def invariance(

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.api.dif import Dif
-from mnlfa_lang.api.result import Fit
-from mnlfa_lang.api.search import Search
 from mnlfa_lang.errors import MnlfaError, OptionError
-from mnlfa_lang.estimation.replication import Failure, replicate, replication_seeds
+from mnlfa_lang.inference.replication import Failure, replicate, replication_seeds
+from mnlfa_lang.results.dif import Dif
+from mnlfa_lang.results.fit import Fit
+from mnlfa_lang.results.search import Search
 
 
 @dataclass(frozen=True)

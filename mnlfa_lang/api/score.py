@@ -8,25 +8,25 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.record import Spread
+from mnlfa_lang.analysis.scoring.item_bank import as_short_test, linked_variables
 from mnlfa_lang.analysis.simulation import given_vector
 from mnlfa_lang.api.fitting import quiet_fit, warned
-from mnlfa_lang.api.front import ModelText, read
-from mnlfa_lang.api.item_bank import as_short_test, linked_variables
-from mnlfa_lang.api.record import Integration, decode
-from mnlfa_lang.api.result import Fit
-from mnlfa_lang.api.scoring import check_method, score_table
-from mnlfa_lang.compiler.accuracy import refine, with_first_nodes
 from mnlfa_lang.compiler.implied import linear_system, slot_values
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import check_rows, load_table
 from mnlfa_lang.data.sample import Sample, read_covariates, unusable_rows
 from mnlfa_lang.data.table import Table
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes
 from mnlfa_lang.errors import ModelError, OptionError, listing, located
-from mnlfa_lang.ir.items import MAX_VARIABLES
-from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.ir.lowering.items import MAX_VARIABLES
+from mnlfa_lang.ir.lowering.lower import lower_tree
+from mnlfa_lang.ir.lowering.scope import summands
 from mnlfa_lang.ir.model import Model, Slot
-from mnlfa_lang.ir.scope import summands
+from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.results.fit import Fit
+from mnlfa_lang.results.record import Integration, decode
+from mnlfa_lang.results.scores import check_method, score_table
 from mnlfa_lang.syntax.limits import item_bank_limits
 from mnlfa_lang.syntax.tree import Name, Range, Tree
 

@@ -12,13 +12,13 @@ import pandas as pd
 from mnlfa_lang.analysis.classification.design import Comparison
 from mnlfa_lang.analysis.population import FEW_VALUES, Population, describe_population
 from mnlfa_lang.analysis.simulation import MissingValues, given_vector
-from mnlfa_lang.api.front import ModelText, read
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import Covariates, check_terms, conditioned_on, read_covariates
 from mnlfa_lang.errors import DataError, OptionError, listing, located, suggest
-from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.ir.schema import NO_DATA, level_text
 
 CURVE_POINTS, MAX_CURVE_POINTS = 21, 100

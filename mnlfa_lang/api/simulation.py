@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.simulation import draw, given_vector
-from mnlfa_lang.api.front import ModelText, read
-from mnlfa_lang.api.result import Fit
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, located
-from mnlfa_lang.estimation.replication import seed_sequence
-from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.inference.replication import seed_sequence
+from mnlfa_lang.ir.lowering.lower import lower_tree
+from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.results.fit import Fit
 
 Sizes = int | Mapping[Any, int] | None
 

@@ -66,7 +66,7 @@ def obtain_fit(path: Path, arguments: Namespace, allowed: Iterable[str] = ()) ->
 
 @item_bank_limits()
 def inputs(arguments: Namespace) -> list[Any]:
-    from mnlfa_lang.api.front import read
+    from mnlfa_lang.ir.reading import read
 
     named = [read(path, {})[1].options.data for path in arguments.models if not is_saved(path)]
     return [*arguments.models, *named, *(getattr(arguments, name, None) for name in ("data", "new"))]

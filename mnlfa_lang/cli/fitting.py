@@ -22,8 +22,8 @@ from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.errors import OptionError
 
 if TYPE_CHECKING:
-    from mnlfa_lang.api.dif_along import DifAlong
-    from mnlfa_lang.api.overall_fit import OverallFit
+    from mnlfa_lang.results.dif_along import DifAlong
+    from mnlfa_lang.results.overall_fit import OverallFit
 
 SCORE_TESTS_SHOWN = 20
 

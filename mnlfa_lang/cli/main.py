@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mnlfa_lang import __version__
-from mnlfa_lang.cli import classify, dif, fitting, text, using
+from mnlfa_lang.cli import applying, classify, dif, fitting, text
 from mnlfa_lang.cli.common import check_outputs
 from mnlfa_lang.cli.interrupt import INTERRUPTED
 from mnlfa_lang.cli.streams import standard_output, tell
@@ -42,10 +42,10 @@ COMMANDS = (
     Command(fitting.invariance, fitting.invariance_arguments),
     Command(dif.dif, dif.dif_arguments),
     Command(dif.search, dif.search_arguments),
-    Command(using.score, using.score_arguments, (), takes_saved=True),
+    Command(applying.score, applying.score_arguments, (), takes_saved=True),
     Command(classify.classify, classify.add_arguments, takes_saved=True),
-    Command(using.simulate, using.simulate_arguments, (), takes_saved=True),
-    Command(using.report, using.report_arguments, (), takes_saved=True),
+    Command(applying.simulate, applying.simulate_arguments, (), takes_saved=True),
+    Command(applying.report, applying.report_arguments, (), takes_saved=True),
     Command(text.fmt, text.fmt_arguments, (), "+"),
 )
 

@@ -1,1 +1,1 @@
-"""The IR to JAX: slot values, the Gaussian part in closed form, and quadrature for the other items."""
+"""The IR to what the engine needs: the structure, the slots' layout, the parameter vector and design columns."""

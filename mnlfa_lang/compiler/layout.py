@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from mnlfa_lang.compiler.copula import Pattern, patterns
 from mnlfa_lang.compiler.planning import Axes, choose_axes, conditioned_factors
+from mnlfa_lang.compiler.sparsity import Pattern, patterns
 from mnlfa_lang.compiler.structure import Copula, Gaussian, ItemSet, Quadrature, Structure
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.ir.graph import adjacency, components, reachable

@@ -10,7 +10,7 @@ from types import ModuleType
 
 import numpy as np
 
-from mnlfa_lang.compiler.positive import from_correlations, to_correlations
+from mnlfa_lang.compiler.correlations import from_correlations, to_correlations
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import ZERO, Array, Expr, apply, number

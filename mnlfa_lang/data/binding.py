@@ -7,17 +7,17 @@ from typing import Any
 import pandas as pd
 
 from mnlfa_lang.data.checks import check_codes, check_columns
-from mnlfa_lang.data.formats import from_arrow, is_arrow, read_table
 from mnlfa_lang.data.moments import Moments, moments_table
+from mnlfa_lang.data.readers.formats import from_arrow, is_arrow, read_table
 from mnlfa_lang.data.sample import conditioned_on, unusable_rows, usable
 from mnlfa_lang.data.scales import check_response_scales
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, MnlfaError, located
-from mnlfa_lang.ir.lower import lower_tree
+from mnlfa_lang.ir.lowering.lower import lower_tree
+from mnlfa_lang.ir.lowering.scope import Scope, count_up
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared, Options
 from mnlfa_lang.ir.schema import Schema
-from mnlfa_lang.ir.scope import Scope, count_up
 from mnlfa_lang.syntax.tree import Tree
 
 COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3

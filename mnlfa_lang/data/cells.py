@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.data.layout import BLANKS
+from mnlfa_lang.data.readers.layout import BLANKS
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.ir.schema import in_single_precision, level_text
 from mnlfa_lang.syntax.formatter import quote

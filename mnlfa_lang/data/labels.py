@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from mnlfa_lang.data.cells import as_number
-from mnlfa_lang.data.layout import BLANKS, NUMBER
+from mnlfa_lang.data.readers.layout import BLANKS, NUMBER
+from mnlfa_lang.ir.lowering.scope import spelled_level
 from mnlfa_lang.ir.schema import level_text
-from mnlfa_lang.ir.scope import spelled_level
 
 Labels = Mapping[object, str]  # by code
 

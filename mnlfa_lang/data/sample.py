@@ -12,7 +12,7 @@ from mnlfa_lang.data.compression import row_classes
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.ir.expression import Expr, evaluate, show
-from mnlfa_lang.ir.items import checked_responses
+from mnlfa_lang.ir.lowering.items import checked_responses
 from mnlfa_lang.ir.model import Covariate, Item, Model
 
 LARGE = 100_000  # rows, from which memory matters more than the time to read a column again

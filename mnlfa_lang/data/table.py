@@ -11,10 +11,10 @@ import pandas as pd
 
 from mnlfa_lang.data.cells import Cells, doubt_as_text, doubt_spellings, read_cells, read_identities
 from mnlfa_lang.data.labels import Labels, codes_labelled, level_names
-from mnlfa_lang.data.layout import BLANKS
+from mnlfa_lang.data.readers.layout import BLANKS
 from mnlfa_lang.errors import DataError, listing, suggest
+from mnlfa_lang.ir.lowering.scope import spelled_level
 from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
-from mnlfa_lang.ir.scope import spelled_level
 from mnlfa_lang.syntax.characters import tidy
 
 # Enough rows to show that a column has too many values to be levels, without a pass over all of it.

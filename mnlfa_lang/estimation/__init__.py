@@ -1,1 +1,1 @@
-"""Maximum likelihood, and the inference that follows from it."""
+"""Maximum likelihood: from starting values to a solution with its covariance matrix."""

@@ -10,10 +10,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.estimation.constrained import slopes
-from mnlfa_lang.estimation.diagnosis import Extremes
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.estimation.diagnostics.diagnosis import Extremes
+from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.ir.expression import leaves
 from mnlfa_lang.ir.graph import components
 from mnlfa_lang.ir.model import Slot

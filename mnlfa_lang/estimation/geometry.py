@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.start import slot_units
 from mnlfa_lang.data.compression import triangular_root
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.estimation.start import slot_units
 
 ALIASED = 1e-10
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.compiler.build import Problem
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind
+from mnlfa_lang.estimation.problem import Problem
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 

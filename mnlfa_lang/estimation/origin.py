@@ -11,8 +11,8 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.estimation.markers import Marker, with_fixed_variances
 from mnlfa_lang.estimation.solution import Solution

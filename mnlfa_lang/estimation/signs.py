@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.ir.graph import adjacency
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.errors import Diagnosis
-from mnlfa_lang.estimation.constrained import slopes
+from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.ir.model import Model
 
 # A quantity depends on a flat direction if a unit step along it moves the quantity by this share of its SE.

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler import accuracy
-from mnlfa_lang.compiler.build import Problem, build
-from mnlfa_lang.compiler.likelihood import Likelihood
 from mnlfa_lang.compiler.parameters import Z_OF_ONE
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature import accuracy
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, listing
-from mnlfa_lang.estimation.cautions import cautions
-from mnlfa_lang.estimation.constrained import slopes
-from mnlfa_lang.estimation.diagnosis import Extremes, diagnose, split_flat
-from mnlfa_lang.estimation.information import invert, sandwich, score_covariance
+from mnlfa_lang.estimation.covariance import sandwich, score_covariance
+from mnlfa_lang.estimation.diagnostics.cautions import cautions
+from mnlfa_lang.estimation.diagnostics.diagnosis import Extremes, diagnose, split_flat
+from mnlfa_lang.estimation.information import invert
 from mnlfa_lang.estimation.markers import doubtful, find_markers, weak_markers
+from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.estimation.origin import Recentring, far_means
+from mnlfa_lang.estimation.problem import Problem, build
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.stages import FitState, maximise
 from mnlfa_lang.estimation.tuning import Edges

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mnlfa_lang.compiler import accuracy
-from mnlfa_lang.compiler.build import Problem, feasible_start
-from mnlfa_lang.compiler.difficulty import least_eigenvalue, max_discrimination, safe_moves
-from mnlfa_lang.compiler.kernel import HESSIAN
-from mnlfa_lang.compiler.likelihood import Likelihood
-from mnlfa_lang.compiler.program import Program
 from mnlfa_lang.compiler.tuning import Difficulty
+from mnlfa_lang.engine.kernels.kernel import HESSIAN
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.program import Program
+from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, safe_moves
 from mnlfa_lang.errors import ModelError, listing
-from mnlfa_lang.estimation import constrained, first_order, newton
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.geometry import Geometry, geometry
 from mnlfa_lang.estimation.information import SUSPECT, invert
-from mnlfa_lang.estimation.newton import Quadratic, Run
-from mnlfa_lang.estimation.objective import preconditioner
+from mnlfa_lang.estimation.optimizers import constrained, first_order, newton
+from mnlfa_lang.estimation.optimizers.newton import Quadratic, Run
+from mnlfa_lang.estimation.optimizers.objective import preconditioner
+from mnlfa_lang.estimation.problem import Problem, feasible_start
 from mnlfa_lang.estimation.signs import with_conventional_signs
 from mnlfa_lang.estimation.tuning import Convergence, Flatness, Rounds
 from mnlfa_lang.progress import Advance

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from mnlfa_lang.errors import listing
-from mnlfa_lang.ir.covarying import lacking_covariances
+from mnlfa_lang.ir.lowering.covarying import lacking_covariances
 from mnlfa_lang.ir.model import Model
 
 

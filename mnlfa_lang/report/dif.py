@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mnlfa_lang.estimation.nested_tests import KINDS
+from mnlfa_lang.inference.nested_tests import KINDS
 from mnlfa_lang.report.text import WIDTH, frame_text, headed, rows_used
 
 METHODS = {

@@ -14,7 +14,7 @@ from mnlfa_lang.analysis.checks.cells import Cell
 from mnlfa_lang.analysis.checks.predictors import Core
 from mnlfa_lang.analysis.checks.regression import column_basis, left_out_multipliers
 from mnlfa_lang.cli.main import main
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.engine.runtime.runner import computing
 
 TESTS = Path(__file__).parents[1]
 EXAMPLES = TESTS.parent / "examples"

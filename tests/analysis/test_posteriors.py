@@ -8,9 +8,9 @@ import pytest
 import zoo
 from scipy import optimize, special, stats
 
-from mnlfa_lang.analysis.scoring import Scorer
+from mnlfa_lang.analysis.scoring.scorer import Scorer
 from mnlfa_lang.compiler.implied import linear_system, slot_values
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.ir.model import Slot
 
 DATA = zoo.arbitrary_data()

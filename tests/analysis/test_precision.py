@@ -7,7 +7,7 @@ import pytest
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.analysis.measurement import ItemCurve
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.ir.model import Item
 
 FOUR = ("0", "1", "2", "3")

@@ -7,7 +7,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.api import item_bank
+from mnlfa_lang.analysis.scoring import item_bank
 from mnlfa_lang.cli.main import main
 
 SIZE, ANSWERED = 2500, 30

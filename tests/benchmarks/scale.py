@@ -53,7 +53,7 @@ def fit_rows(path):
     fit, seconds = timed(lambda: mnlfa.fit(MODEL, data))
     assert fit.trustworthy
     memory, likelihood = megabytes(), fit._fitted.likelihood
-    from mnlfa_lang.compiler.runtime import computing
+    from mnlfa_lang.engine.runtime.runner import computing
 
     with computing():
         once = min(timed(lambda: likelihood.by_row(fit.vector * 1.001, likelihood.persons))[1] for _ in range(2))

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.api.front import read
 from mnlfa_lang.data.binding import bind
 from mnlfa_lang.data.sample import make_sample
+from mnlfa_lang.ir.reading import read
 
 Y = [0.5, 1.5, 2.0, 3.5]
 

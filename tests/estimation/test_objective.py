@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mnlfa_lang.compiler.likelihood import Evaluation
+from mnlfa_lang.engine.likelihood import Evaluation
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind
-from mnlfa_lang.estimation import constrained, newton
+from mnlfa_lang.estimation.optimizers import constrained, newton
 
 COUNTS = np.array([30.0, 120.0, 50.0])
 

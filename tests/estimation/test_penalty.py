@@ -3,8 +3,8 @@ import pytest
 from planted import ITEMS, impact, people, with_dif
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.compiler.runtime import computing
-from mnlfa_lang.estimation.penalty import CONCAVITY, PenalisedProblem
+from mnlfa_lang.engine.runtime.runner import computing
+from mnlfa_lang.estimation.optimizers.penalty import CONCAVITY, PenalisedProblem
 
 
 @pytest.mark.parametrize("penalty", ["lasso", "mcp", "group"])

@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.api.front import extended, read
 from mnlfa_lang.ir.differences import differences_from_lavaan
 from mnlfa_lang.ir.fixed_text import fixed_text
+from mnlfa_lang.ir.reading import extended, read
 from mnlfa_lang.ir.writing import rewritten
 
 BLOCKS = (

@@ -21,8 +21,8 @@ from cases import CASES_A_STRUCTURE, draw_case
 from structures import draw_structural_case
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.compiler.accuracy import allowed_error
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.engine.quadrature.accuracy import allowed_error
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.estimation.solve import solve_from
 
 GOOD = ("optimum", "diagnosed", "refused")

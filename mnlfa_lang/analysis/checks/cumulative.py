@@ -17,7 +17,7 @@ from mnlfa_lang.analysis.dif.candidates import studied_indicators
 from mnlfa_lang.analysis.dif.item_tests import adjusted
 from mnlfa_lang.analysis.impact import fixed_at_zero
 from mnlfa_lang.analysis.population import quantile_bins
-from mnlfa_lang.estimation.information import ScoreSums
+from mnlfa_lang.estimation.covariance import ScoreSums
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import active_slots

@@ -20,9 +20,9 @@ from mnlfa_lang.analysis.checks.regression import column_basis, left_out_multipl
 from mnlfa_lang.analysis.checks.slot_scores import determined_directions, parameter_scores
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import ModelError, listing
-from mnlfa_lang.estimation.indices import chi_square_p, rmsea_with_interval
-from mnlfa_lang.estimation.information import ScoreSums
+from mnlfa_lang.estimation.covariance import ScoreSums
 from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.inference.indices import chi_square_p, rmsea_with_interval
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.validation import active_slots
 

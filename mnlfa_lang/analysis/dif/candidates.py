@@ -9,15 +9,15 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from mnlfa_lang.analysis.dif.by_terms import ByTerm, check_varying
+from mnlfa_lang.analysis.dif.moderators import Moderator, check_varying
 from mnlfa_lang.analysis.impact import fixed_at_zero, location_slots, mean_carriers, moderation, structural_slots
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import Diagnosis, ModelError, OptionError, listing
-from mnlfa_lang.estimation.nested_tests import Scaling, Tester
-from mnlfa_lang.estimation.nesting import row_key
 from mnlfa_lang.estimation.origin import FAR
-from mnlfa_lang.estimation.submodels import Names, Submodels
-from mnlfa_lang.estimation.tables import left_side
+from mnlfa_lang.inference.nested_tests import Scaling, Tester
+from mnlfa_lang.inference.nesting import row_key
+from mnlfa_lang.inference.submodels import Names, Submodels
+from mnlfa_lang.inference.tables import left_side
 from mnlfa_lang.ir.expression import leaves
 from mnlfa_lang.ir.graph import components
 from mnlfa_lang.ir.model import Model, Parameter, Slot
@@ -45,7 +45,7 @@ class Effect(NamedTuple):
     name: str
     role: Role
     slot: Slot
-    term: ByTerm
+    term: Moderator
     column: str
     declared: bool
     group: str | None
@@ -177,7 +177,7 @@ def _statement(slot: Slot, effects: list[Effect], tied: bool) -> tuple[str, str]
     return left_side(slot), " + ".join(written)
 
 
-def studied_indicators(model: Model, terms: Sequence[ByTerm]) -> dict[str, list[str]]:
+def studied_indicators(model: Model, terms: Sequence[Moderator]) -> dict[str, list[str]]:
     violators = {name for term in terms if term.latent for name in term.covariates}
     items, found = {item.name for item in model.items}, dict[str, list[str]]()
     for slot in active_slots(model):
@@ -190,7 +190,7 @@ def studied_indicators(model: Model, terms: Sequence[ByTerm]) -> dict[str, list[
 
 def moderated_candidates(
     model: Model,
-    terms: Sequence[ByTerm],
+    terms: Sequence[Moderator],
     extend: Extend,
     variances: bool,
     correlations: bool = False,
@@ -228,7 +228,7 @@ def moderated_candidates(
         lines += moderation([slot for slot, role in roles.items() if role in DIF_ROLES], " + ".join(references))
     roles |= {slot: "impact" for slots in means.values() for slot in slots}
 
-    by_factor: dict[object, tuple[Role, ByTerm]] = {}
+    by_factor: dict[object, tuple[Role, Moderator]] = {}
     for term in (term for term in terms if term.latent):
         for factor, names in indicators.items():
             lines.append(f"{' + '.join(map(quote, names))} ~ {term.text} + {quote(factor)}:{term.text}")
@@ -239,7 +239,7 @@ def moderated_candidates(
     check_varying(observed, sample.covariates)
     covariates = {term.name: {leaf.name for leaf in leaves(term.expression)} for term in largest.terms}
 
-    def part_of(slot: Slot, column: str) -> tuple[Role, ByTerm] | None:
+    def part_of(slot: Slot, column: str) -> tuple[Role, Moderator] | None:
         """The user's own DIF by a covariate counts however it is written, as center(age) or in a spline."""
         if not column:
             return by_factor.get((slot.target, frozenset(slot.sources)))
@@ -279,7 +279,7 @@ def _tied_like_intercepts(largest: Model, effects: Sequence[Effect]) -> tuple[Mo
 
 
 def optional_effects(
-    model: Model, largest: Model, part_of: Callable[[Slot, str], tuple[Role, ByTerm] | None]
+    model: Model, largest: Model, part_of: Callable[[Slot, str], tuple[Role, Moderator] | None]
 ) -> tuple[Effect, ...]:
     """The user's impact always stays, as does DIF that the user has labelled, since something may depend on it."""
     declared = {row_key(row) for row in model.parameters}

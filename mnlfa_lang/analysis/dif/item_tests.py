@@ -9,9 +9,9 @@ import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.errors import Diagnosis, OptionError, listing, suggest
-from mnlfa_lang.estimation.nested_tests import Kind, Tester
-from mnlfa_lang.estimation.statistics import Test
-from mnlfa_lang.estimation.submodels import Names, Submodel
+from mnlfa_lang.inference.nested_tests import Kind, Tester
+from mnlfa_lang.inference.statistics import Test
+from mnlfa_lang.inference.submodels import Names, Submodel
 from mnlfa_lang.progress import Advance
 
 STRATEGIES = ("rank", "iterative", "others")

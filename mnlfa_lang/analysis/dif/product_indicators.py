@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mnlfa_lang.analysis.dif.by_terms import ByTerm
 from mnlfa_lang.analysis.dif.candidates import Candidates, Role, optional_effects
+from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.analysis.impact import structural_slots
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import OptionError, listing
@@ -21,7 +21,7 @@ MAX_VARIABLES = 70  # they all covary, so the information grows with the fourth 
 
 
 def product_candidates(
-    model: Model, terms: Sequence[ByTerm], moderated: Candidates, extend: ExtendWithColumns
+    model: Model, terms: Sequence[Moderator], moderated: Candidates, extend: ExtendWithColumns
 ) -> Candidates:
     """Each design column is a factor with one indicator, and its product with each factor is another factor."""
     sample, indicators, items = moderated.sample, moderated.indicators, moderated.items
@@ -38,7 +38,7 @@ def product_candidates(
 
     added: dict[str, np.ndarray] = {}
     lines: list[str] = []
-    roles: dict[str, tuple[Role, ByTerm]] = {}
+    roles: dict[str, tuple[Role, Moderator]] = {}
     for column, (term, expression) in columns.items():
         values, factor, indicator = sample.covariates.design([expression])[0], _times("", column), _times("1", column)
         added[indicator] = values
@@ -57,7 +57,7 @@ def product_candidates(
         related = [quote(item), *(joined([item], column) for column in columns)]
         lines += [" ~~ ".join(pair) for pair in itertools.combinations(related, 2)]
 
-    def part_of(slot: Slot, column: str) -> tuple[Role, ByTerm] | None:
+    def part_of(slot: Slot, column: str) -> tuple[Role, Moderator] | None:
         return roles.get(slot.sources[0]) if slot.kind == "path" else None
 
     largest, wider = extend("\n".join(lines), added)
@@ -68,7 +68,7 @@ def _times(name: str, column: str) -> str:
     return f"{name} * {column}".replace("`", "").strip()
 
 
-def _check_suitable(model: Model, terms: Sequence[ByTerm], items: list[str], n_variables: int) -> None:
+def _check_suitable(model: Model, terms: Sequence[Moderator], items: list[str], n_variables: int) -> None:
     if others := [item.name for item in model.items if item.name in items and not item.normal]:
         remedy = "Declare them `@continuous`, or use the method mnlfa or lms."
         raise OptionError(f"product indicators need continuous items, unlike {listing(others)}", remedy)

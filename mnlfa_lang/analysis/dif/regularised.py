@@ -13,9 +13,9 @@ from mnlfa_lang.analysis.measurement import factor_distribution
 from mnlfa_lang.analysis.population import describe_population
 from mnlfa_lang.compiler.implied import slot_values
 from mnlfa_lang.errors import Diagnosis, OptionError
-from mnlfa_lang.estimation.penalty import PenalisedProblem, Penalty
-from mnlfa_lang.estimation.statistics import efficient_directions
-from mnlfa_lang.estimation.submodels import Names, Submodels
+from mnlfa_lang.estimation.optimizers.penalty import PenalisedProblem, Penalty
+from mnlfa_lang.inference.statistics import efficient_directions
+from mnlfa_lang.inference.submodels import Names, Submodels
 from mnlfa_lang.ir.expression import ONE
 from mnlfa_lang.progress import Advance
 

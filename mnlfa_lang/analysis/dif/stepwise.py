@@ -7,9 +7,9 @@ from typing import NamedTuple
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, FEW_ANCHORS, Candidates, Effect, Role
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
 from mnlfa_lang.errors import Diagnosis, listing
-from mnlfa_lang.estimation.nested_tests import Kind, Tester, has_failed
-from mnlfa_lang.estimation.statistics import Test
-from mnlfa_lang.estimation.submodels import Names, Submodel
+from mnlfa_lang.inference.nested_tests import Kind, Tester, has_failed
+from mnlfa_lang.inference.statistics import Test
+from mnlfa_lang.inference.submodels import Names, Submodel
 from mnlfa_lang.progress import Advance
 
 JOINT = "joint"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mnlfa_lang.analysis.dif.by_terms import ByTerm
+from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.analysis.impact import moderation, structural_slots
 from mnlfa_lang.analysis.invariance.measurement import LEVELS, MeasurementModel
 from mnlfa_lang.data.compression import independent_columns
@@ -22,7 +22,7 @@ class CovariateSteps:
     """
 
     def __init__(
-        self, measurement: MeasurementModel, sample: Sample, terms: Sequence[ByTerm], exempt: Iterable[Coefficient]
+        self, measurement: MeasurementModel, sample: Sample, terms: Sequence[Moderator], exempt: Iterable[Coefficient]
     ) -> None:
         self.measurement, self.terms, model = measurement, terms, measurement.model
         if len(measurement.loadings) < len(model.factors):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mnlfa_lang.analysis.invariance.measurement import LEVELS, MeasurementModel
-from mnlfa_lang.estimation.comparison import likelihood_ratio, refitted_from
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.estimation.statistics import Test
+from mnlfa_lang.inference.comparison import likelihood_ratio, refitted_from
+from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.progress import Advance
 

@@ -1,0 +1,1 @@
+"""Each kind of data file to a table."""

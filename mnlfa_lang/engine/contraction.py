@@ -1,0 +1,126 @@
+"""A kernel's derivatives by the slots, times design columns, are derivatives by the parameters.
+
+That step is matrix products outside the kernel, so no change of covariates or of free parameters compiles anything.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mnlfa_lang.compiler.coefficients import Linearised
+from mnlfa_lang.engine.kernels.kernel import Derivatives
+from mnlfa_lang.engine.runtime.devices import Devices
+
+FAR_FROM_ZERO = 3.0
+ROWS_AT_ONCE = 65536
+
+
+def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of `used` design columns whose product is not always 0."""
+    together = 0.0
+    for start in range(0, design.shape[1], ROWS_AT_ONCE):
+        present = ((design[:, start : start + ROWS_AT_ONCE] != 0) & used).astype(np.float32)
+        together += present @ present.T
+    first, second = np.nonzero(np.triu(together))
+    return first, second
+
+
+class SlotTerms:
+    """The distinct (slot, design column) pairs that the parameters move.
+
+    Columns far from 0, such as a year, are centred so that their products keep their digits.
+    """
+
+    def __init__(self, linearised: Linearised, n_slots: int) -> None:
+        self.n_slots, design, factors = n_slots, linearised.design, linearised.first[:, 3]
+        slots, columns, entries = linearised.first[:, :3].astype(int).T
+        offsets = np.array([0.0, *(x.mean() * (abs(x.mean()) > FAR_FROM_ZERO * x.std()) for x in design[1:])])
+        moved = offsets[columns] != 0
+        keys = np.concatenate([slots * len(design) + columns, slots[moved] * len(design)])
+        order = np.argsort(keys, kind="stable")
+        distinct, self._starts = np.unique(keys[order], return_index=True)
+        self.slots, self.columns = np.divmod(distinct, len(design))
+        self.design = design - offsets[:, None] if moved.any() else design
+        self._entries = np.concatenate([entries, entries[moved]])[order]
+        self._factors = np.concatenate([factors, (factors * offsets[columns])[moved]])[order]
+
+    def scores(self, gradient: np.ndarray, rows: Any) -> np.ndarray:
+        """[term, person]"""
+        return gradient[self.slots] * self.design[:, rows][self.columns]
+
+    def along(self, basis: np.ndarray) -> np.ndarray:
+        """The Jacobian [term, direction]. Most terms have one entry of the vector behind them, so it is sparse."""
+        parts = basis[self._entries] * self._factors[:, None]
+        return parts if len(parts) == len(self._starts) else np.add.reduceat(parts, self._starts)
+
+    @cached_property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        return column_pairs(self.design, np.isin(np.arange(len(self.design)), self.columns)[:, None])
+
+    def gathered(self, by_pair: np.ndarray) -> np.ndarray:
+        """[term, term], from sums [slot and slot, pair of columns]."""
+        positions, vanishing = self._positions
+        return np.where(vanishing, 0.0, by_pair.take(positions)) if by_pair.size else np.zeros(vanishing.shape)
+
+    @cached_property
+    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
+        (first, second), pair = self.pairs, np.full((len(self.design),) * 2, -1)
+        pair[first, second] = pair[second, first] = np.arange(len(first))
+        which = pair[self.columns[:, None], self.columns]
+        return (self.slots[:, None] * self.n_slots + self.slots) * len(first) + which, which < 0
+
+
+class Sums:
+    """Over some blocks of rows. Without `weights`, each row is a sum already."""
+
+    def __init__(
+        self,
+        terms: SlotTerms,
+        second_order: Linearised | None,
+        devices: Devices,
+        blocks: Iterable[tuple[Any, Derivatives]],
+        weights: np.ndarray | None,
+        outer: bool,
+    ) -> None:
+        self.terms, self.second_order = terms, second_order
+        self.totals: dict[str, Any] = defaultdict(float)
+        scores = []
+        for rows, found in blocks:
+            design, own = terms.design[:, rows], np.ones(len(found.loglik)) if weights is None else weights[rows]
+            self.totals["loglik"] += found.loglik @ own
+            self.totals["by_slot"] += found.gradient @ (design * own).T
+            if second_order:
+                self.totals["by_second_order"] += found.gradient @ (second_order.design[:, rows] * own).T
+            if found.hessian is not None:
+                (first, second), products = terms.pairs, np.zeros((len(terms.pairs[0]), found.hessian.shape[-1]))
+                products[:, : len(own)] = design[first] * design[second] * own
+                self.totals["by_pair"] += devices.contract(found.hessian, products)
+            elif outer:
+                scores.append(terms.scores(found.gradient * np.sqrt(own), rows))
+        if scores:  # one product for all blocks, as a large model's blocks have few rows
+            joined = np.hstack(scores)
+            self.totals["outer"] = joined @ joined.T
+
+    def add(self, other: Sums) -> Sums:
+        for name, part in other.totals.items():
+            self.totals[name] += part
+        return self
+
+    def along(self, basis: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, the gradient, and the information (0 if there were no second derivatives)."""
+        terms, totals, jacobian = self.terms, self.totals, self.terms.along(basis)
+        loglik, gradient = float(totals["loglik"]), totals["by_slot"][terms.slots, terms.columns] @ jacobian
+        if not {"by_pair", "outer"} & totals.keys():
+            return loglik, gradient, np.zeros((len(gradient),) * 2)
+        by_term = totals["outer"] if "outer" in totals else -terms.gathered(np.asarray(totals["by_pair"]))
+        information = jacobian.T @ by_term @ jacobian
+        if self.second_order:
+            slots, columns, first, second = self.second_order.second[:, :4].astype(int).T
+            amounts = totals["by_second_order"][slots, columns] * self.second_order.second[:, 4]
+            information -= (basis[first].T * amounts) @ basis[second]
+        return loglik, gradient, (information + information.T) / 2

@@ -1,0 +1,1 @@
+"""JAX functions of a block of persons' slots and responses."""

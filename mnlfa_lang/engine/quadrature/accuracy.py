@@ -1,0 +1,249 @@
+"""Chooses a likelihood's integration plan, and refines it by checking against a finer one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.compiler.plan import EvenGrid, IntegrationPlan
+from mnlfa_lang.compiler.tuning import Difficulty, NodeCounts, SharedGrids, Sizes, Tolerances
+from mnlfa_lang.data.compression import Rows
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination
+from mnlfa_lang.engine.quadrature.grid_sums import LOGLIKS
+from mnlfa_lang.engine.quadrature.shared_grid import even_nodes
+from mnlfa_lang.errors import OptionError
+
+QMC_SCRAMBLINGS = 4
+N_PROBES, PROBE = 4, 1e-3
+
+
+class Refined(NamedTuple):
+    """A likelihood on the plan that was chosen, its error, and whether that is within what is allowed."""
+
+    likelihood: Likelihood
+    error: float
+    reached: bool
+
+
+def depth(likelihood: Likelihood) -> int:
+    """How many integrals are nested for the items."""
+    quadrature = likelihood.structure.quadrature
+    return quadrature.depth if quadrature and likelihood.layout.integrated else 0
+
+
+def is_qmc(likelihood: Likelihood) -> bool:
+    return likelihood.plan.method == "qmc"
+
+
+def is_deep(likelihood: Likelihood) -> bool:
+    dimensions = max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned
+    return dimensions >= NodeCounts.deep
+
+
+def allowed_error(likelihood: Likelihood) -> float:
+    allowed = Tolerances.allowed * max(1.0, likelihood.n_obs / Tolerances.for_rows)
+    return allowed * Tolerances.deep_lenience if is_deep(likelihood) else allowed
+
+
+def shortfall(likelihood: Likelihood, vector: np.ndarray, root: np.ndarray) -> float:
+    """How far below its maximum the log-likelihood is, from its slopes along a few mixtures of standard errors."""
+    lines = np.random.default_rng(0).choice([-PROBE, PROBE], (N_PROBES, root.shape[1])) @ root.T
+    rises = np.array([likelihood.loglik(vector + line) - likelihood.loglik(vector - line) for line in lines])
+    return float(np.nan_to_num(np.mean((rises / (2 * PROBE)) ** 2) / 2, posinf=0.0))
+
+
+def _interpolates(likelihood: Likelihood) -> bool:
+    quadrature = likelihood.structure.quadrature
+    one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)
+    return bool(one_axis_each) and depth(likelihood) in NodeCounts.interpolated and not likelihood.model.options.nodes
+
+
+def _ladder(likelihood: Likelihood, field: str, steep: bool = False) -> list[IntegrationPlan]:
+    """The plans by which one field of the present one can be raised."""
+    plan, nested = likelihood.plan, depth(likelihood)
+    if field == "fine":
+        return [plan._replace(fine=count) for count in NodeCounts.fine]
+    if field == "products":
+        return [plan._replace(products=n) for n in NodeCounts.products.get(likelihood.structure.n_conditioned, (0,))]
+    counts = NodeCounts.qmc if is_qmc(likelihood) else NodeCounts.items.get(nested, (1,))
+    if not _interpolates(likelihood):
+        return [plan._replace(items=count, fine=0) for count in counts]
+    fine = max(plan.fine, NodeCounts.fine[0])
+    later = [plan._replace(items=count, fine=fine * (steep and count < NodeCounts.fine[0])) for count in counts[1:]]
+    return [plan._replace(items=count, fine=fine) for count in NodeCounts.interpolated[nested]] + later
+
+
+def n_points(likelihood: Likelihood) -> int:
+    inner = likelihood.plan.items ** (1 if is_qmc(likelihood) else depth(likelihood))
+    return inner * max(likelihood.plan.products, 1) ** likelihood.structure.n_conditioned
+
+
+def with_first_nodes(likelihood: Likelihood) -> Likelihood:
+    """On the first rung of every ladder, or on the nodes that the model's options give."""
+    given, most = likelihood.model.options.nodes, NodeCounts.items[1][-1]
+    first = _ladder(likelihood, "items")[0]._replace(products=_ladder(likelihood, "products")[0].products)
+    if not given:
+        return with_shared_grid(likelihood.with_plan(first))
+    chosen = likelihood.with_plan(items=given if depth(likelihood) else 1, products=given if first.products else 0)
+    too_many = n_points(chosen) > NodeCounts.max_points or (given > most and not is_qmc(chosen))
+    if (given < 3 or too_many) and not likelihood.closed_form:
+        remedy = f"Use 3 to {most} nodes a dimension and at most {NodeCounts.max_points:,} points, or leave it out."
+        raise OptionError(f"this model cannot be integrated with {given} nodes", remedy)
+    return chosen
+
+
+def with_shared_grid(likelihood: Likelihood) -> Likelihood:
+    """On a shared grid where the options leave the choice open and it pays, and otherwise off it."""
+    options = likelihood.model.options
+    grid = likelihood.devices.plain and options.integration == "auto" and not options.nodes and likelihood.shared_grid
+    pays = grid and len(grid.first_rows) - 1 < max(grid.rows.weights.sum() / SharedGrids.rows_a_class, 1)
+    return likelihood.with_plan(shared=(likelihood.plan.shared or EvenGrid()) if pays else None)
+
+
+def with_rough_nodes(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
+    """For the first steps: the shared grid that serves at the start, or fewer nodes where that repays compiling."""
+    if on_grid := likelihood.on_shared_grid(vector, LOGLIKS):
+        return likelihood.with_plan(shared=on_grid.grid)
+    plan, work = likelihood.plan, n_points(likelihood) * likelihood.n_rows
+    if work < (NodeCounts.worth_rough_interpolated if plan.fine else NodeCounts.worth_rough) or depth(likelihood) < 2:
+        return likelihood
+    counts = NodeCounts.rough_interpolated if plan.fine else NodeCounts.rough
+    rough = NodeCounts.rough_qmc if is_qmc(likelihood) else counts[depth(likelihood)]
+    return likelihood.with_plan(items=min(rough, plan.items), fine=min(NodeCounts.rough_fine, plan.fine))
+
+
+def in_place_of_divergent(likelihood: Likelihood, vector: np.ndarray) -> Likelihood | None:
+    """A plain grid, if interpolation is far from it here. An optimiser can climb that error without limit."""
+    if not likelihood.plan.fine:
+        return None
+    plain = likelihood.with_plan(items=max(likelihood.plan.items, NodeCounts.items[depth(likelihood)][0]), fine=0)
+    rows = _rows_to_check(plain) or plain.rows
+    gap = (likelihood.by_row(vector, rows, reuse=True) - plain.by_row(vector, rows)) @ rows.weights
+    return plain if gap > Tolerances.hopeless * allowed_error(likelihood) else None
+
+
+def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
+    """More of each person's nodes than accuracy asks for, if an item is steep and they are affordable."""
+    plan = likelihood.plan
+    affordable = plan.fine or (0 < depth(likelihood) < NodeCounts.deep and not is_qmc(likelihood))
+    chosen_freely = not (likelihood.model.options.nodes or plan.shared)
+    if affordable and chosen_freely and max_discrimination(likelihood, vector) >= Difficulty.steep:
+        return _climb(likelihood, vector, "fine" if plan.fine else "items", Tolerances.nearly_flat)[0]
+    return likelihood
+
+
+def for_any_rows(likelihood: Likelihood, vector: np.ndarray, only_scores: bool = False) -> Likelihood:
+    """On each person's own nodes, as scoring and a program need. After a shared grid, those are yet to be checked."""
+    if not likelihood.plan.shared:
+        return likelihood
+    own, gentle = likelihood.with_plan(shared=None), max_discrimination(likelihood, vector) < Difficulty.gentle
+    if only_scores and gentle and least_eigenvalue(likelihood, vector) > Difficulty.well_conditioned:
+        return own
+    return refine(own, vector, margin=5).likelihood
+
+
+def refine(likelihood: Likelihood, vector: np.ndarray, margin: float = 1.0) -> Refined:
+    """The coarsest plan from the present one up that is accurate enough here, by a `margin` for other values."""
+    if likelihood.closed_form:
+        return Refined(likelihood, 0.0, True)
+    if on_grid := likelihood.on_shared_grid(vector, LOGLIKS):
+        return Refined(
+            likelihood.with_plan(shared=on_grid.grid), on_grid.error, np.isfinite(on_grid.found.loglik).all()
+        )
+    likelihood = likelihood.with_plan(shared=None) if likelihood.plan.shared else likelihood
+    allowed, total, options = allowed_error(likelihood), 0.0, likelihood.model.options
+    slope = max_discrimination(likelihood, vector)
+    finer = likelihood.with_plan(fine=max(likelihood.plan.fine, NodeCounts.fine[1]))
+    steep = slope > Difficulty.steep and _interpolates(likelihood) and likelihood.plan.items < NodeCounts.fine[0]
+    if steep and not likelihood.plan.fine:  # it may have left interpolation because that diverged
+        steep = abs(finer.loglik(vector) - likelihood.loglik(vector)) < Tolerances.hopeless * allowed
+    if steep:
+        # These nodes are cheap, and a steep item's likelihood is so flat that a small error makes a false maximum.
+        likelihood, total = _climb(finer, vector, "fine", allowed / 10)
+        if total > allowed / 10:
+            return Refined(likelihood, total, False)
+    fields = [field for field in ("products", "items") if len(_ladder(likelihood, field)) > 1]
+    for field in fields:
+        share = allowed * Tolerances.safety / margin / len(fields)
+        likelihood, error = _climb(likelihood, vector, field, share, steep, slope > Difficulty.steep)
+        total += error
+    if total <= allowed or is_qmc(likelihood) or options.nodes:
+        return Refined(likelihood, total, total <= allowed or is_qmc(likelihood))
+    if options.integration == "auto" and depth(likelihood) > 1 and slope < Difficulty.runaway:
+        # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
+        rotate = likelihood.plan.method == "aligned" and depth(likelihood) < NodeCounts.deep
+        if rotate or depth(likelihood) >= NodeCounts.deep:
+            other = likelihood.with_plan(IntegrationPlan("rotated" if rotate else "qmc"))
+            other = with_first_nodes(other).with_plan(shared=None)
+            # Where the trouble is a very steep item, another grid is slower and no better.
+            if not rotate or _climb(other, vector, "items", np.inf)[1] < total:
+                return refine(other, vector, margin)
+    return Refined(likelihood, total, False)
+
+
+def _climb(
+    likelihood: Likelihood, vector: np.ndarray, field: str, allowed: float, keep_fine: bool = False, steep: bool = True
+) -> tuple[Likelihood, float]:
+    """Up one field's ladder until the next rung changes the log-likelihood by no more than is allowed."""
+    ladder, known, fragile = _ladder(likelihood, field, keep_fine), None, False
+    while True:
+        plan, count = likelihood.plan, getattr(likelihood.plan, field)
+        above = [rung for rung in ladder if getattr(rung, field) > count]
+        finer = likelihood.with_plan(above[0]) if above else likelihood.with_plan(None, **{field: count + 2})
+        if field == "items" and is_qmc(likelihood):
+            error = _qmc_error(likelihood, vector)
+            last = not above or error <= Tolerances.qmc_lenience * allowed
+        else:
+            rows = _rows_to_check(finer)
+            coarse = likelihood.by_row(vector, rows, reuse=True) if known is None or rows else known
+            known = finer.by_row(vector, rows)
+            gaps = np.nan_to_num(known - coarse, nan=np.inf) * (rows or finer.rows).weights
+            error, last = float(max(abs(gaps.sum()), np.linalg.norm(gaps))), len(above) < 2
+            # An interpolation spoils the information about correlations long before the log-likelihood.
+            # Against a plain grid, a steep item's gaps are that grid's own.
+            comparable = bool(field != "products" and plan.fine and (finer.plan.fine or not steep))
+            fragile = comparable and np.abs(known - coarse).max() > Tolerances.interpolated_row
+            may_switch = depth(likelihood) >= NodeCounts.deep and likelihood.model.options.integration == "auto"
+            plain_next = plan.fine and not finer.plan.fine  # it can succeed where interpolation diverges
+            last |= may_switch and field == "items" and not plain_next and error > Tolerances.hopeless * allowed
+        if (error <= allowed and not fragile) or last or likelihood.model.options.nodes:
+            return likelihood, error
+        likelihood = finer
+
+
+def _rows_to_check(likelihood: Likelihood) -> Rows | None:
+    """A sample of the rows, or None if all can be afforded."""
+    rows = likelihood.rows
+    count = max(Sizes.min_rows_to_check, int(Sizes.points_to_check / max(n_points(likelihood), 1500)))
+    if count >= len(rows.weights):
+        return None
+    # Evenly through the rows sorted by their total score, as the error is largest at the extremes.
+    order = np.argsort(np.nansum(rows.responses, axis=0), kind="stable")
+    cumulative = np.cumsum(rows.weights[order])
+    chosen = order[np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])]
+    return rows.take(chosen)._replace(weights=np.full(count, cumulative[-1] / count))
+
+
+def _qmc_error(likelihood: Likelihood, vector: np.ndarray) -> float:
+    """The SD of the log-likelihood over independent scramblings."""
+    by_seed = [likelihood.with_plan(seed=seed).by_row(vector) for seed in range(QMC_SCRAMBLINGS)]
+    return float(np.std(by_seed @ likelihood.rows.weights, ddof=1))
+
+
+def describe(likelihood: Likelihood) -> str:
+    layout, plan, quadrature = likelihood.layout, likelihood.plan, likelihood.structure.quadrature
+    parts = []
+    if quadrature and plan.shared:
+        count = len(even_nodes(plan.shared, quadrature.n_axes))
+        parts.append(f"an even grid of {count} nodes" + " on each of 2 axes" * (quadrature.n_axes == 2))
+    elif quadrature and is_qmc(likelihood):
+        parts.append(f"quasi-Monte Carlo over {quadrature.n_axes} dimensions, {plan.items} points")
+    elif quadrature and depth(likelihood):
+        parts.append(f"adaptive quadrature, {plan.items} nodes")
+        if quadrature.depth < quadrature.n_axes:
+            parts[0] += f", {len(layout.integrated)} dimensions reduced to {quadrature.depth}"
+        elif quadrature.depth > 1:
+            parts[0] += f" on each of {quadrature.depth} {quadrature.method} axes"
+    if layout.conditioned:
+        parts.append(f"adaptive quadrature over {' and '.join(layout.conditioned)} (LMS), {plan.products} nodes")
+    return "; ".join(parts) or "closed form"

@@ -1,0 +1,53 @@
+"""Refuses a fit that would not fit in memory, before it takes any."""
+
+import numpy as np
+
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.engine.contraction import column_pairs
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.errors import ModelError
+from mnlfa_lang.ir.model import Model
+
+SMALL = 200e6  # bytes that are not worth asking the system about
+ROWS_TO_SCAN = 5000
+# How many copies of each array are alive at the peak, as measured.
+ROW_COPIES = 5
+BLOCK_COPIES = 6
+SUM_COPIES = 2
+PRODUCT_COPIES = 3
+MATRIX_COPIES = 14
+
+Needs = dict[str, float]  # bytes, by the remedy that would save them
+
+
+def for_rows(model: Model, sample: Sample) -> Needs:
+    columns = len(model.items) + len({(row.term, row.group) for row in model.parameters})
+    return {"Use fewer rows, or fewer terms and levels.": 8.0 * ROW_COPIES * columns * len(sample.weights)}
+
+
+def for_information(likelihood: Likelihood) -> Needs:
+    structure, design, size = likelihood.structure, likelihood.rows.design, likelihood.parameters.size
+    n_pairs = len(column_pairs(design[:, :: 1 + design.shape[1] // ROWS_TO_SCAN])[0])
+    hessian = 8.0 * structure.n_slots**2
+    block = likelihood.runner().size
+    in_blocks = 0.0 if likelihood.devices.accelerated else BLOCK_COPIES * block * hessian
+    return {
+        "Use fewer items or categories, or fit the scales one at a time.": in_blocks,
+        "Use fewer terms, levels or items.": n_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
+        "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
+    }
+
+
+def available() -> float:
+    """In bytes: what the machine has free, or less in a container or a cluster's job."""
+    import proclimits
+    import psutil
+
+    budget = proclimits.get_memory_budget()
+    return min(psutil.virtual_memory().available, budget.available if budget else np.inf)
+
+
+def require(needs: Needs) -> None:
+    if (total := sum(needs.values())) > SMALL and total > (free := available()):
+        cause = f"this fit needs about {total / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is available"
+        raise ModelError(cause, max(needs, key=needs.__getitem__))

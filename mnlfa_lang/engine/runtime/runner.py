@@ -1,0 +1,143 @@
+"""Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.compiler.structure import Structure
+from mnlfa_lang.engine.kernels import kernel
+from mnlfa_lang.engine.kernels.arrays import Array
+from mnlfa_lang.engine.kernels.kernel import Derivatives
+from mnlfa_lang.engine.kernels.positive import through_positive
+from mnlfa_lang.engine.kernels.products import Products
+from mnlfa_lang.engine.quadrature.grids import NodeGrid, make_grid, product_grid
+from mnlfa_lang.engine.runtime import host
+from mnlfa_lang.engine.runtime.cache import compiled, cpu, kernel_for, traced
+from mnlfa_lang.engine.runtime.devices import Devices, kernel_settings
+from mnlfa_lang.engine.runtime.forking import refuse_fork
+
+ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
+
+
+class Grids(NamedTuple):
+    items: NodeGrid | None
+    products: tuple[Array, Array] | None
+
+
+@functools.lru_cache(maxsize=8)
+def grids_for(structure: Structure, plan: IntegrationPlan) -> Grids:
+    items = None
+    if quadrature := structure.quadrature:
+        items = make_grid(quadrature.method, quadrature.n_axes, quadrature.n_sites, plan.items, plan.fine, plan.seed)
+    return Grids(items, product_grid(plan.products, structure.n_conditioned)[1:] if structure.n_conditioned else None)
+
+
+@functools.lru_cache(maxsize=8)
+def _on_device(structure: Structure, plan: IntegrationPlan) -> Grids:
+    with jax.enable_x64(True):
+        return jax.device_put(grids_for(structure, plan), cpu())
+
+
+def derivatives(
+    structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: Array
+) -> Derivatives:
+    """The whole kernel, as one traceable function."""
+
+    def linear(order: int, slots: Array, responses: Array) -> Derivatives:
+        prepared = kernel.prepare(structure, slots, responses)
+        return kernel.finish(structure, order, slots, responses, grids.items, expected, prepared)
+
+    def pairwise(slots: Array) -> Derivatives:
+        if grids.products:
+            return Products(structure, linear, slots, responses).derivatives(order, *grids.products)
+        return linear(order, slots, responses)
+
+    with jax.numpy_rank_promotion("allow"):  # with persons on the last axis, that is what broadcasting is for
+        return (
+            through_positive(structure, order, pairwise, slots, expected) if structure.transformed else pairwise(slots)
+        )
+
+
+class Runner:
+    """A structure's kernels for a plan's own nodes, on given devices. They take blocks of `size` rows."""
+
+    def __init__(
+        self, structure: Structure, plan: IntegrationPlan, devices: Devices, many_rows: bool, order: int
+    ) -> None:
+        self.structure, self.devices, self.grids = structure, devices, grids_for(structure, plan)
+        self.plan = plan
+        self.size = block_size(structure, self.grids, devices.accelerated, many_rows, order) * devices.count
+        self._in_two = (
+            devices.plain and bool(structure.quadrature) and not (structure.n_conditioned or structure.transformed)
+        )
+
+    @functools.cached_property
+    def placed_grids(self) -> Grids:
+        return _on_device(self.structure, self.plan) if self.devices.plain else self.grids
+
+    def derivatives(self, order: int, slots: np.ndarray, responses: np.ndarray, expected: bool) -> Derivatives:
+        structure, grids, flag = self.structure, self.placed_grids, np.bool_(expected)
+        if not self._in_two:
+            return self.devices.run(derivatives, (structure, order), (slots, responses), grids, flag)
+        prepared = compiled(kernel.prepare, (structure,), (slots, responses))
+        return compiled(kernel.finish, (structure, order), (slots, responses, grids.items, flag), prepared)
+
+    def compile(self, order: int, n_responses: int) -> None:
+        """Ahead of its use. Shapes stand in for `prepare`'s results, so that the two compile at the same time."""
+        if self._in_two:
+            rows = np.zeros((self.structure.n_slots, self.size)), np.zeros((n_responses, self.size))
+            static, arguments = (self.structure, order), (*rows, self.grids.items, np.bool_(False))
+            kernel_for(kernel.finish, static, arguments, lambda: (traced(kernel.prepare, static[:1], rows).out_info,))
+
+
+def block_size(
+    structure: Structure, grids: Grids, accelerated: bool = False, many_rows: bool = False, order: int = kernel.HESSIAN
+) -> int:
+    """It hardly depends on the data, and rarely on the nodes, so that little needs compiling anew."""
+    floats, grid = structure.n_slots**2, grids.items
+    if structure.quadrature and grid:
+        for items in structure.quadrature.sets:
+            floats += items.n_inputs * items.n_items * (grid.outer if items.sites is None else grid.inner).shape[1]
+        floats += grid.outer.shape[1] * structure.quadrature.n_axes**2 // 2
+    if accelerated:
+        return int(np.clip(2 ** int(np.log2(ACCELERATOR_FLOATS / floats)), 8, ACCELERATOR_ROWS))
+    if grid:
+        return next((size for size in (256, 64, 16) if floats * size < 2**22), 8)
+    if order < kernel.HESSIAN:
+        return 256 if many_rows else 64 if floats < 2**13 else 32
+    return int(np.clip(2 ** int(np.log2(2 ** (20 if many_rows else 18) / floats)), 8, 256 if many_rows else 64))
+
+
+def padded(values: np.ndarray, size: int) -> np.ndarray:
+    """As contiguous doubles. A short last block repeats its last person."""
+    block, count = np.empty((*values.shape[:-1], size)), values.shape[-1]
+    block[..., :count], block[..., count:] = values, values[..., -1:]
+    return block
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+_limiting_blas = threading.Lock()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Double precision, for this work only. BLAS keeps to one thread, as its idle ones spin and starve JAX's."""
+    refuse_fork()
+    with ExitStack() as stack:
+        # The limit holds for the whole process, so only the thread that set it may lift it.
+        if host.allows("limit_blas") and _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        with kernel_settings():
+            yield

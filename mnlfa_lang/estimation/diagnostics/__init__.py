@@ -1,0 +1,1 @@
+"""What is wrong with a fit, in the terms of its model and data."""

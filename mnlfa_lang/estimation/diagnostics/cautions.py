@@ -1,0 +1,54 @@
+"""Diagnoses that come from how the optimiser ended and from the size of the sample."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mnlfa_lang.compiler.tuning import Difficulty
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature.difficulty import discriminations
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
+from mnlfa_lang.estimation.diagnostics.degeneracy import in_few_clusters
+from mnlfa_lang.estimation.optimizers.constrained import Binding
+from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.estimation.stages import FitState
+from mnlfa_lang.estimation.tuning import Clusters
+
+
+def _runaway_remedy(likelihood: Likelihood, vector: np.ndarray) -> str:
+    sizes = discriminations(likelihood, vector)
+    steep = [slot.parameter_name() for slot, size in sizes.items() if size > Difficulty.runaway]
+    remedy = "Bound it with upper() or lower(), or drop its DIF or the item."
+    return f"{listing(steep)} is very large and may have no finite maximum. {remedy}" if steep else ""
+
+
+def cautions(state: FitState, solution: Solution, held: Binding) -> Iterator[Diagnosis]:
+    likelihood, sample = state.likelihood, state.likelihood.sample
+    if not solution.converged:
+        cause = f"the optimiser stopped short of a maximum (steps taken: {state.iterations})"
+        remedy = "Raise `@max_iterations`." if state.limit else "Simplify the model, or give starting values."
+        if likelihood.structure.quadrature and not state.limit:
+            remedy += " Thresholds may be crossing, or three or more correlations may need `@correlations positive`."
+            remedy = _runaway_remedy(likelihood, solution.vector) or remedy
+        yield Diagnosis(DiagnosisKind.NOT_CONVERGED, cause, remedy)
+    if not state.accurate:
+        cause = f"the log-likelihood may be off by {state.error:.2g} with this integration"
+        remedy = _runaway_remedy(likelihood, solution.vector) or "Raise `@nodes`."
+        yield Diagnosis(DiagnosisKind.INACCURATE, cause, remedy, untrustworthy=not likelihood.model.options.nodes)
+    if bounds := [each for at in held.which if not (each := likelihood.parameters.constraints[at]).equality]:
+        cause = f"the estimates rest against {listing(bound.text for bound in bounds)}"
+        remedy = "Standard errors treat it as an equality; tests do not allow for it."
+        yield Diagnosis(DiagnosisKind.AT_A_BOUNDARY, cause, remedy, span=bounds[0].span, untrustworthy=False)
+    if solution.n_parameters > sample.n_obs:
+        cause = f"there are more parameters ({solution.n_parameters}) than rows ({sample.n_obs})"
+        yield Diagnosis(DiagnosisKind.TOO_FEW_ROWS, cause, "Simplify the model: its errors and tests do not hold.")
+    count = 0 if sample.clusters is None else int(sample.clusters.max()) + 1
+    if count and (count <= solution.n_parameters or count < Clusters.in_all):
+        cause = f"there are {count} clusters for {solution.n_parameters} parameters"
+        remedy = "Standard errors are too small with few clusters, and joint tests may not exist."
+        yield Diagnosis(DiagnosisKind.FEW_CLUSTERS, cause, remedy, untrustworthy=count < Clusters.in_all)
+    if rare := min(in_few_clusters(sample, Clusters.in_a_level), default=None):
+        count, where = rare
+        cause = f"{where} in only {count} of the clusters"
+        remedy = "Standard errors for that group or level are too small. Merge it with another."
+        yield Diagnosis(DiagnosisKind.FEW_CLUSTERS, cause, remedy, untrustworthy=count < 2)

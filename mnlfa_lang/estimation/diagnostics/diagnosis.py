@@ -1,0 +1,177 @@
+"""Says what is wrong with a maximum, in terms of the model's parameters."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mnlfa_lang.compiler.tuning import Difficulty
+from mnlfa_lang.engine.kernels.positive import pairwise_correlations
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature.difficulty import discriminations
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
+from mnlfa_lang.estimation.diagnostics import degeneracy
+from mnlfa_lang.estimation.geometry import Geometry
+from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.estimation.tuning import Edges
+from mnlfa_lang.ir.model import Parameter, Slot
+from mnlfa_lang.ir.validation import categorical_covariances
+
+ROWS_AT_ONCE = 4096
+
+
+class Extremes:
+    """The slots that reach an edge of their range in some row."""
+
+    def __init__(self, likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]) -> None:
+        predictor, design = likelihood.coefficients.at(vector), likelihood.rows.design
+        lowest, highest = np.full((2, likelihood.structure.n_slots), [[np.inf], [-np.inf]])
+        for start in range(0, design.shape[1], ROWS_AT_ONCE):
+            slots = predictor(design[:, start : start + ROWS_AT_ONCE])
+            lowest, highest = np.minimum(lowest, slots.min(axis=1)), np.maximum(highest, slots.max(axis=1))
+        certain = Edges.certain[likelihood.model.options.link]
+        largest = np.maximum(-lowest, highest)
+        links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
+        self.edges: dict[Slot, int] = {}
+        steep = (slot for slot, size in discriminations(likelihood, vector).items() if size > Edges.certain["logit"])
+        self.infinite = {slot.target for slot in steep} & links
+        for slot, places in likelihood.layout.places.items():
+            place = places[0][0]
+            if slot in likelihood.parameters.logged:
+                is_variance = slot.kind == "variance"
+                floor = Edges.log_variance + 2 * np.log(units[slot.target]) if is_variance else Edges.log_extra
+                if lowest[place] < floor:
+                    self.edges[slot] = place
+            elif slot.kind == "covariance" and largest[place] > Edges.fisher_z:
+                self.edges[slot] = place
+            elif slot.target in links and slot.kind in ("intercept", "extra") and largest[place] > certain:
+                self.infinite.add(slot.target)
+
+
+def split_flat(flat: np.ndarray, geometry: Geometry, extremes: Extremes) -> tuple[np.ndarray, np.ndarray]:
+    """The flat directions that the data leave open, and those that only move a slot that is at its edge."""
+    elsewhere = geometry.movement[~np.isin(geometry.slots, list(extremes.edges.values()))] @ flat
+    sizes, mixing = np.linalg.eigh(elsewhere.T @ elsewhere)
+    return flat @ mixing[:, sizes > 1e-4], flat @ mixing[:, sizes <= 1e-4]
+
+
+def diagnose(
+    solution: Solution, likelihood: Likelihood, extremes: Extremes, structural: list[Diagnosis], aliased: np.ndarray
+) -> Iterator[Diagnosis]:
+    yield from structural
+    if unbounded := _unbounded(solution, likelihood, extremes):
+        yield from unbounded
+        return
+    yield from _beyond_range(solution, extremes)
+    if solution.flat.size:
+        yield from _undetermined(solution, likelihood, extremes, aliased)
+    if extremes.edges:
+        yield from _at_edges(solution, extremes)
+    yield from _empty_cells(solution, likelihood, extremes)
+    yield from _improper(likelihood, solution)
+
+
+def _about(rows: list[Parameter], kind: str, cause: str, remedy: str, untrustworthy: bool = True) -> list[Diagnosis]:
+    """`cause` has {} where the rows' names go. It points at an effect, which is what the user is likeliest to drop."""
+    names = tuple(row.name for row in rows)
+    span = next((row.span for row in sorted(rows, key=lambda row: not row.term) if row.span), None)
+    return [Diagnosis(kind, cause.replace("{}", listing(names)), remedy, names, span, untrustworthy)] * bool(rows)
+
+
+def _lacking(solution: Solution, what: str) -> list[Parameter]:
+    values = getattr(solution.estimate(solution.parameters.values), what)
+    return [row for row, value in zip(solution.model.parameters, values) if row.free is not None and np.isnan(value)]
+
+
+def _undetermined(
+    solution: Solution, likelihood: Likelihood, extremes: Extremes, aliased: np.ndarray
+) -> Iterator[Diagnosis]:
+    collinear = [row for row in _lacking(replace(solution, flat=aliased), "est") if row.slot]
+    lost = [row for row in _lacking(solution, "est") if row not in collinear]
+    dependent = degeneracy.with_dependent_terms(likelihood, lost)
+    infinite = [row for row in lost if row.slot and row.slot.target in extremes.infinite and row not in dependent]
+    others = [row for row in lost if row not in infinite and row not in dependent]
+    cause, kind = "the terms of {} are constant or collinear in these data", DiagnosisKind.NOT_IDENTIFIED
+    yield from _about([*dependent, *collinear], kind, cause, "Remove a term that the others determine.")
+    cause = "no finite value of {} is best: the responses are predicted perfectly in some rows (separation)"
+    remedy = "Remove that effect or item, or merge rare categories or levels."
+    yield from _about(infinite, kind, cause, remedy + _first(degeneracy.invariable(likelihood, _targets(infinite))))
+    remedy = "Fix or tie one of them, keep an anchor item for each covariate, or add indicators."
+    remedy += _first(degeneracy.unanswered(likelihood, _targets(others)))
+    remedy = "They depend on those terms." if dependent else remedy
+    yield from _about(others, kind, "the data cannot determine {}", remedy)
+
+
+def _targets(rows: list[Parameter]) -> set[str]:
+    return {row.slot.target for row in rows if row.slot}
+
+
+def _first(findings: Iterator[str]) -> str:
+    return next((f" {finding}." for finding in findings), "")
+
+
+def _unbounded(solution: Solution, likelihood: Likelihood, extremes: Extremes) -> list[Diagnosis]:
+    """A continuous item that can be predicted exactly has a density without limit."""
+    vanished = [row for row in solution.model.parameters if row.slot in extremes.edges and row.free is not None]
+    vanished = [row for row in vanished if row.slot and row.slot.kind == "variance" and not row.term]
+    if solution.converged or not (finding := next(degeneracy.invariable(likelihood, _targets(vanished)), "")):
+        return []
+    cause = f"{finding}, so the likelihood grows without limit as a variance goes to 0"
+    remedy = "Remove the item, or make it missing where it is constant."
+    return [Diagnosis(DiagnosisKind.NO_MAXIMUM, cause, remedy, tuple(row.name for row in vanished))]
+
+
+def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
+    free = [row for row in solution.model.parameters if row.free is not None]
+    perfect = [row for row in free if row.slot in extremes.edges and row.slot and row.slot.kind == "covariance"]
+    cause = "the correlation behind {} reaches 1 or -1, so tests and errors for it do not hold"
+    remedy = "Merge the two variables, or simplify the model."
+    yield from _about(perfect, DiagnosisKind.AT_A_BOUNDARY, cause, remedy, False)
+    if solution.root is not None:
+        known = [*perfect, *_lacking(solution, "est")]
+        vanished = [row for row in _lacking(solution, "se") if row not in known]
+        cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
+        remedy = "Check the model and the data, or fix it at 0."
+        yield from _about(vanished, DiagnosisKind.AT_A_BOUNDARY, cause, remedy, False)
+
+
+def _empty_cells(solution: Solution, likelihood: Likelihood, extremes: Extremes) -> list[Diagnosis]:
+    """Two categorical items' likelihood is then flat long before their correlation reaches its maximum at 1."""
+    categorical = {item.name for item in solution.model.items if item.traits.cumulative}
+    slots = [slot for slot in categorical_covariances(solution.model) if categorical >= set(slot.variables)]
+    values = solution.parameters.values(solution.vector) if slots else []
+    rows = [
+        row
+        for row, value in zip(solution.model.parameters, values)
+        if row.slot in slots and row.slot not in extremes.edges and row.free is not None and not row.term
+        if abs(value) > Edges.high_correlation and degeneracy.never_disagree(likelihood, row)
+    ]
+    cause = "empty cells in the items' table drive {} towards 1 or -1, so its value, tests and errors do not hold"
+    return _about(rows, DiagnosisKind.AT_A_BOUNDARY, cause, "Merge the two items, or drop one.", False)
+
+
+def _beyond_range(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
+    parameters = solution.parameters
+    far = parameters.first_rows[parameters.is_log & (np.abs(solution.vector) > Edges.log_range)]
+    rows = [parameters.rows[at] for at in far if parameters.rows[at].slot not in extremes.edges]
+    cause = "the value of {} at the baseline, where every term is 0, is too extreme to report"
+    remedy = "Effects on its logarithm are right. Centre the covariates, as in center(age)."
+    yield from _about(rows, DiagnosisKind.FAR_BASELINE, cause, remedy, False)
+
+
+def _improper(likelihood: Likelihood, solution: Solution) -> Iterator[Diagnosis]:
+    """Three or more correlations can each lie within 1 and still be impossible together."""
+    if len(likelihood.structure.gaussian.correlations) < 2:
+        return
+    # An integral has no value beyond a singular matrix, so its search ends just short of one.
+    stopped = not solution.converged and len(likelihood.layout.integrated) > 2 and not likelihood.structure.positive
+    predictor, rows, count = likelihood.coefficients.at(solution.vector), likelihood.rows, 0.0
+    for start in range(0, len(rows.weights), ROWS_AT_ONCE):
+        block = rows.take(slice(start, start + ROWS_AT_ONCE))
+        correlations = np.nan_to_num(pairwise_correlations(likelihood.structure, predictor(block.design)))
+        least = np.linalg.eigvalsh(correlations.T)[:, 0]
+        count += block.weights @ (least < (Difficulty.singular if stopped else -1e-7))
+    if count:
+        cause = f"the implied correlation matrix is not positive definite in {count:.0f} of {likelihood.n_obs} rows"
+        remedy = "Add `@correlations positive`, or estimate or moderate fewer correlations."
+        yield Diagnosis(DiagnosisKind.IMPROPER, cause, remedy)

@@ -1,0 +1,1 @@
+"""Optimisers, which see an objective and nothing else."""

@@ -1,0 +1,1 @@
+"""What follows from a fit: tables of estimates, tests, fit indices and the bootstrap."""

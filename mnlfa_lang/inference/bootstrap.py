@@ -1,0 +1,91 @@
+"""The nonparametric bootstrap: of clusters where there are any, otherwise of rows within each group."""
+
+import functools
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.runtime.runner import computing
+from mnlfa_lang.errors import DataError, ModelError
+from mnlfa_lang.estimation.problem import Problem
+from mnlfa_lang.estimation.signs import with_conventional_signs
+from mnlfa_lang.estimation.solve import Fitted, solve
+from mnlfa_lang.inference.replication import replicate, replication_seeds
+from mnlfa_lang.inference.tables import critical_value, reported_names, reported_values
+from mnlfa_lang.ir.model import Model
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """`parameters` has the draws' SD and percentile interval. Untrustworthy refits are counted and left out."""
+
+    parameters: pd.DataFrame
+    draws: pd.DataFrame
+    n_failed: int
+
+    def _repr_html_(self) -> str:
+        return f"<p>{len(self.draws)} resamples used, {self.n_failed} failed</p>{self.parameters.to_html(index=False)}"
+
+
+def bootstrap(
+    fitted: Fitted, replications: int, seed: int | None, level: float, executor: Executor | None
+) -> Bootstrap:
+    solution, likelihood = fitted.solution, fitted.likelihood
+    critical_value(level)
+    seeds = replication_seeds(replications, seed, least=2)
+    if likelihood.sample.from_moments:
+        raise DataError("summary statistics cannot be resampled", "Fit the raw data.")
+    if not solution.trustworthy:
+        raise ModelError("a bootstrap needs an identified, converged fit", "Mend the model first.")
+    options = replace(solution.model.options, se=None, cluster=None, weights=None, optimizer="newton")
+    model = msgspec.structs.replace(solution.model, options=options)
+    refit = functools.partial(_replicate, model, likelihood.sample, likelihood.plan, solution.vector, fitted.units)
+    found = [each for each in replicate("Bootstrap", refit, seeds, executor) if isinstance(each, np.ndarray)]
+    names = reported_names(model)
+    draws = pd.DataFrame(np.reshape(found, (-1, len(names))), columns=names)
+    columns = {
+        "name": names,
+        "est": reported_values(solution.parameters, solution.vector),
+        "se": draws.std().where(draws.nunique() > 1).to_numpy(),
+        "lower": draws.quantile((1 - level) / 2).to_numpy(),
+        "upper": draws.quantile((1 + level) / 2).to_numpy(),
+    }
+    return Bootstrap(pd.DataFrame(columns, index=names), draws, replications - len(found))
+
+
+def _replicate(
+    model: Model,
+    sample: Sample,
+    plan: IntegrationPlan,
+    start: np.ndarray,
+    units: dict[str, float],
+    seed: np.random.SeedSequence,
+) -> np.ndarray | None:
+    drawn = _resample(sample, np.random.default_rng(seed))
+    with computing():
+        fitted = solve(Problem(Likelihood(model, drawn, plan), start, units))
+        solution, noise = fitted.solution, 6 * fitted.solution.integration_error
+        # A first loading near 0 would otherwise turn whole replicates around.
+        turned = with_conventional_signs(fitted.likelihood, solution.vector, solution.loglik, noise, like=start)
+    vector = solution.vector if turned is None else turned
+    return reported_values(solution.parameters, vector) if solution.trustworthy else None
+
+
+def _resample(sample: Sample, rng: np.random.Generator) -> Sample:
+    """A row that is drawn twice gets twice the weight. Each group keeps its size unless a cluster spans two."""
+    unit_of = np.arange(len(sample.weights)) if sample.clusters is None else sample.clusters
+    strata = np.zeros(unit_of.max() + 1, int)
+    strata[unit_of] = sample.groups
+    if (strata[unit_of] != sample.groups).any():
+        strata[:] = 0
+    counts = np.zeros(len(strata))
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        counts += np.bincount(rng.choice(members, len(members)), minlength=len(strata))
+    return replace(sample, weights=sample.weights * counts[unit_of], clusters=None).take(counts[unit_of] > 0)

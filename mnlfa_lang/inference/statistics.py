@@ -1,0 +1,108 @@
+"""The likelihood-ratio, score and Wald statistics, from the arrays that they need."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mnlfa_lang.estimation.covariance import REDUNDANT, ClusterScores
+
+FLAT = 1e-9  # of the largest information; a direction with less, such as a variance at 0, counts as fixed
+
+
+@dataclass(frozen=True)
+class Test:
+    """A chi-square test.
+
+    Attributes
+    ----------
+    chisq : float
+        The statistic, scaled where the fits are robust.
+    df : int
+        Its degrees of freedom.
+    p : float
+        The p-value. Where it is NaN, `note` says why.
+    method : str
+        The test's name, with any correction.
+    scaling_factor : float
+        What the plain statistic was divided by.
+    note : str
+        Anything else to know about it.
+    """
+
+    __test__ = False
+
+    chisq: float
+    df: int
+    p: float
+    method: str
+    scaling_factor: float = 1.0
+    note: str = ""
+
+    def __str__(self) -> str:
+        p = "no p-value" if np.isnan(self.p) else "p < .0001" if self.p < 1e-4 else f"p = {self.p:.4f}"
+        return f"{self.method}: chi-square({self.df}) = {self.chisq:.3f}, {p}\n{self.note}".rstrip()
+
+
+def chi_square_p(statistic: float, df: float) -> float:
+    from scipy.special import chdtrc
+
+    return float(chdtrc(df, max(statistic, 0.0))) if df > 0 else math.nan
+
+
+def inverse_information(information: np.ndarray) -> np.ndarray:
+    information = np.nan_to_num(information)
+    try:  # a tenth of the cost of the eigenvalues
+        np.linalg.cholesky(information - FLAT * np.trace(information) * np.eye(len(information)))
+    except np.linalg.LinAlgError:
+        return np.linalg.pinv(information, rcond=FLAT, hermitian=True)
+    return np.linalg.inv(information)
+
+
+def quadratic_form(values: np.ndarray, variance: np.ndarray) -> tuple[float, int]:
+    """The Wald or score statistic and its rank. It is NaN if the values vary where their variance does not."""
+    sd = np.sqrt(np.diag(variance))
+    if not (np.isfinite(values).all() and (sd > 0).all()):
+        return math.nan, len(values)
+    sizes, axes = np.linalg.eigh(variance / sd / sd[:, None])
+    along, kept = values / sd @ axes, sizes > REDUNDANT
+    if np.linalg.norm(along[~kept]) > 1e-4 * (1 + np.linalg.norm(along[kept])):
+        return math.nan, len(values)
+    return float((along[kept] ** 2 / sizes[kept]).sum()), int(kept.sum())
+
+
+def efficient_directions(information: np.ndarray, fitted: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """The `added` directions less what the `fitted` ones can do. The gradient along them is the efficient score."""
+    pushed = information @ fitted
+    return added - fitted @ inverse_information(fitted.T @ pushed) @ (pushed.T @ added)
+
+
+def sandwich_trace(information: np.ndarray, meat: np.ndarray) -> float:
+    """The number of parameters, each counted by its design effect."""
+    return float((inverse_information(information) * meat).sum())
+
+
+def satorra_bentler(df: int, differences: Iterable[float]) -> tuple[float, int]:
+    """The scaling factor from the first positive difference of two models' sandwich traces, and which that was.
+
+    Satorra and Bentler (2001) take each trace at its own model's estimates. Their 2010 factor takes both at the
+    restricted model's, which keeps it positive wherever the information is.
+    """
+    factor, tried = math.nan, 0
+    for tried, difference in enumerate(differences):  # noqa: B007
+        if (factor := difference / df) > 0:
+            break
+    return factor, tried
+
+
+def clustered_wald_p(values: np.ndarray, scores: ClusterScores) -> float:
+    return hotelling_p(*quadratic_form(values, scores.covariance), scores.df)
+
+
+def hotelling_p(statistic: float, rank: int, df: float) -> float:
+    """Of a Wald statistic whose covariance matrix has that many degrees of freedom. NaN if they are too few."""
+    from scipy.special import fdtrc
+
+    left = df - rank + 1
+    return float(fdtrc(rank, left, statistic * left / (rank * df))) if left >= 1 else math.nan

@@ -1,0 +1,36 @@
+"""The parameters and fixed values that a model gets without writing them, as in lavaan's sem()."""
+
+from mnlfa_lang.ir.lowering.covarying import default_pairs
+from mnlfa_lang.ir.lowering.statements import Draft, Statements
+from mnlfa_lang.ir.model import Slot
+
+
+def add_defaults(statements: Statements) -> None:
+    scope, items = statements.scope, statements.items
+
+    def default(slot: Slot) -> Draft:
+        return statements.declare(slot, None, written=False)
+
+    indicators: dict[str, list[str]] = {factor: [] for factor in scope.factors}
+    for slot, term in statements.drafts:
+        if slot.kind == "loading" and not term:
+            indicators[slot.sources[0]].append(slot.target)
+
+    for item in items.values():
+        for slot in [Slot("intercept", item.name)] * (not item.traits.categorical) + item.extra_slots:
+            default(slot)
+    for factor, names in indicators.items():
+        mean, variance = default(Slot("intercept", factor)), default(Slot("variance", factor))
+        mean.default = None if mean.written else 0.0
+        first = next(iter(names), "")
+        if scope.options.std_lv:
+            variance.default = 1.0
+        elif first:
+            default(Slot("loading", first, (factor,))).default = 1.0
+        if len(names) == 1 and first in items and items[first].normal and statements.measures[first] == [factor]:
+            residual = default(Slot("variance", first))
+            residual.default = None if residual.written else 0.0
+
+    may_covary = [name for name, item in items.items() if item.may_covary]
+    for first, second in default_pairs(list(statements.drafts), scope.factors, may_covary, scope.covariates):
+        default(statements.covariance(first, second))

@@ -1,0 +1,146 @@
+"""Rows of data to a table of scores, with a note on each row that needs one."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.record import Spread
+from mnlfa_lang.analysis.scoring.scorer import Scorer
+from mnlfa_lang.data.checks import MISSING_CODES
+from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on, read_responses
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.runtime.runner import computing
+from mnlfa_lang.errors import DataError, OptionError, listing
+from mnlfa_lang.inference.replication import seed_sequence
+from mnlfa_lang.ir.arguments import check_choice
+from mnlfa_lang.ir.lowering.items import checked_responses
+from mnlfa_lang.ir.model import Item, Model
+from mnlfa_lang.ir.options import READING_OPTIONS, Options
+from mnlfa_lang.ir.reading import read
+
+METHODS = ("eap", "map", "plausible")
+MAX_DRAWS = 1000
+FAR_OUTSIDE = 0.5  # SDs beyond the fitted range
+BINARY_CODES = {(0.0, 1.0), (1.0, 2.0), (-1.0, 1.0)}
+
+
+def reading_options(model: Model, given: Mapping[str, Any]) -> Options:
+    """The fit's options for reading new data, less its own data's path and sheet."""
+    if others := [name for name, value in given.items() if name not in READING_OPTIONS and value is not None]:
+        remedy = f"Only {listing(READING_OPTIONS)} apply to new data. Fit the model again to change the rest."
+        raise OptionError(f"a fit cannot take the option {others[0]}", remedy)
+    changed = read("", dict(given))[1].options
+    changes = {name: getattr(changed, name) for name, value in given.items() if value is not None}
+    return dataclasses.replace(dataclasses.replace(model.options, data=None, sheet=None), **changes)
+
+
+def check_method(method: str, draws: int | None, seed: int | None) -> None:
+    check_choice("method", method, METHODS)
+    if method != "plausible" and draws is not None:
+        raise OptionError("draws are for plausible values", "Add the method plausible, or leave them out.")
+    if draws is not None and not (isinstance(draws, int | np.integer) and 1 <= draws <= MAX_DRAWS):
+        raise OptionError(f"there cannot be {draws} draws", f"Use 1 to {MAX_DRAWS:,}; 5 to 20 is usual.")
+    seed_sequence(seed)
+
+
+def score_table(
+    model: Model,
+    vector: np.ndarray,
+    likelihood_of: Callable[[Model, Sample], Likelihood],
+    spreads: Mapping[str, Spread],
+    table: Table,
+    id: str | None,
+    method: str,
+    draws: int | None,
+    seed: int | None,
+    fitted: bool = False,
+) -> pd.DataFrame:
+    """In the `fitted` data, a level that only rows left out of the fit have is a note on them, and not an error."""
+    if table.frequencies is not None:
+        raise DataError("summary statistics have no people to score", "Pass rows of responses.")
+    (sample, notes), n_columns = _every_row(model, table, fitted), draws or 5
+    for name, values in sample.covariates.values.items():
+        notes[f"missing {name}"] = np.isnan(values)
+    usable = ~np.any([np.zeros(len(table), bool), *notes.values()], axis=0)
+    for term in model.terms:
+        finite = np.isfinite(sample.covariates.design([term.expression])[0])
+        notes[f"{term.name} has no finite value"], usable = usable & ~finite, usable & finite
+    notes |= dict(_outliers(model, sample, spreads, table))
+
+    suffixes = [f"_pv{k + 1}" for k in range(n_columns)] if method == "plausible" else ["", "_se"]
+    values = np.full((len(suffixes), len(model.factors), len(table)), np.nan)
+    if usable.any():
+        with computing():
+            scorer = Scorer(likelihood_of(model, sample if usable.all() else sample.take(usable)), vector, method)
+            rng = np.random.default_rng(seed_sequence(model.options.seed if seed is None else seed))
+            scored = scorer.draws(n_columns, rng) if method == "plausible" else scorer.summaries(method == "map")
+        values[..., usable] = scored.values
+        for note, rows in (
+            ("the implied covariance matrix is not positive definite", scored.not_positive),
+            ("the model has crossed thresholds or other impossible values here", scored.impossible),
+        ):
+            notes[note] = np.zeros(len(table), bool)
+            notes[note][usable] = rows
+    notes["no responses, so this is the prior"] = ~np.isnan(values).any(axis=(0, 1)) & np.isnan(sample.responses).all(
+        axis=0
+    )
+
+    columns = [(id, table.series(id).array)] if id and id in table.position else []
+    columns += [(f + suffix, values[k, at]) for at, f in enumerate(model.factors) for k, suffix in enumerate(suffixes)]
+    columns.append(("note", _joined(notes, len(table))))
+    frame = pd.DataFrame({at: column for at, (_, column) in enumerate(columns)}, index=table.frame.index, copy=False)
+    frame.attrs["id"] = id if id in table.position else None
+    return frame.set_axis([name for name, _ in columns], axis=1)
+
+
+def _every_row(model: Model, table: Table, fitted: bool) -> tuple[Sample, dict[str, np.ndarray]]:
+    if absent := [item.name for item in model.items if item.name not in table.position]:
+        remedy = "Check the names. For an item that nobody was given, add an empty column."
+        raise DataError(f"the data have no column {listing(absent)}", remedy)
+    notes = {}
+
+    def column(name: str, levels: tuple[str, ...]) -> np.ndarray:
+        if not levels:
+            return table.numbers(name)
+        others = [level for level in table.column(name).levels or () if level not in levels] if fitted else []
+        codes = table.codes(name, [*levels, *others])
+        if others:
+            notes[f"no fitted row has this value of {name}"] = codes >= len(levels)
+        return codes
+
+    def response(item: Item, table: Table) -> np.ndarray:
+        values = column(item.name, item.categories)
+        return values if item.traits.categorical else checked_responses(item, values)
+
+    responses = read_responses(model, table, response)
+    levels = {each.name: each.levels for each in conditioned_on(model)}
+    values = {name: column(name, each) for name, each in levels.items()}
+    return Sample.of(responses, Covariates(values, levels, len(table))), notes
+
+
+def _outliers(
+    model: Model, sample: Sample, spreads: Mapping[str, Spread], table: Table
+) -> Iterator[tuple[str, np.ndarray]]:
+    columns = dict(zip((item.name for item in model.items), sample.responses)) | dict(sample.covariates.values)
+    for name, spread in spreads.items():
+        values, margin = columns[name], FAR_OUTSIDE * spread.sd
+        far = (values < spread.low - margin) | (values > spread.high + margin)
+        two_valued = np.isclose((spread.mean - spread.low) * (spread.high - spread.mean), spread.sd**2)
+        if far.any() and two_valued and (spread.low, spread.high) in BINARY_CODES:
+            remedy = f"The model knows {spread.low:g} and {spread.high:g}. Recode it, or declare it with `@missing`."
+            raise DataError(f"{name} has the unknown value {values[far][0]:g} in {table.row(far)}", remedy)
+        if (coded := far & np.isin(values, MISSING_CODES) & (np.abs(values - spread.mean) > 8 * spread.sd)).any():
+            cause = f"{name} is {values[coded][0]:g} in {table.row(coded)}, far from anything that was fitted"
+            raise DataError(cause, f"If that means missing, pass it as `missing` or `--missing {values[coded][0]:g}`.")
+        yield f"{name} is far outside the fitted range", far
+
+
+def _joined(notes: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    texts = np.full(count, "", object)
+    for note, rows in notes.items():
+        texts[rows] = np.where(texts[rows] == "", note, texts[rows] + f"; {note}")
+    return texts

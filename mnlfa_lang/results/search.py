@@ -1,0 +1,58 @@
+"""What `search` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from mnlfa_lang.errors import Diagnosis, OptionError
+from mnlfa_lang.report.dif import search_text
+from mnlfa_lang.report.export import json_ready
+from mnlfa_lang.results.fit import Fit
+from mnlfa_lang.results.with_model import WithModel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Search(WithModel):
+    """`fit` is the final model's and `model` its text. `dif` names its DIF effects, and `anchors` the items without.
+
+    `log` has each decision. With a penalty, `path` has the BIC at each strength and `path_effects` the effects.
+    """
+
+    fit: Fit
+    dif: tuple[str, ...]
+    anchors: tuple[str, ...]
+    log: pd.DataFrame
+    notes: tuple[str, ...]
+    path: pd.DataFrame | None
+    path_effects: pd.DataFrame | None
+    diagnoses: tuple[Diagnosis, ...]
+
+    @property
+    def trustworthy(self) -> bool:
+        return not any(diagnosis.untrustworthy for diagnosis in self.diagnoses)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"Decisions": self.log, "DIF": self.fit.parameters.filter(items=self.dif, axis=0)}
+
+    def plot(self) -> "Figure":
+        """The penalty path, with the BIC."""
+        if self.path is None or self.path_effects is None or self.path.empty:
+            raise OptionError("there is no path to plot", "Search with a penalty, or plot the search's `fit`.")
+        from mnlfa_lang.report.plots.dif import plot_path
+
+        return plot_path(self.path, self.path_effects)
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {
+            name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path", "trustworthy")
+        }
+        return json_ready(parts | {"diagnoses": [each.record() for each in self.diagnoses]}) | {
+            "fit": self.fit.to_dict()
+        }
+
+    def __str__(self) -> str:
+        return search_text(self.log, self.model, self.anchors, self.fit.summary(), self.notes)
