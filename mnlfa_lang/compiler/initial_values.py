@@ -137,7 +137,7 @@ class _MomentEstimates:
             if slot.sources == (factor,) and slot.target in self.sd
         ]
         fixed, standard = np.array([pair for pair in given if pair[0]]).reshape(-1, 2).T
-        if variance.value or variance.start:
+        if variance.value or (variance.start and not standard.any()):  # a start near 0 is no measure of its units
             self.sd[factor] = np.sqrt(_given(variance, 1.0) / (1 - self.shares[at]))
         else:
             self.sd[factor] = np.abs(fixed) @ np.abs(standard) / (fixed @ fixed) if standard.any() else 1.0
