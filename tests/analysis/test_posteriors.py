@@ -8,9 +8,9 @@ import pytest
 import zoo
 from scipy import optimize, special, stats
 
-from mnlfa_lang.analysis.scoring import Scorer
+from mnlfa_lang.analysis.scoring.scorer import Scorer
 from mnlfa_lang.compiler.implied import linear_system, slot_values
-from mnlfa_lang.compiler.runtime import computing
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.ir.model import Slot
 
 DATA = zoo.arbitrary_data()
@@ -122,7 +122,7 @@ def test_plausible_values_follow_the_posterior(name):
     scorer, vector, _, rows = scorer_and_values(name)
     one, likelihood = scorer.likelihood.sample.take(np.zeros(4096, int)), scorer.likelihood
     with computing():
-        copies = type(likelihood)(likelihood.model, one).with_nodes(likelihood.nodes)
+        copies = type(likelihood)(likelihood.model, one, likelihood.plan)
         drawn = np.hstack(Scorer(copies, vector, "plausible").draws(2, np.random.default_rng(0)).values)
     points, log_weights = posterior(name, rows[0])
     weights = special.softmax(log_weights)
