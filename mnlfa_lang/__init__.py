@@ -1,9 +1,9 @@
 """A lavaan-style language and JAX compiler for moderated nonlinear factor analysis."""
 
-import os
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from mnlfa_lang.about import __version__ as __version__
 
 if TYPE_CHECKING:
     from mnlfa_lang.api.classification import classify
@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     from mnlfa_lang.syntax.formatter import format_model
     from mnlfa_lang.syntax.parser import parse
 
-__version__ = "0.2.0"
-# A process that is yet to import JAX cannot be a fork of one that has used it.
-_first_to_import_jax = None if "jax" in sys.modules else os.getpid()
 
 # Each name is imported on first use, so that parsing and checking never pay for JAX.
 _HOMES = {

@@ -7,7 +7,8 @@ from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.inference.tables import left_side
 from mnlfa_lang.ir.expression import leaves
 from mnlfa_lang.ir.graph import adjacency, reachable
-from mnlfa_lang.ir.model import Item, Model, Slot
+from mnlfa_lang.ir.lowering.formulas import uses_data
+from mnlfa_lang.ir.model import Item, Model, Parameter, Slot
 from mnlfa_lang.ir.validation import active_slots, moderators
 from mnlfa_lang.syntax.formatter import quote
 
@@ -109,3 +110,19 @@ def check_linked(model: Model) -> None:
     if unlinked := list(dict.fromkeys(slot.sources[0] for slot in loadings if slot.sources[0] not in linked)):
         cause = f"no item links the groups on {listing(unlinked)}, so a real difference would be taken for DIF"
         raise ModelError(cause, "Add `@equal loadings intercepts`, and free the items with DIF in `@partial`.")
+
+
+def dif_rows(model: Model) -> list[Parameter]:
+    """The indicators' parameters that depend on a covariate or differ from the first group's."""
+    items = {item.name for item in model.items}
+    indicators = items & {slot.target for slot in model.slots if slot.kind == "loading"}
+    varying = {formula.name for formula in model.formulas if uses_data(formula.expression)}
+    rows = [row for row in model.parameters if row.slot and row.slot.target in indicators]
+    first = {(row.slot, row.term): (row.free, row.value, row.formula) for row in reversed(rows)}
+    return [
+        row
+        for row in rows
+        if (row.term and row.value != 0)
+        or row.formula in varying
+        or (row.free, row.value, row.formula) != first[row.slot, row.term]
+    ]

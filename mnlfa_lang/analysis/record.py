@@ -1,83 +1,155 @@
-"""What a fit keeps of its data. It is all counts and averages, so it can be saved and shared."""
+"""Everything that is known of one fit. `Fit` is its public face, and the analyses of a fit take it."""
 
-import hashlib
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from msgspec import Struct
 
-from mnlfa_lang.data.sample import Covariates, Sample
+from mnlfa_lang.analysis.checks.residuals import Bin, observed_bins, residual_table
+from mnlfa_lang.analysis.data_summaries import Counts, Spread, count, fingerprint, spreads, unlinked_covariates
+from mnlfa_lang.analysis.population import Population, describe_population
+from mnlfa_lang.analysis.simulation import draw_sample
+from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.data.sample import Sample
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature.accuracy import for_any_rows
+from mnlfa_lang.engine.runtime.runner import computing
+from mnlfa_lang.errors import DataError, OptionError, suggest
+from mnlfa_lang.estimation.solution import Solution
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.inference.indices import fit_indices
+from mnlfa_lang.inference.statistics import Test
+from mnlfa_lang.inference.tables import parameter_table
+from mnlfa_lang.inference.wald import wald_test
 from mnlfa_lang.ir.model import Model
+from mnlfa_lang.output import Inputs
 
 
-class Spread(Struct, frozen=True):
-    mean: float
-    sd: float
-    low: float
-    high: float
+class Integration(Struct, frozen=True):
+    """The nodes on which any rows can be scored."""
+
+    method: str | None
+    items: int
+    fine: int
+    products: int
 
     @classmethod
-    def around(cls, mean: float, sd: float) -> "Spread":
-        """Where the least and greatest values are unknown, or must not be kept."""
-        return cls(mean, sd, mean - 6 * sd, mean + 6 * sd)
+    def of(cls, likelihood: Likelihood) -> "Integration":
+        plan = likelihood.plan
+        return cls(plan.method, plan.items, plan.fine, plan.products)
+
+    @property
+    def plan(self) -> IntegrationPlan:
+        return IntegrationPlan(self.method, self.items, self.fine, self.products)
+
+    def likelihood(self, model: Model, sample: Sample) -> Likelihood:
+        return Likelihood(model, sample, self.plan)
 
 
-class Counts(Struct, frozen=True):
-    """`dropped` is by reason, and a row can have several."""
+class Record:
+    """A solution, the summaries of its data, and unless it was loaded from a file the data themselves.
 
-    n_dropped: int
-    dropped: dict[str, int]
-    n_missing: int
-    n_responses: int
-    group_sizes: list[float]
-    n_clusters: int | None
-    from_moments: bool
+    Each summary is computed when first needed. `options` are the keywords that the fit was given, and `inputs` the
+    files that no export may replace.
+    """
 
+    def __init__(
+        self,
+        solution: Solution,
+        units: Mapping[str, float],
+        inputs: Inputs,
+        data: tuple[Fitted, Table] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.solution, self.model = solution, solution.model
+        self.units = {name: float(unit) for name, unit in units.items()}
+        self.inputs, self.options = tuple(inputs), dict(options or {})
+        self._data = data
 
-def count(model: Model, sample: Sample) -> Counts:
-    return Counts(
-        n_dropped=sample.n_given - len(sample.rows),
-        dropped=dict(sample.dropped),
-        n_missing=int(np.isnan(sample.responses).sum()),
-        n_responses=sample.responses.size,
-        group_sizes=np.bincount(sample.groups, sample.weights, len(model.groups)).tolist(),
-        n_clusters=None if sample.clusters is None else int(sample.clusters.max()) + 1,
-        from_moments=sample.from_moments,
-    )
+    @classmethod
+    def of(cls, fitted: Fitted, table: Table, options: Mapping[str, Any], inputs: Inputs) -> "Record":
+        return cls(fitted.solution, fitted.units, inputs, (fitted, table), options)
 
+    @property
+    def has_data(self) -> bool:
+        return self._data is not None
 
-def spreads(model: Model, sample: Sample) -> dict[str, Spread]:
-    """Of the numeric covariates and the continuous items. An item's range is not kept: it would be two responses."""
-    covariates = {
-        name: values for name, values in sample.covariates.values.items() if not sample.covariates.levels[name]
-    }
-    items = {item.name: values for item, values in zip(model.items, sample.responses) if item.traits.in_response_units}
-    found, responses, weights = {}, {item.name for item in model.items}, sample.population_weights
-    for name, values in (items | covariates).items():
-        if (seen := ~np.isnan(values)).any():
-            mean = float(np.average(values[seen], weights=weights[seen]))
-            sd = float(np.sqrt(np.average((values[seen] - mean) ** 2, weights=weights[seen])))
-            exact = name not in responses and not sample.from_moments
-            found[name] = (
-                Spread(mean, sd, float(values.min()), float(values.max())) if exact else Spread.around(mean, sd)
-            )
-    return found
+    @property
+    def has_persons(self) -> bool:
+        """Whether it has rows of responses, and not summary statistics or nothing."""
+        return self.has_data and not self.counts.from_moments
 
+    @property
+    def fitted(self) -> Fitted:
+        """The estimator's result, with the likelihood on its final nodes."""
+        return self._required_data()[0]
 
-def unlinked_covariates(model: Model, sample: Sample) -> Covariates:
-    """An item that is also a covariate is shuffled, so that no row of covariates has its own person's response."""
-    rng, items = np.random.default_rng(0), {item.name for item in model.items}
-    values = {name: rng.permutation(each) if name in items else each for name, each in sample.covariates.values.items()}
-    return replace(sample.covariates, values=values)
+    @property
+    def table(self) -> Table:
+        """Every row and column that was given."""
+        return self._required_data()[1]
 
+    @property
+    def sample(self) -> Sample:
+        """The rows that were used."""
+        return self.fitted.likelihood.sample
 
-def fingerprint(model: Model, sample: Sample) -> str:
-    """The same for two fits whose likelihoods can be compared."""
-    digest = hashlib.sha256(repr(model.options.robust).encode())
-    for at in sorted(range(len(model.items)), key=lambda at: model.items[at].name):
-        item = model.items[at]
-        digest.update(repr((item.name, item.traits.categorical or item.traits.counts)).encode())
-        digest.update((np.nan_to_num(sample.responses[at].astype(float), nan=-1e300) + 0.0).astype("<f8").tobytes())
-    for column in (sample.weights.round(9), np.zeros(0) if sample.clusters is None else sample.clusters):
-        digest.update(column.astype("<f8").tobytes())
-    return digest.hexdigest()
+    def _required_data(self) -> tuple[Fitted, Table]:
+        if self._data is None:
+            raise DataError("this needs the data, which a saved fit does not hold", "Fit the model to them again.")
+        return self._data
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        return parameter_table(self.solution, 0.95)
+
+    @cached_property
+    def counts(self) -> Counts:
+        return count(self.model, self.sample)
+
+    @cached_property
+    def spreads(self) -> dict[str, Spread]:
+        return spreads(self.model, self.sample)
+
+    @cached_property
+    def bins(self) -> dict[str, list[Bin]]:
+        return observed_bins(self.model, self.sample)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.model, self.sample)
+
+    @cached_property
+    def population(self) -> Population:
+        return describe_population(unlinked_covariates(self.model, self.sample), self.sample.population_weights)
+
+    @cached_property
+    def indices(self) -> dict[str, float]:
+        with computing():
+            indices = fit_indices(self.fitted)
+        return {name: value if isinstance(value, int) else float(value) for name, value in indices.items()}
+
+    @cached_property
+    def integration(self) -> Integration:
+        with computing():
+            return Integration.of(for_any_rows(self.fitted.likelihood, self.solution.vector, only_scores=True))
+
+    def simulated_sample(self, n_rows: int) -> Sample:
+        """People who stand in for those that were fitted, and are the same each time."""
+        return draw_sample(self.solution, self.population.spread(n_rows), np.random.SeedSequence(0))
+
+    def residuals(self, covariate: str | None = None) -> pd.DataFrame:
+        name = covariate or ""
+        if not self.bins:
+            raise DataError("residuals need raw data, not summary statistics", "See the fit indices instead.")
+        if name not in self.bins:
+            raise OptionError(f"there are no residuals by {name}", suggest(str(name), [*self.bins][1:], "covariates"))
+        return residual_table(self.solution, self.population, name, self.bins[name])
+
+    def wald(self, hypotheses: list[str]) -> Test:
+        with computing():
+            return wald_test(self.solution, hypotheses, self.counts.n_clusters, self.fitted if self.has_data else None)

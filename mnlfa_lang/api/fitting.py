@@ -2,30 +2,23 @@
 
 import os
 import warnings
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from mnlfa_lang.analysis.simulation import draw_sample
+from mnlfa_lang.analysis.comparison import compare_records
+from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.data.binding import bind, table_for
-from mnlfa_lang.data.sample import Sample, conditioned_on, make_sample
+from mnlfa_lang.data.sample import make_sample
 from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature import accuracy
 from mnlfa_lang.engine.runtime.host import as_guest
 from mnlfa_lang.engine.runtime.runner import computing
-from mnlfa_lang.errors import DataError, FitWarning, ModelError, OptionError, located
-from mnlfa_lang.estimation.geometry import geometry
+from mnlfa_lang.errors import FitWarning, ModelError, OptionError, located
 from mnlfa_lang.estimation.problem import build, feasible_start
-from mnlfa_lang.estimation.solve import Fitted, solve
-from mnlfa_lang.inference.comparison import likelihood_ratio
+from mnlfa_lang.estimation.solve import solve
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.results.fit import Fit
-from mnlfa_lang.results.record import Record
-
-ROWS_FOR_NESTING = 2000
 
 
 def fit(model: ModelText | Model, data: Any = None, **options: Any) -> Fit:
@@ -51,7 +44,7 @@ def quiet_fit(model: ModelText | Model, data: Any, options: dict[str, Any], orig
     with located(model.source), computing():
         fitted = solve(build(model, make_sample(model, table)), optimizer)
     paths = [each for each in (data, origin, model.options.data) if isinstance(each, str | os.PathLike)]
-    return Fit(fitted.solution, Record(fitted), table, options, [*paths, model.source.path])
+    return Fit(Record.of(fitted, table, options, [*paths, model.source.path]))
 
 
 def warned(result: Fit) -> Fit:
@@ -79,26 +72,4 @@ def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise OptionError("compare takes two fits", "Call `fit` on each model first.")
     with computing():
-        if first._table is None or second._table is None:
-            return _compare_saved(first, second, str(scaling))
-        return likelihood_ratio(first._fitted, second._fitted, str(scaling))
-
-
-def _compare_saved(first: Fit, second: Fit, scaling: str) -> Test:
-    """Nesting is a fact about the models, so simulated rows show it as well as the real ones."""
-    if first._record.fingerprint != second._record.fingerprint:
-        cause = "the fits differ in their items, rows, weights, clusters or kind of errors"
-        raise DataError(cause, "Fit both to the same responses, with the same options.")
-    small, large = sorted((first, second), key=lambda each: each.n_parameters)
-    if scaling == "2010" or not set(conditioned_on(small.model)) <= set(conditioned_on(large.model)):
-        raise DataError("this comparison needs the data, which a saved fit does not hold", "Compare the models.")
-    sample = draw_sample(large._solution, large._population.spread(ROWS_FOR_NESTING), np.random.SeedSequence(0))
-    responses = dict(zip((item.name for item in large.model.items), sample.responses))
-
-    def stand_in(each: Fit) -> Fitted:
-        own: Sample = replace(sample, responses=np.array([responses[item.name] for item in each.model.items]))
-        likelihood = accuracy.with_shared_grid(each._record.integration.likelihood(each.model, own))
-        units = each._record.units
-        return Fitted(each._solution, likelihood, units, geometry(likelihood, each._solution.vector, units).basis, None)
-
-    return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling, may_refit=False)
+        return compare_records(first.record, second.record, str(scaling))

@@ -13,6 +13,7 @@ from mnlfa_lang.analysis.invariance.covariates import CovariateSteps
 from mnlfa_lang.analysis.invariance.groups import GroupSteps
 from mnlfa_lang.analysis.invariance.measurement import MeasurementModel
 from mnlfa_lang.analysis.invariance.sequence import FitStep, Sequencer, Step
+from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.api.fitting import warned
 from mnlfa_lang.data.binding import bind, load_table
@@ -30,7 +31,6 @@ from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.progress import progress
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.results.invariance import Invariance
-from mnlfa_lang.results.record import Record
 from mnlfa_lang.syntax.tree import Name, walk
 
 INDICES = ("aic", "bic", "chisq", "chisq_scaled", "df", "cfi", "rmsea")
@@ -77,7 +77,7 @@ def invariance(
             found = _over_groups(sequencer, measurement, make_sample(lowered, table), exempt)
     steps, anchors, exempt_names = found
     inputs = [each for each in (data, lowered.options.data, tree.source.path) if isinstance(each, str | os.PathLike)]
-    fits = {step.name: warned(Fit(step.fitted.solution, Record(step.fitted), table, options, inputs)) for step in steps}
+    fits = {step.name: warned(Fit(Record.of(step.fitted, table, options, inputs))) for step in steps}
     frame = pd.DataFrame([_record(step, fits) for step in steps], index=list(fits))
     frame = frame.astype({"df": "Int64", "df_diff": "Int64"})
     return Invariance(frame, fits, tuple(anchors), tuple(dict.fromkeys(exempt_names)), tuple(terms))

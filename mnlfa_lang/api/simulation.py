@@ -39,7 +39,7 @@ def simulate(
             cause = "a fit has its own values and options" if model.converged else "the fit has not converged"
             raise OptionError(cause, "Simulate from model text to set the values yourself.")
         rows = _rows(_covariates_for(model, data, n), n, model.model.options.group, for_rows)
-        return draw(model._solution.parameters, model.vector, rows, for_responses, factors)
+        return draw(model.record.solution.parameters, model.vector, rows, for_responses, factors)
     if not isinstance(values, Mapping | pd.Series | None):
         raise OptionError(f"`values` cannot be a {type(values).__name__}", "Pass a mapping from names or labels.")
     tree, declared = read(model, options)
@@ -56,10 +56,10 @@ def simulate(
 def _covariates_for(fit: Fit, data: Any, n: Sizes) -> Table | None:
     if data is not None:
         return load_table(data, fit.model.options)
-    if fit._table is None and fit.model.covariates:
+    if not fit.record.has_data and fit.model.covariates:
         raise DataError("a saved fit has no rows of covariates", "Pass those to simulate, as `data` or with --data.")
     sizes_suffice = isinstance(n, Mapping) and not fit.model.covariates
-    return None if sizes_suffice or fit._record.counts.from_moments else fit._table
+    return fit.record.table if fit.record.has_persons and not sizes_suffice else None
 
 
 def _rows(table: Table | None, n: Sizes, group: str | None, seed: np.random.SeedSequence) -> Table:

@@ -30,7 +30,7 @@ def score_arguments(parser: ArgumentParser) -> None:
 
 def score(arguments: Namespace) -> int:
     """write each row's factor scores as CSV"""
-    from mnlfa_lang.api.score import fixed_scores
+    from mnlfa_lang.analysis.scoring.fixed import fixed_scores
     from mnlfa_lang.data.readers.formats import SPREADSHEETS
     from mnlfa_lang.ir.reading import read
 

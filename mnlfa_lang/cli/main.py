@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mnlfa_lang import __version__
+from mnlfa_lang.about import __version__
 from mnlfa_lang.cli import applying, classify, dif, fitting, text
 from mnlfa_lang.cli.common import check_outputs
 from mnlfa_lang.cli.interrupt import INTERRUPTED

@@ -76,6 +76,10 @@ class Sample:
         """For whatever is averaged over the groups: `weights` have lost how the groups compare."""
         return self.weights if self.group_weights is None else self.weights * self.group_weights[self.groups]
 
+    def thinned(self, most: int) -> Sample:
+        """At most that many rows, at even steps."""
+        return self.take(np.unique(np.linspace(0, len(self.weights) - 1, most).astype(int)))
+
     def take(self, rows: np.ndarray) -> Sample:
         return replace(
             self,

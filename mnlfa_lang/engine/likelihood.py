@@ -56,7 +56,7 @@ class Likelihood:
         responses = sample.responses if (np.diff(order) > 0).all() else sample.responses[order]
         self.persons = Rows(design, responses, sample.weights)
         self.linear_columns = self.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
-        self._last_gradients: tuple[bytes, dict[int, Block]] = b"", {}
+        self.last_gradients: tuple[bytes, dict[int, Block]] = b"", {}
 
     @functools.cached_property
     def rows(self) -> Rows:
@@ -83,7 +83,7 @@ class Likelihood:
         if plan.method != self.plan.method:
             return Likelihood(self.model, self.sample, plan)
         changed = copy.copy(self)
-        changed.plan, changed._last_gradients = plan, (b"", {})
+        changed.plan, changed.last_gradients = plan, (b"", {})
         return changed
 
     def on(self, rows: Rows) -> Likelihood:
@@ -118,9 +118,9 @@ class Likelihood:
         size, count = runner.size, self.n_rows
         # Checking the nodes and restarting an optimiser ask again for the last gradients, and get the very same digits.
         keep = order == GRADIENT and count * self.structure.n_slots < Sizes.kept
-        last_vector, known = self._last_gradients
+        last_vector, known = self.last_gradients
         if keep and last_vector != vector.tobytes():
-            _, known = self._last_gradients = vector.tobytes(), {}
+            _, known = self.last_gradients = vector.tobytes(), {}
 
         def block(first: int) -> Block:
             if keep and first in known:
@@ -158,10 +158,10 @@ class Likelihood:
         """By block of rows, their unweighted log-likelihoods and their scores [person, basis column]."""
         step = Sizes.kept // self.structure.n_slots if self.plan.shared else len(rows.weights)
         for start in range(0, len(rows.weights), step):
-            for span, logliks, scores in self.on(rows.take(slice(start, start + step)))._scores(vector, basis):
+            for span, logliks, scores in self.on(rows.take(slice(start, start + step))).block_scores(vector, basis):
                 yield slice(start + span.start, start + span.stop), logliks, scores
 
-    def _scores(self, vector: np.ndarray, basis: np.ndarray) -> Iterable[tuple[slice, np.ndarray, np.ndarray]]:
+    def block_scores(self, vector: np.ndarray, basis: np.ndarray) -> Iterable[tuple[slice, np.ndarray, np.ndarray]]:
         terms = self.terms(vector)
         jacobian = terms.along(basis)
 

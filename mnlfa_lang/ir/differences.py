@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 from mnlfa_lang.errors import listing
-from mnlfa_lang.ir.lowering.covarying import lacking_covariances
-from mnlfa_lang.ir.model import Model
+from mnlfa_lang.ir.covarying import lacking_covariances
+from mnlfa_lang.ir.specification import Specification
 
 
-def differences_from_lavaan(model: Model) -> Iterator[str]:
+def differences_from_lavaan(model: Specification) -> Iterator[str]:
     if model.binary_by_values:
         yield f"two values make {listing(model.binary_by_values)} binary; `@continuous` gives a linear model"
     cumulative = [item.name for item in model.items if item.traits.cumulative]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mnlfa_lang.ir.differences import differences_from_lavaan
-from mnlfa_lang.ir.model import Item, Model, Parameter
+from mnlfa_lang.ir.specification import Item, Parameter, Specification
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
@@ -19,7 +19,7 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     ]
 
 
-def describe_items(model: Model) -> list[str]:
+def describe_items(model: Specification) -> list[str]:
     """One line for each kind of item."""
     kinds: dict[str, list[str]] = {}
     for item in model.items:
@@ -36,7 +36,7 @@ def _kind(item: Item, link: str) -> str:
     return f"{item.family} ({'; '.join(details)})" if details else item.family
 
 
-def model_table(model: Model) -> str:
+def model_table(model: Specification) -> str:
     covariates = [f"{c.name} (reference {c.levels[0]})" if c.levels else c.name for c in model.covariates]
     head = [("Factors", " ".join(model.factors))]
     head += [("" if at else "Items", line) for at, line in enumerate(describe_items(model))]

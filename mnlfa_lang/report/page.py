@@ -13,7 +13,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from pygments.formatters import HtmlFormatter
 
-from mnlfa_lang import __version__
+from mnlfa_lang.about import __version__
 from mnlfa_lang.errors import Diagnosis
 from mnlfa_lang.report.tabular import html_table
 from mnlfa_lang.syntax.highlighting import MnlLexer

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from mnlfa_lang.analysis.record import Counts
+from mnlfa_lang.analysis.data_summaries import Counts
 from mnlfa_lang.errors import listing
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.differences import differences_from_lavaan

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from mnlfa_lang.analysis.classification.indices import INDICES, QUADRANTS, RATES
+from mnlfa_lang.analysis.classification.tables import MODELS
 from mnlfa_lang.errors import Diagnosis, OptionError
 from mnlfa_lang.output import Inputs
 from mnlfa_lang.report.classification import classification_text
@@ -14,8 +15,6 @@ from mnlfa_lang.report.tabular import Tabular
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-MODELS = ("fitted", "invariant")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,37 +10,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.checks.residuals import residual_table
-from mnlfa_lang.analysis.population import Population
+from mnlfa_lang.analysis.covariate_rows import At, covariate_rows
+from mnlfa_lang.analysis.dif.score_shifts import ScoreShifts
+from mnlfa_lang.analysis.implications import Implications
+from mnlfa_lang.analysis.record import Record
+from mnlfa_lang.analysis.scoring.score_table import check_method, reading_options, score_table
 from mnlfa_lang.data.binding import bind, load_table
 from mnlfa_lang.data.sample import Sample, make_sample
-from mnlfa_lang.data.table import Table
 from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature.accuracy import for_any_rows
 from mnlfa_lang.engine.runtime.host import as_guest
 from mnlfa_lang.engine.runtime.runner import computing
-from mnlfa_lang.errors import DataError, Diagnosis, FitWarning, OptionError, suggest
-from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.errors import DataError, Diagnosis, FitWarning, OptionError
 from mnlfa_lang.inference import tables
 from mnlfa_lang.inference.bootstrap import Bootstrap, bootstrap
 from mnlfa_lang.inference.score_tests import score_tests, usual_additions
 from mnlfa_lang.inference.standardized import standardised_at, standardised_overall
 from mnlfa_lang.inference.statistics import Test
-from mnlfa_lang.inference.wald import wald_test
-from mnlfa_lang.ir.fixed_text import fixed_text
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import extended, read
 from mnlfa_lang.output import Inputs, write_text
 from mnlfa_lang.report.export import json_ready
+from mnlfa_lang.report.fixed_text import fixed_text
 from mnlfa_lang.report.summary import Summary, summarise
 from mnlfa_lang.report.tabular import Tabular
-from mnlfa_lang.results.covariates import At, covariate_rows
 from mnlfa_lang.results.dif_along import DifAlong, dif_along
-from mnlfa_lang.results.implications import Implications
 from mnlfa_lang.results.overall_fit import OverallFit, overall_fit
-from mnlfa_lang.results.record import Record, encode
-from mnlfa_lang.results.scores import check_method, reading_options, score_table
+from mnlfa_lang.results.saved import encode
 
 if TYPE_CHECKING:
     from mnlfa_lang.results.dif import Dif
@@ -52,16 +48,8 @@ FilePath = str | os.PathLike[str]
 class Fit(Tabular):
     """A fitted model. Look at `trustworthy` and `diagnoses` before the estimates."""
 
-    def __init__(
-        self,
-        solution: Solution,
-        record: Record,
-        table: Table | None = None,
-        options: dict[str, Any] | None = None,
-        inputs: Inputs = (),
-    ) -> None:
-        self._solution, self._record, self._table, self._options = solution, record, table, options or {}
-        self._inputs = tuple(inputs)
+    def __init__(self, record: Record) -> None:
+        self.record, solution = record, record.solution
         self.model: Model = solution.model
         self.loglik: float = solution.loglik
         self.converged: bool = solution.converged
@@ -78,37 +66,37 @@ class Fit(Tabular):
     @property
     def dropped(self) -> dict[str, int]:
         """The number of rows left out, by reason."""
-        return dict(self._record.counts.dropped)
+        return dict(self.record.counts.dropped)
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
         """Every parameter with its standard error, z, p and 95% interval, indexed by name."""
-        return self.estimates()
+        return self.record.parameters
 
     def estimates(self, level: float = 0.95) -> pd.DataFrame:
         """`parameters`, with intervals at another level."""
-        return tables.parameter_table(self._solution, level)
+        return tables.parameter_table(self.record.solution, level)
 
     @cached_property
     def covariance(self) -> pd.DataFrame:
         """The sampling covariance matrix of the free parameters, on their reported scales."""
-        return tables.covariance_table(self._solution)
+        return tables.covariance_table(self.record.solution)
 
     @cached_property
     def indices(self) -> dict[str, float]:
         """AIC, BIC and sample-adjusted BIC, and where a saturated model exists the chi-square and its indices."""
-        return dict(self._record.indices)
+        return dict(self.record.indices)
 
     @cached_property
     def program(self) -> Program:
         """The log-likelihood as JAX functions, on the fit's nodes and starting at its estimates."""
         with as_guest(), computing():
-            likelihood = for_any_rows(self._fitted.likelihood, self._solution.vector)
-        return Program(likelihood, self._solution.vector.copy())
+            likelihood = for_any_rows(self.record.fitted.likelihood, self.record.solution.vector)
+        return Program(likelihood, self.record.solution.vector.copy())
 
     def summary(self) -> Summary:
         """The data, the fit, and each baseline beside its covariate effects, as text."""
-        return summarise(self._solution, self._record.counts, self.parameters, self.indices)
+        return summarise(self.record.solution, self.record.counts, self.parameters, self.indices)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         indices = {"n_obs": self.n_obs, "n_parameters": self.n_parameters, "loglik": self.loglik, **self.indices}
@@ -117,7 +105,7 @@ class Fit(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """What `mnlfa fit --format json` prints."""
-        solution = self._solution
+        solution = self.record.solution
         items = [{"name": item.name, "family": item.family, "categories": item.categories} for item in self.model.items]
         names = ("converged", "trustworthy", "loglik", "n_parameters", "n_obs", "dropped")
         return json_ready({
@@ -134,13 +122,13 @@ class Fit(Tabular):
 
         Give a DataFrame of rows, or values by covariate, of which every combination is taken.
         """
-        return tables.implied_table(self._solution, *covariate_rows(self.model, at, values), level)
+        return tables.implied_table(self.record.solution, *covariate_rows(self.model, at, values), level)
 
     def standardized(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
         """Standardised estimates for people with the given covariate values, or without any, lavaan's `std.all`."""
         if not (isinstance(at, pd.DataFrame) or at or values):
-            return standardised_overall(self._fitted, level)
-        return standardised_at(self._solution, *covariate_rows(self.model, at, values), level)
+            return standardised_overall(self.record.fitted, level)
+        return standardised_at(self.record.solution, *covariate_rows(self.model, at, values), level)
 
     def impact(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
         """The factors' means, SDs and correlations at covariate values, with intervals."""
@@ -160,16 +148,11 @@ class Fit(Tabular):
 
     def score_shifts(self) -> pd.DataFrame:
         """How far the scores move, in their SDs, when the model is refitted without its DIF."""
-        return self.plot._shift_sizes()
+        return ScoreShifts(self.record).sizes()
 
     def residuals(self, by: str | None = None) -> pd.DataFrame:
         """Observed against implied item means and covariances, in bins of a covariate or over everyone."""
-        bins = self._record.bins
-        if not bins:
-            raise DataError("residuals need raw data, not summary statistics", "See the fit indices instead.")
-        if (by or "") not in bins:
-            raise OptionError(f"there are no residuals by {by}", suggest(str(by), [*bins][1:], "covariates"))
-        return residual_table(self._solution, self._population, by or "", bins[by or ""])
+        return self.record.residuals(by)
 
     def overall_fit(self) -> OverallFit:
         """Test the whole model, by the items' residual means and cross-products and their relation to the covariates.
@@ -186,7 +169,7 @@ class Fit(Tabular):
         ModelError
             If it is not trustworthy, or has a part that the test does not take, which the message names.
         """
-        return overall_fit(self._fitted, self._inputs)
+        return overall_fit(self.record.fitted, self._inputs)
 
     def dif_along(self, covariate: str, adjust: str = "bh", alpha: float = 0.05) -> DifAlong:
         """Test each item for a change of any shape along an ordered covariate, from this fit's scores.
@@ -212,9 +195,7 @@ class Fit(Tabular):
         ModelError
             If the fit is not trustworthy, or has no factor with items.
         """
-        fitted = self._fitted
-        assert self._table is not None
-        return dif_along(fitted, self._table, covariate, adjust, alpha, self._inputs)
+        return dif_along(self.record.fitted, self.record.table, covariate, adjust, alpha, self._inputs)
 
     def scores(
         self, data: Any = None, method: str = "eap", draws: int | None = None, seed: int | None = None, **options: Any
@@ -225,23 +206,25 @@ class Fit(Tabular):
         """
         check_method(method, draws, seed)
         reading = reading_options(self.model, options)
-        table = self._table if data is None else load_table(data, reading)
-        if table is None:
+        if data is None and not self.record.has_data:
             raise DataError("a saved fit has no data to score", "Pass the rows, as `data` or with --data.")
+        table = self.record.table if data is None else load_table(data, reading)
         if options.get("id"):
             table.series(str(reading.id))
         if not self.trustworthy:
             warnings.warn("these scores come from a fit that is not trustworthy", FitWarning, stacklevel=2)
-        record, arguments = self._record, (table, reading.id, method, draws, seed, data is None)
-        return score_table(self.model, self._solution.vector, record.integration.likelihood, record.spreads, *arguments)
+        record, arguments = self.record, (table, reading.id, method, draws, seed, data is None)
+        return score_table(
+            self.model, self.record.solution.vector, record.integration.likelihood, record.spreads, *arguments
+        )
 
     def save(self, path: FilePath) -> None:
         """Write one JSON file, which `load` reads. It holds no responses."""
-        write_text(path, encode(self._solution, self._record), self._inputs if self._table is not None else ())
+        write_text(path, encode(self.record), self._inputs if self.record.has_data else ())
 
     def scoring_model(self, path: FilePath | None = None) -> str:
         """The model as text with every value fixed, also written to the path if one is given."""
-        text = fixed_text(self.model, self._solution.parameters.values(self._solution.vector))
+        text = fixed_text(self.model, self.record.solution.parameters.values(self.record.solution.vector))
         if path is not None:
             write_text(path, text, self._inputs)
         return text
@@ -251,60 +234,52 @@ class Fit(Tabular):
         """The figures: `factors`, `items`, `effect_sizes`, `information`, `means`, `covariances`, `score_shifts`."""
         from mnlfa_lang.results.plotting import Plots
 
-        return Plots(self)
+        return Plots(self.record)
 
     def report(self, path: FilePath | None = None, dif: "Dif | None" = None) -> str:
         """One self-contained HTML page, also written to the path if one is given. `dif` adds its tests."""
         from mnlfa_lang.results.reporting import report
 
-        return report(self, path, dif)
+        return report(self.record, path, dif)
 
     def wald(self, *hypotheses: str | Iterable[str]) -> Test:
         """The joint Wald test that named parameters are 0, and that equations such as `a == b` hold."""
         texts: list[str] = []
         for each in hypotheses:
             texts += map(str, each) if isinstance(each, Iterable) and not isinstance(each, str) else [str(each)]
-        fitted = None if self._table is None else self._fitted
-        with computing():
-            return wald_test(self._solution, texts, self._record.counts.n_clusters, fitted)
+        return self.record.wald(texts)
 
     def score_tests(self, add: str | None = None) -> pd.DataFrame:
         """Modification indices with expected changes (`epc`): for what `add` declares, or for the usual candidates."""
-        likelihood = self._fitted.likelihood
+        likelihood = self.record.fitted.likelihood
         larger, sample = (usual_additions(likelihood), likelihood.sample) if add is None else self._with(add)
         with computing():
-            return score_tests(self._fitted, larger, sample, only_new=add is not None)
+            return score_tests(self.record.fitted, larger, sample, only_new=add is not None)
 
     def bootstrap(
         self, replications: int = 1000, seed: int | None = None, level: float = 0.95, executor: Executor | None = None
     ) -> Bootstrap:
         """Refit to resampled clusters, or rows where there are none, for percentile intervals."""
-        return bootstrap(self._fitted, replications, seed, level, executor)
+        return bootstrap(self.record.fitted, replications, seed, level, executor)
 
     @property
-    def _fitted(self) -> Fitted:
-        if self._table is None:
-            raise DataError("this needs the data, which a saved fit does not hold", "Fit the model to them again.")
-        return self._record.fitted
-
-    @property
-    def _population(self) -> Population:
-        return self._record.population
+    def _inputs(self) -> Inputs:
+        return self.record.inputs
 
     @property
     def _implications(self) -> Implications:
-        return Implications(self._solution, self._population)
+        return Implications(self.record.solution, self.record.population)
 
     def _with(self, additions: str) -> tuple[Model, Sample]:
-        tree, declared = read(extended(self.model.source, additions), self._options)
+        tree, declared = read(extended(self.model.source, additions), self.record.options)
         design = ("group", "se", "cluster", "weights", "link", "correlations")
         if any(getattr(declared.options, name) != getattr(self.model.options, name) for name in design):
             remedy = "Add only statements, to a fit that was given its options in the model or in `fit`."
             raise OptionError("the additions change the groups, the links or the kind of errors", remedy)
-        larger, table = bind(tree, self._table, declared)
+        larger, table = bind(tree, self.record.table, declared)
         sample = make_sample(larger, table)
         same_variables = (larger.factors, set(larger.items)) == (self.model.factors, set(self.model.items))
-        if not same_variables or not np.array_equal(sample.rows, self._fitted.likelihood.sample.rows):
+        if not same_variables or not np.array_equal(sample.rows, self.record.sample.rows):
             remedy = "Add only parameters among the same items and factors, on covariates that no used row lacks."
             raise DataError("the additions change the items, the factors or the rows", remedy)
         return larger, sample

@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from mnlfa_lang.analysis.dif.score_shifts import dif_rows
+from mnlfa_lang.analysis.dif.score_shifts import ScoreShifts
+from mnlfa_lang.analysis.impact import dif_rows
+from mnlfa_lang.analysis.implications import Implications
+from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.analysis.scoring.precision import main_factors
+from mnlfa_lang.analysis.typical_values import TypicalValues
 from mnlfa_lang.errors import MnlfaError, OptionError
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Options
@@ -21,33 +25,47 @@ from mnlfa_lang.report.page import Block, render_page
 from mnlfa_lang.report.plots.checks import plot_covariances, plot_means
 from mnlfa_lang.report.summary import overview
 from mnlfa_lang.results.dif import Dif
-from mnlfa_lang.results.fit import Fit
+from mnlfa_lang.results.overall_fit import overall_fit
 from mnlfa_lang.results.plotting import Plots
-from mnlfa_lang.results.record import without_folders
+from mnlfa_lang.results.saved import without_folders
 
 MAX_COVARIATES = 4  # that get figures of their own
-Section = Callable[[Fit, Plots], Iterator[Block]]
 
 
-def report(fit: Fit, path: str | os.PathLike[str] | None, dif: Dif | None) -> str:
+class Parts:
+    """What the sections share, so that nothing is computed twice."""
+
+    def __init__(self, record: Record) -> None:
+        self.record, self.shifts = record, ScoreShifts(record)
+        self.implications = Implications(record.solution, record.population)
+        self.typical = TypicalValues(record.model, record.population)
+        self.plots = Plots(record, self.shifts)
+
+
+Section = Callable[[Parts], Iterator[Block]]
+
+
+def report(record: Record, path: str | os.PathLike[str] | None, dif: Dif | None) -> str:
     if not isinstance(dif, Dif | None):
         raise OptionError(f"`dif` cannot be a {type(dif).__name__}", "Pass what `mnlfa.dif` returned.")
     if path is not None:
-        check_output(path, fit._inputs)
-    plots, sections = Plots(fit), {"Model": list(_model(fit.model))}
+        check_output(path, record.inputs)
+    parts, sections = Parts(record), {"Model": list(_model(record.model))}
     with progress("Report", len(SECTIONS)) as advance:
         for title, section in SECTIONS.items():
             sections[title] = (
-                _as_far_as_possible(section(fit, plots)) if fit.trustworthy or section is _estimates else []
+                _as_far_as_possible(section(parts)) if record.solution.trustworthy or section is _estimates else []
             )
             advance(title)
     if dif:
         sections["DIF"] = _as_far_as_possible(_dif_tests(dif)) + sections["DIF"]
-    name = Path(fit.model.source.path).stem if fit.model.source.path else ", ".join(fit.model.factors)
-    head = overview(fit._solution, fit._record.counts, fit.indices)
-    page = render_page(f"MNLFA report: {name}", head, [*fit.diagnoses, *(dif.diagnoses if dif else ())], sections)
+    name = Path(record.model.source.path).stem if record.model.source.path else ", ".join(record.model.factors)
+    head = overview(record.solution, record.counts, record.indices)
+    page = render_page(
+        f"MNLFA report: {name}", head, [*record.solution.diagnoses, *(dif.diagnoses if dif else ())], sections
+    )
     if path is not None:
-        write_text(path, page, fit._inputs)
+        write_text(path, page, record.inputs)
     return page
 
 
@@ -73,21 +91,23 @@ def _spelled(value: object) -> str:
     return " ".join(map(_spelled, value)) if isinstance(value, tuple) else str(value)
 
 
-def _estimates(fit: Fit, plots: Plots) -> Iterator[Block]:
-    for title, table in effect_tables(fit.model, fit.parameters).items():
+def _estimates(parts: Parts) -> Iterator[Block]:
+    record = parts.record
+    for title, table in effect_tables(record.model, record.parameters).items():
         yield Block(title, table)
-    yield Block(legend(fit.model, fit.parameters))
-    yield Block("Every parameter, with its 95% interval", fit.parameters.drop(columns="free"), folded=True)
+    yield Block(legend(record.model, record.parameters))
+    yield Block("Every parameter, with its 95% interval", record.parameters.drop(columns="free"), folded=True)
 
 
-def _factors(fit: Fit, plots: Plots) -> Iterator[Block]:
-    names = plots._covariates() if fit.model.factors else []
-    continuous = [name for name in names if not fit._population.is_discrete(name)]
+def _factors(parts: Parts) -> Iterator[Block]:
+    record = parts.record
+    names = parts.typical.names() if record.model.factors else []
+    continuous = [name for name in names if not record.population.is_discrete(name)]
     # Beside a continuous covariate, the first with few levels has the lines and needs no figure of its own.
-    on_lines = plots._banded()[:1] if continuous else []
+    on_lines = parts.typical.banded()[:1] if continuous else []
     for name in [*continuous, *(name for name in names if name not in continuous + on_lines)][:MAX_COVARIATES]:
         caption = f"The factors by {name}, with 95% intervals. Other covariates are at their reference level or mean."
-        yield Block(caption, figure=plots.factors(name))
+        yield Block(caption, figure=parts.plots.factors(name))
 
 
 def _dif_tests(dif: Dif) -> Iterator[Block]:
@@ -96,50 +116,52 @@ def _dif_tests(dif: Dif) -> Iterator[Block]:
     yield Block("The size of each tested item's DIF; * marks those flagged.", figure=dif.plot())
 
 
-def _dif(fit: Fit, plots: Plots) -> Iterator[Block]:
-    if not (rows := dif_rows(fit.model)):
+def _dif(parts: Parts) -> Iterator[Block]:
+    record = parts.record
+    if not (rows := dif_rows(record.model)):
         yield Block("The model has no DIF: it takes every item to work alike for everyone.")
         return
-    effects, tests = fit.effect_sizes(), []
-    for item in fit.model.items:
+    effects, tests = parts.implications.effect_sizes(), []
+    for item in record.model.items:
         names = [
             row.name for row in rows if row.term and row.free is not None and row.slot and row.slot.target == item.name
         ]
-        if names and fit.parameters.loc[names, "se"].notna().all():
-            test = fit.wald(names)
+        if names and record.parameters.loc[names, "se"].notna().all():
+            test = record.wald(names)
             tests.append((item.name, test.chisq, test.df, test.p))
     if tests:
         yield Block(
             "Wald tests of all the effects on each item", pd.DataFrame(tests, columns=["name", "chisq", "df", "p"])
         )
     yield Block(f"The size of the model's DIF. {EFFECT_SIZES}", effects.drop(columns="kind"))
-    yield Block("Effect sizes, with totals below the dotted line", figure=plots.effect_sizes())
-    for at, name in enumerate(plots._with_dif()[:MAX_COVARIATES]):
-        yield Block(f"Item curves by {name}", figure=plots.items(name), folded=at > 1)
+    yield Block("Effect sizes, with totals below the dotted line", figure=parts.plots.effect_sizes())
+    for at, name in enumerate(parts.typical.with_dif()[:MAX_COVARIATES]):
+        yield Block(f"Item curves by {name}", figure=parts.plots.items(name), folded=at > 1)
 
 
-def _scores(fit: Fit, plots: Plots) -> Iterator[Block]:
-    if not fit.model.factors:
+def _scores(parts: Parts) -> Iterator[Block]:
+    record = parts.record
+    if not record.model.factors:
         return
-    at = plots._at_lines(None, {})
-    table = fit.reliability(at)
-    table = table.filter(["name"]).assign(people=plots._lines(table, at), reliability=table["reliability"])
+    at = parts.typical.at_lines(None, {})
+    table = parts.implications.reliability(at, {})
+    table = table.filter(["name"]).assign(people=parts.typical.lines(table, at), reliability=table["reliability"])
     yield Block("Marginal reliability", table if table["people"].any() else table.drop(columns="people"))
-    yield Block("Test information", figure=plots.information())
-    if not plots._with_dif():
+    yield Block("Test information", figure=parts.plots.information())
+    if not parts.typical.with_dif():
         return
-    people = "simulated people" if fit._table is None or fit._record.counts.from_moments else "the fitted people"
+    people = "the fitted people" if record.has_persons else "simulated people"
     caption = (
         f"How far the scores of {people} move, in SDs of the scores, when the model is refitted without its DIF. "
         "Both sets of scores have the same mean and SD."
     )
-    yield Block(caption, plots._shift_sizes())
-    yield Block("Each person's change", figure=plots.score_shifts())
+    yield Block(caption, parts.shifts.sizes())
+    yield Block("Each person's change", figure=parts.plots.score_shifts())
 
 
-def _overall_fit(fit: Fit) -> Iterator[Block]:
+def _overall_fit(record: Record) -> Iterator[Block]:
     try:
-        found = fit.overall_fit()
+        found = overall_fit(record.fitted, record.inputs)
     except MnlfaError as error:
         yield Block(f"There is no overall test: {error.cause}.")
         return
@@ -148,17 +170,18 @@ def _overall_fit(fit: Fit) -> Iterator[Block]:
         yield Block(title, table)
 
 
-def _checks(fit: Fit, plots: Plots) -> Iterator[Block]:
-    yield from _overall_fit(fit)
-    for at, name in enumerate(plots._binned()[:MAX_COVARIATES]):
-        if (table := fit.residuals(name)).empty:
+def _checks(parts: Parts) -> Iterator[Block]:
+    record = parts.record
+    yield from _overall_fit(record)
+    for at, name in enumerate(parts.typical.binned()[:MAX_COVARIATES]):
+        if (table := record.residuals(name)).empty:
             yield Block(f"Too few people share each value of {name} to check the fit by it.")
             continue
         yield Block(f"Observed and implied item means by {name}", figure=plot_means(table, name), folded=at > 0)
         if (table["item"] != table["other"].fillna(table["item"])).any():
-            figure = plot_covariances(table, name, main_factors(fit.model))
+            figure = plot_covariances(table, name, main_factors(record.model))
             yield Block(f"Observed and implied covariances by {name}", figure=figure, folded=True)
-    overall = fit.residuals()
+    overall = record.residuals()
     if len(overall):
         largest = overall.loc[overall["z"].abs().nlargest(10).index, ["name", "n", "observed", "implied", "z"]]
         yield Block("The largest residuals over everyone; z is only a guide.", largest)

@@ -240,13 +240,13 @@ def mixed_fit():
 )
 def test_the_linearisation_agrees_with_recomputing_everything(mixed_fit, settings):
     """With one direction of uncertainty, a standard error is the size of the slope along it."""
-    solution = mixed_fit._solution
+    solution = mixed_fit.record.solution
     direction = solution.root @ np.random.default_rng(13).normal(size=(solution.root.shape[1], 1))
 
     def estimates(level=None, **changes):
-        changed = copy.copy(mixed_fit)
-        changed._solution = replace(solution, **changes)
-        return mnlfa.classify(changed, level=level, **settings).estimates
+        record = copy.copy(mixed_fit.record)
+        record.solution = replace(solution, **changes)
+        return mnlfa.classify(mnlfa.Fit(record), level=level, **settings).estimates
 
     up, down = (estimates(vector=solution.vector + step * direction[:, 0])["est"] for step in (0.05, -0.05))
     slopes = (up - down).abs() / 0.1

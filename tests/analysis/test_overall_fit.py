@@ -79,7 +79,7 @@ def test_mixed_items_moments_and_their_covariance_are_those_of_a_large_simulatio
     fit = mnlfa.fit("@ordinal o\nf =~ x1 + b + o + x9 + x4; x9 ~~ x4", data, std_lv=True)
     drawn = mnlfa.simulate(fit, n=200_000, seed=1)[[item.name for item in fit.model.items]].to_numpy(float).T
     with computing():
-        cell = Cell(Core(fit._fitted), np.arange(fit.n_obs), {})
+        cell = Cell(Core(fit.record.fitted), np.arange(fit.n_obs), {})
         prior = cell.moments.expected(cell.core.prior(cell.sample.covariates.take([0]), fit.vector[:, None]))
     whitened = cell.on_axes(cell.moments.residuals(drawn, prior, None)) * np.sqrt(cell.n)
     assert np.abs(whitened.mean(axis=1)).max() < 0.01
@@ -98,7 +98,7 @@ def test_missing_responses_count_as_their_conditional_expectations(pupils):
     deviations = slopes @ (pupils.loc[0, items].to_numpy(float) - means)[::2]
     products = np.outer(deviations, deviations) - slopes @ covariance[::2]
     with computing():
-        _, residuals, _ = next(Cell(Core(fit._fitted), np.arange(fit.n_obs), {}).residuals())
+        _, residuals, _ = next(Cell(Core(fit.record.fitted), np.arange(fit.n_obs), {}).residuals())
     assert residuals[:, 0] == pytest.approx([*deviations, *products[np.triu_indices(4)]], abs=1e-6)
 
 

@@ -52,7 +52,7 @@ def fit_rows(path):
     data = pd.read_parquet(path)
     fit, seconds = timed(lambda: mnlfa.fit(MODEL, data))
     assert fit.trustworthy
-    memory, likelihood = megabytes(), fit._fitted.likelihood
+    memory, likelihood = megabytes(), fit.record.fitted.likelihood
     from mnlfa_lang.engine.runtime.runner import computing
 
     with computing():

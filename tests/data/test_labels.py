@@ -6,7 +6,7 @@ import pytest
 import mnlfa_lang as mnlfa
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import make_sample
-from mnlfa_lang.ir.fixed_text import fixed_text
+from mnlfa_lang.report.fixed_text import fixed_text
 
 N = 60
 CODES = pd.DataFrame(

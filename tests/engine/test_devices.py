@@ -27,7 +27,7 @@ fits = [mnlfa.fit(model, data) for model, data in json.loads(sys.argv[1]).items(
 drawn = fits[0].scores(method="plausible", draws=1, seed=1)["f_pv1"]
 assert abs(drawn.std() / fits[0].impact(age=0)["est"][1] - 1) < 0.1
 found = [[*fit.parameters["se"].dropna(), *fit.scores()["f"][-5:], fit.loglik] for fit in fits]
-print("found", json.dumps([fits[0]._fitted.likelihood.devices.count, found]))
+print("found", json.dumps([fits[0].record.fitted.likelihood.devices.count, found]))
 """
 
 
@@ -88,7 +88,7 @@ def test_a_gpu_is_left_alone_unless_asked_for():
 @pytest.mark.parametrize("case", MODELS.items(), ids=["binary", "continuous"])
 def test_a_gpu_agrees_with_the_cpu(case):
     found, expected = (mnlfa.fit(*case, device=device) for device in ("gpu", "cpu"))
-    assert found._fitted.likelihood.devices.accelerated
+    assert found.record.fitted.likelihood.devices.accelerated
     np.testing.assert_allclose(found.parameters[["est", "se"]], expected.parameters[["est", "se"]], atol=1e-8)
     np.testing.assert_allclose(found.scores()["f"], expected.scores()["f"], atol=1e-8)
 
@@ -108,8 +108,8 @@ def test_a_fit_that_starts_on_a_share_of_many_rows_ends_at_the_maximum_of_all(bi
     data = pd.DataFrame(1.0 * (responses > 0) if binary else responses, columns=["a", "b", "c", "d"]).assign(age=age)
     fit = mnlfa.fit("f =~ a + b + c + d; f + var(f) ~ age", data)
     with computing():
-        point = fit._fitted.likelihood.evaluate(fit.vector, np.eye(len(fit.vector)), "observed")
-    covariance, effect = np.linalg.inv(point.information), fit._solution.parameters.names.index("f~age")
+        point = fit.record.fitted.likelihood.evaluate(fit.vector, np.eye(len(fit.vector)), "observed")
+    covariance, effect = np.linalg.inv(point.information), fit.record.solution.parameters.names.index("f~age")
     assert point.gradient @ covariance @ point.gradient < 1e-4 and fit.loglik == pytest.approx(point.loglik, abs=1e-3)
     assert fit.parameters.loc["f~age", "se"] == pytest.approx(np.sqrt(covariance[effect, effect]), rel=1e-3)
 

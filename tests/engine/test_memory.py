@@ -51,7 +51,7 @@ def test_compact_rows_give_the_same_results(adolescents):
     text, data = "f =~ DS1 + DS2 + DS3 + DS8; f + DS2 ~ age", adolescents[:1000].copy()
     data["DS3"] = data["DS3"].where(data.index % 7 > 0)
     plain, compact = (mnlfa.fit(text, each, cluster="school") for each in (data, pd.concat([data] * 101)))
-    assert compact._fitted.likelihood.sample.responses.itemsize == 4
+    assert compact.record.fitted.likelihood.sample.responses.itemsize == 4
     assert compact.program.loglik(plain.vector) / 101 == pytest.approx(plain.loglik, abs=1e-3)
     for table in (lambda fit: fit.parameters[["est", "se"]], lambda fit: fit.scores()[:1000]):
         pd.testing.assert_frame_equal(table(compact), table(plain), atol=1e-4)

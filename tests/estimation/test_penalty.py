@@ -13,7 +13,7 @@ def test_each_point_meets_the_karush_kuhn_tucker_conditions(penalty, binary):
     """The gradients are central differences of the log-likelihood, with every item's DIF in the model."""
     data, base = people(400, binary=binary), impact("x", continuous=not binary)
     fit = mnlfa.fit(with_dif(base, "x", ITEMS[1:]), data, std_lv=True)
-    likelihood, parameters = fit._fitted.likelihood, fit._fitted.likelihood.parameters
+    likelihood, parameters = fit.record.fitted.likelihood, fit.record.fitted.likelihood.parameters
     entry = {row.name: at for row, at in zip(parameters.rows, parameters.index)}
     effects = [entry[form.format(item)] for item in ITEMS[1:] for form in ("{}~x", "loading(f,{})~x")]
     basis = np.eye(parameters.size)[:, [*np.setdiff1d(range(parameters.size), effects), *effects]]

@@ -12,7 +12,7 @@ from mnlfa_lang.compiler.implied import slot_values
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import make_sample
-from mnlfa_lang.ir.fixed_text import fixed_text
+from mnlfa_lang.report.fixed_text import fixed_text
 
 DATA = zoo.arbitrary_data().assign(site=["b c", "a", "d#"] * 20, age=np.linspace(10, 20, 60))
 DATA["my y"] = np.where(DATA["c6"] > 6, "often", "not at all")

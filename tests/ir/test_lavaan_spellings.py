@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.ir.differences import differences_from_lavaan
-from mnlfa_lang.ir.fixed_text import fixed_text
 from mnlfa_lang.ir.reading import extended, read
 from mnlfa_lang.ir.writing import rewritten
+from mnlfa_lang.report.fixed_text import fixed_text
 
 BLOCKS = (
     "@group site\nf ~ age\ngroup: C\nf =~ x1 + x2 + x3\ngroup: A\nf =~ x2 + x1 + x3\ngroup: B\nf =~ x1 + 2*x2 + x3\n"

@@ -45,7 +45,7 @@ def test_tables(fit):
 
 
 def test_the_scoring_model(fit):
-    assert mnlfa.score(fit.scoring_model(), fit._table.frame)["_f,g"].tolist() == pytest.approx(
+    assert mnlfa.score(fit.scoring_model(), fit.record.table.frame)["_f,g"].tolist() == pytest.approx(
         list(fit.scores()["_f,g"])
     )
 

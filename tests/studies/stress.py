@@ -50,8 +50,8 @@ def attempt(text, data):
 
 def is_maximum(fit):
     """Along lines measured in standard errors, the log-likelihood's slope must be 0 and its curvature -1."""
-    root, loglik = fit._solution.root, fit._fitted.likelihood.loglik
-    least_known = np.linalg.svd(np.linalg.lstsq(fit._fitted.basis, root)[0])[2][0]
+    root, loglik = fit.record.solution.root, fit.record.fitted.likelihood.loglik
+    least_known = np.linalg.svd(np.linalg.lstsq(fit.record.fitted.basis, root)[0])[2][0]
     lines = [least_known, *np.random.default_rng(0).normal(size=(2, root.shape[1]))]
     with computing():
         centre = loglik(fit.vector)
@@ -91,7 +91,7 @@ def baseline_overflows(case, reference):
 
 def best_of_starts(fit, reference, seed):
     """The highest proper maximum from the true start and from variances, correlations and slopes drawn at random."""
-    rng, fitted = np.random.default_rng([4, seed]), reference._fitted
+    rng, fitted = np.random.default_rng([4, seed]), reference.record.fitted
     parameters, found = fitted.likelihood.parameters, [reference.loglik] * reference.trustworthy
     slopes = np.array([parameters.rows[at].slot.kind in ("loading", "path") for at in parameters.first_rows])
     for _ in range(OTHER_STARTS if fitted.likelihood.structure.closed_form else 1):
@@ -109,7 +109,7 @@ def judge_structural(seed):
     fit, reference = attempt(case.text, case.raw), attempt(case.truth, case.raw)
     if isinstance(fit, mnlfa.MnlfaError) or isinstance(reference, mnlfa.MnlfaError):
         return "refused" if getattr(fit, "cause", 0) == getattr(reference, "cause", 1) else "missed", str(fit)
-    lead, likelihood = fit.loglik - best_of_starts(fit, reference, seed), fit._fitted.likelihood
+    lead, likelihood = fit.loglik - best_of_starts(fit, reference, seed), fit.record.fitted.likelihood
     slack = 0.001 if likelihood.structure.closed_form else 2 * allowed_error(likelihood)
     said = f"{lead:+.3f} {sorted({str(each.kind) for each in fit.diagnoses})}"
     if not fit.trustworthy:
@@ -137,16 +137,18 @@ def judge(seed):
         return "unjudged", reference.cause
     jacobian = sum(case.raw[name].count() * np.log(sd) for name, (_, sd) in case.units.items() if name not in "xz")
     lead = fit.loglik + jacobian - reference.loglik
-    likelihood = fit._fitted.likelihood
+    likelihood = fit.record.fitted.likelihood
     slack = 0.001 if likelihood.structure.closed_form else 2 * allowed_error(likelihood)
-    slack = max(slack, *(3 * each._solution.integration_error for each in (fit, reference) if each.trustworthy), 0)
+    slack = max(
+        slack, *(3 * each.record.solution.integration_error for each in (fit, reference) if each.trustworthy), 0
+    )
     said = f"{lead:+.3f} {sorted({each.kind for each in fit.diagnoses})}"
     said += f", from the truth {sorted({each.kind for each in reference.diagnoses})}"
     if not fit.trustworthy:
         return "diagnosed" if not reference.trustworthy or lead > slack else "missed", said
     if lead < -slack:
         return "false convergence", said
-    errors = fit._solution.integration_error + reference._solution.integration_error
+    errors = fit.record.solution.integration_error + reference.record.solution.integration_error
     same = reference.trustworthy and lead < 0.001 + 3 * errors  # otherwise the fit has found a higher maximum
     if same and not errors_agree(case, fit, reference):
         return "false convergence", f"{said}: the standard errors differ"

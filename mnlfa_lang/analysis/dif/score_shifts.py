@@ -1,33 +1,63 @@
-"""What a fit's DIF is, and how far scores move when it is ignored."""
+"""How far scores move when a fit's DIF is ignored."""
+
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from mnlfa_lang.analysis.impact import check_linked
+from mnlfa_lang.analysis.impact import check_linked, dif_rows
+from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.analysis.scoring.scorer import Scorer
+from mnlfa_lang.analysis.typical_values import TypicalValues
+from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.estimation.problem import build
 from mnlfa_lang.estimation.solve import solve
-from mnlfa_lang.ir.lowering.formulas import uses_data
 from mnlfa_lang.ir.model import Model, Parameter
 
+SIMULATED_ROWS = 5000
+MAX_REFITTED_ROWS = 50_000
 
-def dif_rows(model: Model) -> list[Parameter]:
-    """The indicators' parameters that depend on a covariate or differ from the first group's."""
-    items = {item.name for item in model.items}
-    indicators = items & {slot.target for slot in model.slots if slot.kind == "loading"}
-    varying = {formula.name for formula in model.formulas if uses_data(formula.expression)}
-    rows = [row for row in model.parameters if row.slot and row.slot.target in indicators]
-    first = {(row.slot, row.term): (row.free, row.value, row.formula) for row in reversed(rows)}
-    return [
-        row
-        for row in rows
-        if (row.term and row.value != 0)
-        or row.formula in varying
-        or (row.free, row.value, row.formula) != first[row.slot, row.term]
-    ]
+
+class ScoreShifts:
+    """Of the fitted people, or of simulated ones where the record has none. Nothing is refitted until needed."""
+
+    def __init__(self, record: Record) -> None:
+        self.record, self.typical = record, TypicalValues(record.model, record.population)
+
+    @cached_property
+    def sample(self) -> Sample:
+        if not self.record.has_persons:
+            return self.record.simulated_sample(SIMULATED_ROWS)
+        return self.record.sample.thinned(MAX_REFITTED_ROWS)
+
+    @cached_property
+    def scores(self) -> dict[str, pd.DataFrame]:
+        record = self.record
+        with computing():
+            return _paired_scores(record.integration.likelihood(record.model, self.sample), record.solution.vector)
+
+    def groups(self, covariate: str) -> pd.Series:
+        return self.typical.groups(self.sample.covariates, covariate)
+
+    def sizes(self) -> pd.DataFrame:
+        """The changes in SDs of the scores, for everyone and within the groups of each covariate with DIF."""
+        rows, weights = [], self.sample.population_weights
+        for factor, scores in self.scores.items():
+            scores = scores.dropna()
+            sd = np.sqrt(np.cov(scores["score"], aweights=weights[scores.index]))
+            change = (scores["without_dif"] - scores["score"]) / sd
+            groups = [("everyone", change)]
+            for name in self.typical.with_dif():
+                groups += change.groupby(self.groups(name), observed=True)
+            for title, moved in groups:
+                size = moved.abs()
+                mean, mean_size, share = np.average([moved, size, size > 0.2], axis=1, weights=weights[moved.index])
+                rows.append((factor, title, mean, mean_size, size.max(), share))
+        return pd.DataFrame(rows, columns=["name", "people", "mean_change", "mean_size", "largest", "share_over_0.2"])
 
 
 def without_dif(model: Model) -> Model:
@@ -52,7 +82,7 @@ def without_dif(model: Model) -> Model:
     return replace(model, parameters=tuple(rows), formulas=formulas, definitions=(), constraints=())
 
 
-def score_shifts(likelihood: Likelihood, vector: np.ndarray) -> dict[str, pd.DataFrame]:
+def _paired_scores(likelihood: Likelihood, vector: np.ndarray) -> dict[str, pd.DataFrame]:
     """By factor: each person's score, and their score from a refit without DIF, given the same mean and SD."""
     model, weights = likelihood.model, likelihood.sample.population_weights
     if not dif_rows(model):
@@ -62,13 +92,13 @@ def score_shifts(likelihood: Likelihood, vector: np.ndarray) -> dict[str, pd.Dat
     if not naive.solution.converged:
         raise ModelError("the model without DIF did not converge", "Fit it yourself to see why.")
     fair = Scorer(likelihood, vector, "eap").summaries(modal=False).values
-    ignoring = Scorer(naive.likelihood, naive.solution.vector, "eap").summaries(modal=False).values[0]
+    naive_scores = Scorer(naive.likelihood, naive.solution.vector, "eap").summaries(modal=False).values[0]
     found = {}
     for at, factor in enumerate(model.factors):
-        kept = np.isfinite(fair[0, at] + ignoring[at])
-        pair = np.array([fair[0, at], ignoring[at]])
+        kept = np.isfinite(fair[0, at] + naive_scores[at])
+        pair = np.array([fair[0, at], naive_scores[at]])
         means, spread = np.average(pair[:, kept], 1, weights[kept]), np.cov(pair[:, kept], aweights=weights[kept])
         slope = np.copysign(np.sqrt(spread[0, 0] / spread[1, 1]), spread[0, 1])
-        columns = {"score": pair[0], "se": fair[1, at], "ignoring": means[0] + slope * (pair[1] - means[1])}
+        columns = {"score": pair[0], "se": fair[1, at], "without_dif": means[0] + slope * (pair[1] - means[1])}
         found[factor] = pd.DataFrame(columns)
     return found

@@ -9,7 +9,7 @@ import time
 import jax
 import numpy as np
 
-from mnlfa_lang import _first_to_import_jax
+from mnlfa_lang.about import FIRST_TO_IMPORT_JAX
 from mnlfa_lang.engine.runtime.cache import cpu
 from mnlfa_lang.errors import ForkedProcess
 
@@ -21,7 +21,7 @@ TRIAL_SIZE = 2**16  # enough for JAX to hand the work to its threads
 def refuse_fork() -> None:
     """Raise `ForkedProcess` if JAX cannot run in this process."""
     process = os.getpid()
-    may_be_fork = hasattr(os, "fork") and process != _first_to_import_jax
+    may_be_fork = hasattr(os, "fork") and process != FIRST_TO_IMPORT_JAX
     if _first_to_compute() != process or (may_be_fork and _hangs(_trial())):
         remedy = 'Start the workers afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
         raise ForkedProcess("JAX cannot run in a process forked from one that has used it", remedy)

@@ -1,6 +1,6 @@
 """The parameters and fixed values that a model gets without writing them, as in lavaan's sem()."""
 
-from mnlfa_lang.ir.lowering.covarying import default_pairs
+from mnlfa_lang.ir.covarying import default_pairs
 from mnlfa_lang.ir.lowering.statements import Draft, Statements
 from mnlfa_lang.ir.model import Slot
 

@@ -63,7 +63,7 @@ def plot_score_shifts(shifts: Mapping[str, pd.DataFrame], lines: pd.Series) -> F
         each.axhline(0, color=GREY, linewidth=0.8)
         for at, (line, rows) in enumerate(scores.iloc[shown].groupby(lines.iloc[shown], observed=True)):
             style = points(at) if at < len(COLOURS) else points(at, color=GREY, zorder=1)
-            change = (rows["ignoring"] - rows["score"]) / scores["score"].std()
+            change = (rows["without_dif"] - rows["score"]) / scores["score"].std()
             each.plot(rows["score"], change, **style)[0].set(markersize=2.5, alpha=0.6, markeredgewidth=0)
             (legend[str(line)],) = each.plot([], [], **style)
         label(each, factor)

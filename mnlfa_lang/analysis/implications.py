@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.covariate_rows import At, covariate_rows
 from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
-from mnlfa_lang.analysis.dif.score_shifts import dif_rows
-from mnlfa_lang.analysis.impact import check_linked
+from mnlfa_lang.analysis.impact import check_linked, dif_rows
 from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.analysis.scoring.precision import (
@@ -25,7 +25,6 @@ from mnlfa_lang.errors import ModelError
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.inference.tables import beside, slot_table
 from mnlfa_lang.ir.validation import active_slots, moderators
-from mnlfa_lang.results.covariates import At, covariate_rows
 from mnlfa_lang.syntax.formatter import quote
 
 GRID_POINTS, GRID_SDS = 61, 3.0

@@ -1,15 +1,18 @@
 """What the parts of a saved fit must satisfy beyond their types. Each check raises ValueError with the flaw."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 import numpy as np
 
 from mnlfa_lang.analysis.checks.residuals import NEIGHBOURS, Bin
+from mnlfa_lang.analysis.data_summaries import Counts, Spread
 from mnlfa_lang.analysis.population import Population
-from mnlfa_lang.analysis.record import Counts, Spread
+from mnlfa_lang.analysis.record import Integration
 from mnlfa_lang.compiler.implied import slot_values
+from mnlfa_lang.compiler.layout import SlotLayout
 from mnlfa_lang.compiler.plan import IntegrationPlan
-from mnlfa_lang.compiler.structure import Structure
+from mnlfa_lang.compiler.structure import Method, Structure
 from mnlfa_lang.compiler.tuning import NodeCounts
 from mnlfa_lang.data.sample import conditioned_on
 from mnlfa_lang.errors import Source, Span
@@ -194,3 +197,11 @@ def check_population(model: Model, covariates: Mapping[str, Sequence[float]], sh
         values = covariates.get(each.name, ())
         in_levels = not each.levels or {*values} <= {*range(len(each.levels))}
         require(len(values) == len(shares) and in_levels, f"its values of {each.name}")
+
+
+def check_integration(model: Model, integration: Integration) -> None:
+    """Raise ValueError unless the model can be integrated in this way."""
+    require(integration.method in (None, *get_args(Method)), "its method of integration")
+    structure = SlotLayout(model, integration.method or model.options.integration).structure
+    require(bool(integration.method) == bool(structure.quadrature), "its method of integration")
+    check_nodes(structure, integration.plan)

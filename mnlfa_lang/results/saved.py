@@ -1,36 +1,28 @@
-"""A fit's record of its data, computed when first needed, and the file that holds it with the estimates."""
+"""The saved format: a fit's estimates and the summaries of its data, as one JSON file."""
 
 import dataclasses
 import os
-from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mnlfa_lang import __version__
-from mnlfa_lang.analysis.checks.residuals import Bin, observed_bins
-from mnlfa_lang.analysis.population import Population, describe_population
-from mnlfa_lang.analysis.record import Counts, Spread, count, fingerprint, spreads, unlinked_covariates
-from mnlfa_lang.compiler.layout import SlotLayout
+from mnlfa_lang.about import __version__
+from mnlfa_lang.analysis.checks.residuals import Bin
+from mnlfa_lang.analysis.data_summaries import Counts, Spread
+from mnlfa_lang.analysis.population import Population
+from mnlfa_lang.analysis.record import Integration, Record
 from mnlfa_lang.compiler.parameters import Parameters
-from mnlfa_lang.compiler.plan import IntegrationPlan
-from mnlfa_lang.compiler.structure import Method
-from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on
-from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.quadrature.accuracy import for_any_rows
-from mnlfa_lang.engine.runtime.runner import computing
+from mnlfa_lang.data.sample import Covariates, conditioned_on
 from mnlfa_lang.errors import DataError, Diagnosis, MnlfaError, Source
 from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.inference.indices import fit_indices
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.writing import word_text
 from mnlfa_lang.report.summary import overview
-from mnlfa_lang.results import record_checks as checks
+from mnlfa_lang.results import saved_checks as checks
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Word
 
@@ -39,68 +31,6 @@ FORMAT, VERSION = "mnlfa fit", 1
 BY_ENTRY = ("vector", "root", "flat", "edges")
 DEFINING_OPTIONS = ("link", "correlations", "missing")  # a default in place of one would change the scores unnoticed
 Matrix = list[list[float]]
-
-
-class Integration(Struct, frozen=True):
-    method: str | None
-    items: int
-    fine: int
-    products: int
-
-    @classmethod
-    def of(cls, likelihood: Likelihood) -> "Integration":
-        plan = likelihood.plan
-        return cls(plan.method, plan.items, plan.fine, plan.products)
-
-    def check(self, model: Model) -> None:
-        """Raise ValueError unless the model can be integrated in this way."""
-        checks.require(self.method in (None, *get_args(Method)), "its method of integration")
-        structure = SlotLayout(model, self.method or model.options.integration).structure
-        checks.require(bool(self.method) == bool(structure.quadrature), "its method of integration")
-        checks.check_nodes(structure, IntegrationPlan(self.method, self.items, self.fine, self.products))
-
-    def likelihood(self, model: Model, sample: Sample) -> Likelihood:
-        return Likelihood(model, sample, IntegrationPlan(self.method, self.items, self.fine, self.products))
-
-
-class Record:
-    """A loaded one has every value already, and no `fitted`."""
-
-    def __init__(self, fitted: Fitted) -> None:
-        self.fitted = fitted
-        self.units = {name: float(unit) for name, unit in fitted.units.items()}
-        self._data = fitted.solution.model, fitted.likelihood.sample
-
-    @cached_property
-    def counts(self) -> Counts:
-        return count(*self._data)
-
-    @cached_property
-    def spreads(self) -> dict[str, Spread]:
-        return spreads(*self._data)
-
-    @cached_property
-    def bins(self) -> dict[str, list[Bin]]:
-        return observed_bins(*self._data)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(*self._data)
-
-    @cached_property
-    def population(self) -> Population:
-        return describe_population(unlinked_covariates(*self._data), self._data[1].population_weights)
-
-    @cached_property
-    def indices(self) -> dict[str, float]:
-        with computing():
-            indices = fit_indices(self.fitted)
-        return {name: value if isinstance(value, int) else float(value) for name, value in indices.items()}
-
-    @cached_property
-    def integration(self) -> Integration:
-        with computing():
-            return Integration.of(for_any_rows(self.fitted.likelihood, self.fitted.solution.vector, only_scores=True))
 
 
 class _Header(Struct):
@@ -159,8 +89,8 @@ def without_folders(source: Source) -> Source:
     return Source("\n".join(lines), source.path and Path(source.path).name)
 
 
-def encode(solution: Solution, record: Record) -> str:
-    model, population = solution.model, record.population
+def encode(record: Record) -> str:
+    solution, model, population = record.solution, record.model, record.population
     fields = {name: getattr(solution, name) for name in _Estimates.__struct_fields__ if name != "names"}
     saved = _Saved(
         format=FORMAT,
@@ -180,7 +110,7 @@ def encode(solution: Solution, record: Record) -> str:
     return msgspec.json.encode(saved, enc_hook=lambda array: array.tolist()).decode() + "\n"
 
 
-def decode(path: str | os.PathLike[str]) -> tuple[Solution, Record]:
+def decode(path: str | os.PathLike[str]) -> Record:
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         header = msgspec.json.decode(text, type=_Header)
@@ -193,7 +123,7 @@ def decode(path: str | os.PathLike[str]) -> tuple[Solution, Record]:
         saved = msgspec.json.decode(text, type=_Saved)
         if absent := [name for name in DEFINING_OPTIONS if name not in content["model"]["options"]]:
             raise ValueError(f"it lacks the option {absent[0]}")
-        return _restored(saved)
+        return _restored(saved, path)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}", "Check the path of the saved fit.") from None
     except DataError:
@@ -207,11 +137,11 @@ def decode(path: str | os.PathLike[str]) -> tuple[Solution, Record]:
         raise DataError(f"{path} is not a saved fit, or is damaged: {flaw}", remedy) from None
 
 
-def _restored(saved: _Saved) -> tuple[Solution, Record]:
+def _restored(saved: _Saved, path: str | os.PathLike[str]) -> Record:
     checks.check_model(saved.model)
     checks.check_summaries(saved.model, saved.counts, saved.spreads, saved.units, saved.bins)
     checks.check_population(saved.model, saved.covariates, saved.shares)
-    saved.integration.check(saved.model)
+    checks.check_integration(saved.model, saved.integration)
     fields: dict[str, Any] = msgspec.structs.asdict(saved.estimates)
     names, wanted = fields.pop("names"), Parameters(saved.model).names
     if sorted(names) != sorted(wanted):
@@ -226,10 +156,10 @@ def _restored(saved: _Saved) -> tuple[Solution, Record]:
 
     levels = {covariate.name: covariate.levels for covariate in conditioned_on(saved.model)}
     values = {name: np.array(saved.covariates[name]).reshape(len(saved.shares)) for name in levels}
-    record = Record.__new__(Record)
+    record = Record(solution, saved.units, inputs=(path,))
     vars(record).update({name: getattr(saved, name) for name in KEPT_AS_THEY_ARE})
     record.population = Population(Covariates(values, levels, len(saved.shares)), np.array(saved.shares))
     record.indices = {name: np.nan if value is None else value for name, value in saved.indices.items()}
     checks.check_solution(solution, record.population)
     overview(solution, record.counts, record.indices)  # which indices are needed depends on the others
-    return solution, record
+    return record

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.classification.composite import Composite
 from mnlfa_lang.analysis.classification.design import Comparison
+from mnlfa_lang.analysis.classification.support import check_structure
+from mnlfa_lang.analysis.classification.weights import Key, measured_factors
 from mnlfa_lang.analysis.population import FEW_VALUES, Population, describe_population
 from mnlfa_lang.analysis.simulation import MissingValues, given_vector
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import Covariates, check_terms, conditioned_on, read_covariates
-from mnlfa_lang.errors import DataError, OptionError, listing, located, suggest
+from mnlfa_lang.errors import DataError, Diagnosis, OptionError, listing, located, suggest
 from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
@@ -156,3 +159,54 @@ def named_numbers(given: Any, names: list[str], argument: str, what: str) -> dic
             raise OptionError(f"{argument} gives {name} the value {value!r}", "Give it a finite number.")
         found[name] = float(value)
     return found
+
+
+def check_rule(select: Any, cut: Any) -> None:
+    if (select is None) == (cut is None):
+        raise OptionError(
+            "classify needs one rule of selection", "Give either `select`, a proportion, or `cut`, a score."
+        )
+    if select is not None and not (is_number(select) and 0 < select < 1):
+        raise OptionError(f"the proportion selected cannot be {select}", "Give one between 0 and 1, such as 0.25.")
+    if cut is not None and not is_number(cut):
+        raise OptionError(f"the cut score cannot be {cut}", "Give a finite number.")
+
+
+def item_names(model: Model) -> list[str]:
+    return [item.name for item in model.items]
+
+
+def read_factor_weights(model: Model, given: Mapping[str, float] | None) -> dict[str, float]:
+    if given is None:
+        return dict.fromkeys(measured_factors(model), 1.0)
+    weights = named_numbers(given, list(model.factors), "factor_weights", "factor")
+    if not any(weights.values()):
+        raise OptionError("every factor's weight is 0", "Give at least one factor a weight.")
+    return {name: weights[name] for name in model.factors if weights.get(name)}
+
+
+def build_composite(
+    model: Model, weights: dict[str, float], keys: dict[str, Key], given: dict[str, float]
+) -> Composite:
+    by_item = {name: weights[key.factor] for name, key in keys.items()} | given
+    composite = Composite(model, weights, {name: by_item[name] for name in item_names(model) if by_item.get(name)})
+    if not composite.item_weights:
+        raise OptionError("every item's weight is 0", "Give weights to the items that are summed.")
+    check_structure(composite)
+    return composite
+
+
+def reversed_items(keys: dict[str, Key], given: dict[str, float]) -> list[Diagnosis]:
+    names = [name for name, key in keys.items() if key.loading < 0 and name not in given]
+    cause = f"the score's slope is negative for {listing(names)}, so the default weight counts against the factor"
+    remedy = "If they are reverse-keyed, give them weights of the opposite sign, in `item_weights` or --item-weights."
+    return [Diagnosis("reversed items", cause, remedy, untrustworthy=False)] if names else []
+
+
+def extrapolation(comparison: Comparison) -> list[Diagnosis]:
+    if comparison.mixing is not None or comparison.by is None:
+        return []
+    seen, margin = comparison.population.distinct(comparison.by), comparison.population.sd(comparison.by)
+    far = [f"{value:g}" for value in comparison.values if not seen[0] - margin <= value <= seen[-1] + margin]
+    cause = f"{comparison.by} = {listing(far)} is far outside the data, from about {seen[0]:g} to {seen[-1]:g}"
+    return [Diagnosis("extrapolation", cause, "Check the covariate's units.", untrustworthy=False)] if far else []

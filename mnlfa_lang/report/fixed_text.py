@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mnlfa_lang.ir import expression as algebra
-from mnlfa_lang.ir.lowering.covarying import lacking_covariances
+from mnlfa_lang.ir.covarying import lacking_covariances
 from mnlfa_lang.ir.lowering.formulas import uses_data
 from mnlfa_lang.ir.model import Model, Slot
 from mnlfa_lang.ir.writing import directive

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 
-from mnlfa_lang.ir.model import Model, Slot
+from mnlfa_lang.ir.specification import Slot, Specification
 
 
 def default_pairs(
@@ -25,7 +25,7 @@ def default_pairs(
     yield from itertools.combinations([name for name in outcomes if name in regressed and name not in predicting], 2)
 
 
-def lacking_covariances(model: Model) -> list[tuple[str, str]]:
+def lacking_covariances(model: Specification) -> list[tuple[str, str]]:
     """Such pairs without a parameter: one is of a family with no residual, or an earlier version saved the model."""
     coefficients = [(row.slot, row.term) for row in model.parameters if row.slot]
     present = {frozenset(slot.variables) for slot in model.slots if slot.kind == "covariance"}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.record import Spread
+from mnlfa_lang.analysis.data_summaries import Spread
 from mnlfa_lang.analysis.scoring.scorer import Scorer
 from mnlfa_lang.data.checks import MISSING_CODES
 from mnlfa_lang.data.sample import Covariates, Sample, conditioned_on, read_responses

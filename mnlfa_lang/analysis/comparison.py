@@ -1,0 +1,42 @@
+"""The likelihood-ratio test of two fits, of which either may have been saved without its data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mnlfa_lang.analysis.record import Record
+from mnlfa_lang.data.sample import Sample, conditioned_on
+from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.errors import DataError
+from mnlfa_lang.estimation.geometry import geometry
+from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.inference.comparison import likelihood_ratio
+from mnlfa_lang.inference.statistics import Test
+
+ROWS_FOR_NESTING = 2000
+
+
+def compare_records(first: Record, second: Record, scaling: str) -> Test:
+    if first.has_data and second.has_data:
+        return likelihood_ratio(first.fitted, second.fitted, scaling)
+    return _compare_saved(first, second, scaling)
+
+
+def _compare_saved(first: Record, second: Record, scaling: str) -> Test:
+    """Nesting is a fact about the models, so simulated rows show it as well as the real ones."""
+    if first.fingerprint != second.fingerprint:
+        cause = "the fits differ in their items, rows, weights, clusters or kind of errors"
+        raise DataError(cause, "Fit both to the same responses, with the same options.")
+    small, large = sorted((first, second), key=lambda each: each.solution.n_parameters)
+    if scaling == "2010" or not set(conditioned_on(small.model)) <= set(conditioned_on(large.model)):
+        raise DataError("this comparison needs the data, which a saved fit does not hold", "Compare the models.")
+    sample = large.simulated_sample(ROWS_FOR_NESTING)
+    responses = dict(zip((item.name for item in large.model.items), sample.responses))
+
+    def stand_in(each: Record) -> Fitted:
+        own: Sample = replace(sample, responses=np.array([responses[item.name] for item in each.model.items]))
+        likelihood = accuracy.with_shared_grid(each.integration.likelihood(each.model, own))
+        basis = geometry(likelihood, each.solution.vector, each.units).basis
+        return Fitted(each.solution, likelihood, each.units, basis, None)
+
+    return likelihood_ratio(stand_in(small), stand_in(large), "2001" if scaling == "auto" else scaling, may_refit=False)

@@ -1,0 +1,107 @@
+"""Scores from a model whose values are all written in it, such as an item bank."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.data_summaries import Spread
+from mnlfa_lang.analysis.record import Integration
+from mnlfa_lang.analysis.scoring.item_bank import as_short_test, linked_variables
+from mnlfa_lang.analysis.scoring.score_table import check_method, score_table
+from mnlfa_lang.analysis.simulation import given_vector
+from mnlfa_lang.compiler.implied import linear_system, slot_values
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.data.binding import check_rows, load_table
+from mnlfa_lang.data.sample import Sample, read_covariates, unusable_rows
+from mnlfa_lang.data.table import Table
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes
+from mnlfa_lang.errors import ModelError, listing, located
+from mnlfa_lang.ir.lowering.items import MAX_VARIABLES
+from mnlfa_lang.ir.lowering.lower import lower_tree
+from mnlfa_lang.ir.lowering.scope import summands
+from mnlfa_lang.ir.model import Model, Slot
+from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.syntax.limits import item_bank_limits
+from mnlfa_lang.syntax.tree import Name, Range, Tree
+
+ROWS_FOR_NODES, ROWS_FOR_SPREADS = 1000, 50
+ITEMS_AT_ONCE = 50  # in one matrix of implied covariances
+
+
+@item_bank_limits()
+def fixed_scores(
+    model: ModelText, data: Any, method: str, draws: int | None, seed: int | None, options: dict[str, Any]
+) -> pd.DataFrame | None:
+    """None if the model has a free parameter."""
+    check_method(method, draws, seed)
+    tree, declared = read(model, options)
+    if _leaves_a_loading_free(tree):
+        return None
+    with located(tree.source):
+        table = load_table(data, declared.options)
+        # Rows that a fit would drop are scored or noted, so there may be no others.
+        lowered = lower_tree(tree, table.schema(), declared)
+        if lowered.n_free and len(lowered.items) > MAX_VARIABLES:
+            free = [row for row in lowered.parameters if row.free is not None]
+            cause = f"a model of over {MAX_VARIABLES:,} items cannot be fitted, and this one leaves parameters free"
+            raise ModelError(cause, f"To score with it, fix {listing(row.name for row in free)}.", free[0].span)
+        if lowered.n_free:
+            return None
+        # What a term learns from the data is written out as further arguments.
+        if learned := [term.name for term in lowered.terms if term.written.count(",") > term.name.count(",")]:
+            cause = f"{learned[0]} would be learned from the rows being scored, not from those behind the values"
+            raise ModelError(
+                cause, "Write it out, as in center(age, 15), scale(age, 15, 1.7) or with a spline's knots."
+            )
+        unusable = np.any([np.zeros(len(table), bool), *unusable_rows(lowered, table).values()], axis=0)
+        if not unusable.all():
+            check_rows(lowered, tree, declared, table.subset(~unusable) if unusable.any() else table)
+        vector = given_vector(Parameters(lowered), {})
+        arguments = (table, lowered.options.id, method, draws, seed)
+        return score_table(
+            lowered, vector, partial(_fine_enough, vector), _implied_spreads(lowered, vector, table), *arguments
+        )
+
+
+def _implied_spreads(model: Model, vector: np.ndarray, table: Table) -> dict[str, Spread]:
+    """Of the continuous items, in place of a fitted range, so that a code such as -999 is not scored."""
+    covariates = read_covariates(model, table)
+    complete = np.flatnonzero(~np.isnan([np.zeros(len(table)), *covariates.values.values()]).any(axis=0))
+    normal = [item.name for item in model.items if item.normal]
+    if not (normal and len(complete)) or any(slot.kind == "product" for slot in model.slots):
+        return {}
+    some_rows, linked = covariates.take(complete[:: 1 + len(complete) // ROWS_FOR_SPREADS]), linked_variables(model)
+    core = [*model.factors, *(name for name in normal if name in linked)]
+    spreads: dict[str, Spread] = {}
+    with np.errstate(all="ignore"):
+        values = slot_values(Parameters(model), some_rows, vector[:, None])
+        for start in range(0, len(normal), ITEMS_AT_ONCE):
+            items = normal[start : start + ITEMS_AT_ONCE]
+            names = list(dict.fromkeys([*items, *core]))
+            total, covariance = (each[:, 0] for each in linear_system(values, names, {}))
+            zeros = np.zeros((len(total), 1))
+            intercepts = np.hstack([values.get(Slot("intercept", name), zeros) for name in names])
+            means = np.einsum("rts,rs->rt", total, intercepts)
+            sds = np.sqrt(np.einsum("rii->ri", covariance).mean(axis=0) + means.var(axis=0))
+            spreads |= {name: Spread.around(mean, sd) for name, mean, sd in zip(items, means.mean(axis=0), sds)}
+    return spreads
+
+
+def _fine_enough(vector: np.ndarray, model: Model, sample: Sample) -> Likelihood:
+    """With the nodes that a fit would choose, judged on some of the rows that the model can describe."""
+    model, sample = as_short_test(model, sample)
+    trial = with_first_nodes(Likelihood(model, sample.thinned(ROWS_FOR_NODES))).with_plan(shared=None)
+    if not trial.structure.closed_form and (possible := np.isfinite(trial.by_row(vector, trial.persons))).any():
+        trial = refine(
+            with_first_nodes(Likelihood(model, trial.sample.take(possible))).with_plan(shared=None), vector
+        ).likelihood
+    return Integration.of(trial).likelihood(model, sample)
+
+
+def _leaves_a_loading_free(tree: Tree) -> bool:
+    """Most models show it in their text, before data that are only to be scored are held to a fit's standards."""
+    later = (term for each in tree.relations if each.operator == "=~" for term in summands(each.right)[1:])
+    return any(isinstance(term, Name | Range) for term in later)

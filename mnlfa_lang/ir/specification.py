@@ -1,0 +1,185 @@
+"""The parts of the IR: an immutable table of parameters, each a coefficient of one slot on one design column."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from mnlfa_lang.errors import Source, Span
+from mnlfa_lang.families import Extra, Family, family_named
+from mnlfa_lang.ir.expression import ONE, Expr
+from mnlfa_lang.ir.options import Options
+from mnlfa_lang.syntax.formatter import quote
+
+SlotKind = Literal["intercept", "loading", "path", "product", "variance", "covariance", "extra"]
+
+
+class Slot(Struct, frozen=True, cache_hash=True):
+    """One of a person's own parameter values.
+
+    `sources` holds the predictor of a loading or path, the two factors of a product, the other side of a covariance,
+    or the name of an extra such as `t2`. A categorical item's intercept is the shift of its linear predictor.
+    """
+
+    kind: SlotKind
+    target: str
+    sources: tuple[str, ...] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.target,) if self.kind == "extra" else (self.target, *self.sources)
+
+    def parameter_name(self, term: str = "") -> str:
+        """The name of the baseline, or of the effect of a term."""
+        target, sources = quote(self.target), ":".join(map(quote, self.sources))
+        match self.kind:
+            case "intercept":
+                return f"{target}~{term or 1}"
+            case "loading":
+                return f"loading({sources},{target})~{term}" if term else f"{sources}=~{target}"
+            case "variance":
+                return f"var({target})~{term}" if term else f"{target}~~{target}"
+            case "covariance":
+                return f"cor({target},{sources})~{term}" if term else f"{target}~~{sources}"
+            case "extra":
+                return f"threshold({target},{sources[1:]})~{term}" if term else f"{target}|{sources}"
+        return f"{target}~{sources}:{term}" if term else f"{target}~{sources}"
+
+
+class Parameter(Struct, frozen=True, omit_defaults=True):
+    """A row of the table. It is `free` (rows that share the number are tied), or has a fixed `value`, or a `formula`.
+
+    A baseline has no `term` and is on its natural scale; an effect is on the link's scale. A parameter that only
+    a formula uses has no slot.
+    """
+
+    name: str
+    slot: Slot | None
+    term: str = ""
+    group: str | None = None
+    free: int | None = None
+    value: float | None = None
+    formula: str | None = None
+    labels: tuple[str, ...] = ()
+    start: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    origin: Literal["user", "default", "undecided"] = "user"
+    span: Span | None = None
+
+
+class Item(Struct, frozen=True, omit_defaults=True):
+    """An observed response: an indicator or an outcome.
+
+    `unused` are declared categories that nobody chose. Where there are any, `declared` has them all in order.
+    """
+
+    name: str
+    family: str
+    categories: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+    lower: float | None = None
+    upper: float | None = None
+    declared: tuple[str, ...] = ()
+
+    @property
+    def traits(self) -> Family:
+        return family_named(self.family)
+
+    @property
+    def normal(self) -> bool:
+        return self.family == "continuous"
+
+    @property
+    def may_covary(self) -> bool:
+        """Whether it has a residual: its own, or that of a binary or ordinal item's latent response."""
+        return self.normal or self.traits.cumulative
+
+    @property
+    def extras(self) -> tuple[Extra, ...]:
+        return self.traits.extras(len(self.categories))
+
+    @property
+    def extra_slots(self) -> list[Slot]:
+        return [
+            Slot("variance", self.name) if extra.name == "variance" else Slot("extra", self.name, (extra.name,))
+            for extra in self.extras
+        ]
+
+    def settings(self, link: str) -> dict[str, Any]:
+        return {"link": link, "lower": self.lower, "upper": self.upper}
+
+
+class Covariate(Struct, frozen=True, omit_defaults=True):
+    """A column that the likelihood is conditional on. A categorical one has `levels`, the reference first."""
+
+    name: str
+    levels: tuple[str, ...] = ()
+
+
+class Term(Struct, frozen=True):
+    """A design column. `written` spells it with all that it learned from the data."""
+
+    name: str
+    expression: Expr
+    written: str
+
+
+class Definition(Struct, frozen=True):
+    """`name := expression` or `name :~ expression`. Its labels are those of parameters, never of definitions."""
+
+    name: str
+    expression: Expr
+    text: str
+    span: Span
+
+
+class Constraint(Struct, frozen=True):
+    """The expression equals 0, or is at least 0."""
+
+    expression: Expr
+    equality: bool
+    text: str
+    span: Span | None = None
+
+
+class Specification(Struct, frozen=True):
+    """The fields of a `Model`, which adds its text and JSON."""
+
+    factors: tuple[str, ...]
+    items: tuple[Item, ...]
+    covariates: tuple[Covariate, ...]
+    group: Covariate | None
+    terms: tuple[Term, ...]
+    parameters: tuple[Parameter, ...]
+    formulas: tuple[Definition, ...]
+    definitions: tuple[Definition, ...]
+    constraints: tuple[Constraint, ...]
+    options: Options
+    source: Source
+    continuous: tuple[str, ...] | None = None  # the columns declared so; None in JSON that does not record them
+    binary_by_values: tuple[str, ...] = ()  # the items that nothing but their two values made binary
+
+    @property
+    def groups(self) -> tuple[str | None, ...]:
+        return self.group.levels if self.group else (None,)
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(dict.fromkeys(row.slot for row in self.parameters if row.slot))
+
+    @property
+    def logged_slots(self) -> set[Slot]:
+        """Those with a log link: the variances, and a family's other positive parameters."""
+        pairs = (pair for item in self.items for pair in zip(item.extra_slots, item.extras))
+        return {slot for slot, extra in pairs if extra.link == "log"} | {Slot("variance", f) for f in self.factors}
+
+    def design_column(self, term: str, group: str | None) -> Expr:
+        """A term (the constant if empty) within one group, or for everyone if the group is None."""
+        column = next(each.expression for each in self.terms if each.name == term) if term else ONE
+        return column * Expr("dummy", name=self.group.name, level=group) if self.group and group is not None else column
+
+    @property
+    def n_free(self) -> int:
+        return len({row.free for row in self.parameters} - {None})
