@@ -76,7 +76,7 @@ def test_dif_groups_families_and_covariances_score_as_they_do_item_by_item(monke
     shortened, shorten = [], item_bank.as_short_test
     monkeypatch.setattr(item_bank, "FEWEST_ITEMS", 0)
     monkeypatch.setattr(
-        "mnlfa_lang.api.score.as_short_test", lambda *given: shortened.append(shorten(*given)) or shortened[0]
+        "mnlfa_lang.analysis.scoring.fixed.as_short_test", lambda *given: shortened.append(shorten(*given)) or shortened[0]
     )
     pd.testing.assert_frame_equal(mnlfa.score("\n".join(lines), data), whole, atol=1e-6)
     assert len(shortened[0][0].items) < 20 and whole["f"].notna().all()
