@@ -84,7 +84,7 @@ class FitWarning(UserWarning):
 
 
 class DiagnosisKind(StrEnum):
-    """What a diagnosis of a fit is about. Each equals its text, which is what a saved fit and JSON hold."""
+    """What a diagnosis is about. Each equals its text, which is what a saved fit and JSON hold."""
 
     NOT_IDENTIFIED = "not identified"
     NOT_CONVERGED = "not converged"
@@ -96,6 +96,8 @@ class DiagnosisKind(StrEnum):
     WEAK_MARKER = "weak marker"
     TOO_FEW_ROWS = "too few rows"
     FEW_CLUSTERS = "few clusters"
+    REVERSED_ITEMS = "reversed items"
+    EXTRAPOLATION = "extrapolation"
 
     __repr__ = str.__repr__
 

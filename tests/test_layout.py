@@ -36,3 +36,8 @@ def test_no_import_is_part_of_a_cycle():
 def test_no_folder_is_crowded():
     sizes = Counter(path.parent for path in ROOT.rglob("[!_]*.py"))
     assert {folder.name: size for folder, size in sizes.items() if size > 16} == {}
+
+
+def test_no_two_classes_have_one_name():
+    classes = [node.name for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    assert [name for name, count in Counter(classes).items() if count > 1] == []

@@ -86,17 +86,19 @@ class Implications:
 
     def effect_sizes(self) -> pd.DataFrame:
         model, rows, indicators = self.model, dif_rows(self.model), dict[str, list[str]]()
-        by = [name for row in rows for name in moderators(model, row)]
-        by += [model.group.name] if model.group and any(not row.term for row in rows) else []
+        covariates = [name for row in rows for name in moderators(model, row)]
+        covariates += [model.group.name] if model.group and any(not row.term for row in rows) else []
         homes = main_factors(model)
         check_linked(model)
         for slot in active_slots(model):
             if slot.kind == "loading" and slot.target in homes:
                 indicators.setdefault(slot.sources[0], []).append(slot.target)
-        if not by:
+        if not covariates:
             return pd.DataFrame(columns=COLUMNS)
         vectors = dict.fromkeys(homes, self.solution.vector)
-        found = effect_sizes(self.solution.parameters, vectors, indicators, list(dict.fromkeys(by)), self.population)
+        found = effect_sizes(
+            self.solution.parameters, vectors, indicators, list(dict.fromkeys(covariates)), self.population
+        )
         return found[(found["kind"] != "item") | (found["unsigned"] > 0)].reset_index(drop=True)
 
     def _values(self, covariates: Covariates) -> SlotValues:

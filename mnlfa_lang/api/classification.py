@@ -112,7 +112,7 @@ def classify(
         found = accuracies(parameters, vector, uncertain, groups.comparison, list(tests.values()), cut, select)
     diagnoses = [*reversed_items(keys, given), *extrapolation(groups.comparison)]
     result = Classification(
-        by=groups.comparison.by,
+        by=groups.comparison.covariate,
         reference_group=groups.names[groups.comparison.reference],
         groups=groups_table(groups),
         factor_weights=factors_table(composite, implied, population.weights),

@@ -107,8 +107,8 @@ def _over_covariates(
             return steps, [slot.target for slot in anchors], models.exempt
 
 
-def _terms(by: str | Sequence[str] | None, table: Table) -> list[str]:
-    terms = split_commas(by, "by")
+def _terms(given: str | Sequence[str] | None, table: Table) -> list[str]:
+    terms = split_commas(given, "by")
     for term in terms:
         if term.isidentifier() and term not in table.position:
             raise OptionError(f"`by` names {term}, which is not a column", suggest(term, table.position, "columns"))

@@ -24,7 +24,7 @@ EDGE_ROWS = 3  # where a survey tool puts its question texts, and a person their
 RowName = Callable[[np.ndarray], str]
 
 
-class Cells(NamedTuple):
+class ParsedCells(NamedTuple):
     values: np.ndarray  # NaN where missing
     texts: list[str] | None = None
 
@@ -36,7 +36,7 @@ def as_number(text: str) -> float:
         return {"true": 1.0, "false": 0.0}.get(text.lower(), np.nan)
 
 
-def read_cells(series: pd.Series, missing: Sequence[str]) -> Cells:
+def read_cells(series: pd.Series, missing: Sequence[str]) -> ParsedCells:
     codes = [number for code in missing if not np.isnan(number := as_number(code.replace(",", ".")))]
     series = series.infer_objects() if series.dtype == object else series
     if series.dtype.kind in "fiub":
@@ -44,15 +44,15 @@ def read_cells(series: pd.Series, missing: Sequence[str]) -> Cells:
         # In single precision -99.9 is not quite -99.9, and it stays so when a Stata file is read as doubles.
         single = str(series.dtype).lower() == "float32"
         codes += [in_single_precision(code) for code in codes if single or code % 1]
-        return Cells(np.where(np.isin(values, codes), np.nan, values) if codes else values)
+        return ParsedCells(np.where(np.isin(values, codes), np.nan, values) if codes else values)
     found, texts = _distinct_texts(series)
     blanks = {*BLANKS, *map(level_text, missing)}
     numbers = np.array([*map(as_number, texts), np.nan])
     absent = np.array([*(text in blanks for text in texts), True]) | np.isin(numbers, codes)
     if not np.isnan(numbers[~absent]).any():
-        return Cells(np.where(absent, np.nan, numbers)[found])
+        return ParsedCells(np.where(absent, np.nan, numbers)[found])
     position = {text: at for at, text in enumerate(dict.fromkeys(t for t, gone in zip(texts, absent) if not gone))}
-    return Cells(np.array([*(position.get(text, np.nan) for text in texts), np.nan])[found], list(position))
+    return ParsedCells(np.array([*(position.get(text, np.nan) for text in texts), np.nan])[found], list(position))
 
 
 def _distinct_texts(series: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -60,7 +60,7 @@ def _distinct_texts(series: pd.Series) -> tuple[np.ndarray, list[str]]:
     return found, [level_text(value) for value in distinct.tolist()]
 
 
-def read_identities(name: str, series: pd.Series, cells: Cells, row: RowName) -> np.ndarray:
+def read_identities(name: str, series: pd.Series, cells: ParsedCells, row: RowName) -> np.ndarray:
     """Each row's rank among the distinct values. They are compared exactly: long ones would merge as floats."""
     present = ~np.isnan(cells.values)
     ranks = np.full(len(series), np.nan)

@@ -40,15 +40,15 @@ def check_response_scales(model: Model, table: Table, vouched: Collection[str]) 
     estimated = {row.slot.target for row in model.parameters if row.slot and row.free is not None}
     items = [item for item in model.items if _is_ordered(item) and item.name in estimated and item.name not in vouched]
     groupings = _groupings(model, table) if items else {}
-    alike, n_given = defaultdict(list), Counter[tuple]()
+    shared_gaps, n_given = defaultdict(list), Counter[tuple]()
     for item in items if groupings else ():
         responses = np.nan_to_num(table.codes(item.name, item.categories), nan=len(item.categories)).astype(int)
         for name, (levels, membership) in groupings.items():
             counts = _counts(responses, membership, len(levels), len(item.categories))
             n_given.update((name, level, item.categories) for level in np.flatnonzero(counts.any(axis=1)).tolist())
             for gap in _gaps(item, counts):
-                alike[name, gap.level, item.categories, gap.categories].append(gap)
-    for (name, level, categories, _), gaps in alike.items():
+                shared_gaps[name, gap.level, item.categories, gap.categories].append(gap)
+    for (name, level, categories, _), gaps in shared_gaps.items():
         levels, membership = groupings[name]
         # Adding up only some of the items would count those that are empty by luck and ignore the rest.
         together = len(gaps) == n_given[name, level, categories] > 1

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.data.cells import Cells, doubt_as_text, doubt_spellings, read_cells, read_identities
+from mnlfa_lang.data.cells import ParsedCells, doubt_as_text, doubt_spellings, read_cells, read_identities
 from mnlfa_lang.data.labels import Labels, codes_labelled, level_names
 from mnlfa_lang.data.readers.layout import BLANKS
 from mnlfa_lang.errors import DataError, listing, suggest
@@ -39,7 +39,7 @@ class Table:
         self.position = {name: at for at, name in enumerate(names) if name}
         self._repeated = {name for name, count in Counter(names).items() if count > 1}
         self._dtypes: dict[str, object] = {}
-        self._cleaned: dict[str, Cells] = {}
+        self._cleaned: dict[str, ParsedCells] = {}
         self._described: dict[str, Column] = {}
 
     def __len__(self) -> int:
@@ -118,7 +118,7 @@ class Table:
         series = self._whole[key] if isinstance(key, str) else self._whole.iloc[:, self.position[name]]
         return series if self._rows is None else series.iloc[self._rows]
 
-    def _cells(self, name: str) -> Cells:
+    def _cells(self, name: str) -> ParsedCells:
         if name not in self._cleaned:
             series = self.series(name)
             if series.dtype.kind in "mMc":

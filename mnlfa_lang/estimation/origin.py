@@ -69,7 +69,7 @@ class Recentring:
         return values[self.parameters.first_rows]
 
     def stretches(self, vector: np.ndarray) -> dict[str, float]:
-        return {factor: float(np.abs(by[0])) for factor, by in self._stretched(vector[:, None])[1].items()}
+        return {factor: float(np.abs(stretch[0])) for factor, stretch in self._stretched(vector[:, None])[1].items()}
 
     def doubts(self, centred: Solution) -> Iterator[Diagnosis]:
         """A variance that is fixed far from the data passes its extrapolation's error to all that has its scale."""
@@ -129,35 +129,35 @@ class Recentring:
         )
         return np.array([self.offsets[row] for row in own]) @ values[own]
 
-    def _stretch(self, values: np.ndarray, factor: str, by: np.ndarray) -> None:
+    def _stretch(self, values: np.ndarray, factor: str, stretch: np.ndarray) -> None:
         for at, row in enumerate(self.rows):
             if not row.slot or row.slot.kind == "extra":
                 continue
             if row.slot.kind == "covariance":
-                values[at] *= np.sign(by) ** row.slot.variables.count(factor)
+                values[at] *= np.sign(stretch) ** row.slot.variables.count(factor)
             elif row.slot.kind != "variance":
-                values[at] *= by ** ((row.slot.target == factor) - row.slot.sources.count(factor))
+                values[at] *= stretch ** ((row.slot.target == factor) - row.slot.sources.count(factor))
             elif row.slot.target == factor and not row.term:
-                values[at] += 2 * np.log(np.abs(by))
+                values[at] += 2 * np.log(np.abs(stretch))
 
-    def _shift(self, values: np.ndarray, factor: str, by: np.ndarray) -> None:
+    def _shift(self, values: np.ndarray, factor: str, shift: np.ndarray) -> None:
         items = {item.name: item for item in self.model.items}
         for at, row in enumerate(self.rows):
             if row.slot == Slot("intercept", factor) and not row.term and row.value is None:
-                values[at] += by
+                values[at] += shift
             elif row.slot and row.slot.kind in ("loading", "path") and row.slot.sources == (factor,):
                 item = items.get(row.slot.target)
                 if item and item.traits.categorical and not row.term:
-                    self._shift_thresholds(values, item, row.group, values[at] * by)
+                    self._shift_thresholds(values, item, row.group, values[at] * shift)
                 elif (
                     target := self.position.get((Slot("intercept", row.slot.target), row.term, row.group))
                 ) is not None:
-                    values[target] -= values[at] * by
+                    values[target] -= values[at] * shift
 
-    def _shift_thresholds(self, values: np.ndarray, item: Item, group: str | None, by: np.ndarray) -> None:
+    def _shift_thresholds(self, values: np.ndarray, item: Item, group: str | None, shift: np.ndarray) -> None:
         """Make up for a linear predictor that has risen."""
         rows, top = [self.position[slot, "", group] for slot in item.extra_slots], len(item.categories) - 1
         scores = (
             values[rows[top:]] if len(rows) > top else np.arange(1.0, top)[:, None]
         )  # only a nominal item's are free
-        values[rows[:top]] += np.diff(scores, axis=0, prepend=0, append=top) * by
+        values[rows[:top]] += np.diff(scores, axis=0, prepend=0, append=top) * shift

@@ -25,7 +25,7 @@ class _Block(NamedTuple):
     span: slice
     patterns: np.ndarray  # [row]: which responses it has
     precision: np.ndarray  # [pattern, item, item], 0 where a response is missing
-    pulls: np.ndarray  # [row, item]: the precision times the residuals
+    weighted_residuals: np.ndarray  # [row, item]: the precision matrix times the residuals
     loglik: np.ndarray
 
 
@@ -93,9 +93,9 @@ class Unrestricted:
             for block in self._blocks(fit):
                 weights = self.rows.weights[block.span]
                 loglik += block.loglik @ weights
-                cross += self.rows.design[:, block.span] * weights @ block.pulls / self.n
+                cross += self.rows.design[:, block.span] * weights @ block.weighted_residuals / self.n
                 precision = np.tensordot(np.bincount(block.patterns, weights), block.precision, 1)
-                spread += (block.pulls.T * weights @ block.pulls - precision) / self.n
+                spread += (block.weighted_residuals.T * weights @ block.weighted_residuals - precision) / self.n
             if loglik - last < 1e-7:
                 return fit
             change, last = np.linalg.solve(self.gram, cross @ fit.covariance).T, loglik
@@ -111,8 +111,10 @@ class Unrestricted:
         first, second = self.pairs(saturated)
         sums = ScoreSums(sample.clusters, len(first))
         for block in self._blocks(fit, of_persons=True):
-            pulls, precision = self._standardised(fit, block, self.persons)
-            scores = pulls[first] * pulls[second] - precision[first, second][:, block.patterns]
+            weighted_residuals, precision = self._standardised(fit, block, self.persons)
+            scores = (
+                weighted_residuals[first] * weighted_residuals[second] - precision[first, second][:, block.patterns]
+            )
             sums.add(members[block.span], (scores * self.persons.weights[block.span]).T)
         information = self._information(fit, first, second) + 1e-12 * self.n * np.eye(len(first))
         return float(np.trace(np.linalg.solve(information, sums.covariance(sample.groups))))
@@ -125,9 +127,9 @@ class Unrestricted:
         in_m = np.triu_indices(size)
         products = np.zeros((len(in_p[0]) + 1, len(in_m[0])))  # the last row serves where P is 0
         for block in self._blocks(fit):
-            pulls, precision = self._standardised(fit, block, self.rows)
+            weighted_residuals, precision = self._standardised(fit, block, self.rows)
             p = precision[in_p][:, block.patterns]
-            m = pulls[in_m[0]] * pulls[in_m[1]] - precision[in_m][:, block.patterns] / 2
+            m = weighted_residuals[in_m[0]] * weighted_residuals[in_m[1]] - precision[in_m][:, block.patterns] / 2
             products[:-1] += (p * self.rows.weights[block.span]) @ m.T
         p_at, m_at = _numbered(in_p[0], in_p[1], size), _numbered(in_m[0], in_m[1], size)
         orders = (first, second), (second, first)
@@ -138,7 +140,7 @@ class Unrestricted:
         """The pulls [variable, row] and precision [variable, variable, pattern], with the design after the items."""
         sd, padding = np.sqrt(np.diag(fit.covariance)), (0, len(self.gram))
         precision = np.pad((block.precision * sd * sd[:, None]).T, (padding, padding, (0, 0)))
-        return np.vstack([(block.pulls * sd).T, rows.design[:, block.span]]), precision
+        return np.vstack([(block.weighted_residuals * sd).T, rows.design[:, block.span]]), precision
 
     def _blocks(self, fit: Normal, of_persons: bool = False) -> Iterator[_Block]:
         rows, known = (self.persons, {}) if of_persons else (self.rows, self._patterns)
@@ -151,9 +153,15 @@ class Unrestricted:
             covariances = np.where(both, fit.covariance, np.eye(self.n_items))
             precision = np.linalg.inv(covariances) * both
             residuals = np.nan_to_num(rows.responses[:, span] - fit.coefficients @ rows.design[:, span]).T
-            pulls = (precision[patterns] @ residuals[:, :, None])[:, :, 0]
+            weighted_residuals = (precision[patterns] @ residuals[:, :, None])[:, :, 0]
             constant = np.linalg.slogdet(covariances)[1] + seen.sum(axis=1) * LOG_TWO_PI
-            yield _Block(span, patterns, precision, pulls, -(constant[patterns] + (pulls * residuals).sum(axis=1)) / 2)
+            yield _Block(
+                span,
+                patterns,
+                precision,
+                weighted_residuals,
+                -(constant[patterns] + (weighted_residuals * residuals).sum(axis=1)) / 2,
+            )
 
 
 def _patterns_in(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

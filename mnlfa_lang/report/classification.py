@@ -12,15 +12,15 @@ ON_A_SCALE = {"sd", "cut"}  # these can be small in earnest; the rest are shown 
 
 
 def classification_text(
-    tables: Mapping[str, pd.DataFrame], by: str | None, reference: str, discrete: bool, trustworthy: bool
+    tables: Mapping[str, pd.DataFrame], covariate: str | None, reference: str, discrete: bool, trustworthy: bool
 ) -> str:
-    heading = "Classification accuracy" + (f" by {by} (reference: {reference})" if by else "")
+    heading = "Classification accuracy" + (f" by {covariate} (reference: {reference})" if covariate else "")
     notes = ["Selected: the items' weighted sum reaches the cut. Qualified: the factors' is above the latent cut."]
     if discrete:
         notes.append("Scores are discrete and ties stay together, so Cuts gives the proportion actually selected.")
-    if by:
+    if covariate:
         notes.append(
-            f"Under invariance, item parameters are averaged over {by}. A difference is fitted less invariant."
+            f"Under invariance, item parameters are averaged over {covariate}. A difference is fitted less invariant."
         )
     if not trustworthy:
         notes.append("The fit is NOT TRUSTWORTHY, so neither are these results.")

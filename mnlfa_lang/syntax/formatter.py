@@ -50,7 +50,7 @@ def spell(node: syntax.Node, space: str = " ") -> str:
             return "".join(joint + spell(operand, space) for joint, operand in zip(joints, node.operands))
         case syntax.Relation():
             return space.join([spell(node.left, space), node.operator, spell(node.right, space)])
-        case syntax.Block():
+        case syntax.GroupBlock():
             return f"group:{space}{spell(node.label)}"
     raise TypeError(f"cannot spell {node!r}")
 
@@ -66,11 +66,13 @@ def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
         if isinstance(statement, syntax.Directive):
             written = source_lines[statement.span.line - 1][statement.span.column - 1 : statement.span.end_column - 1]
             code[statement.span.line].append(re.sub(r"""("[^"]*"|`[^`]*`|'[^']*')|\s+""", _keep_quoted, written))
-        elif isinstance(statement, syntax.Block):
+        elif isinstance(statement, syntax.GroupBlock):
             code[statement.span.line].append(spell(statement))
         else:
             # A line that starts with a sign would continue the statement above it.
-            guard = "; " * (isinstance(previous, syntax.Relation | syntax.Block) and spell(statement.left)[0] in "+-")
+            guard = "; " * (
+                isinstance(previous, syntax.Relation | syntax.GroupBlock) and spell(statement.left)[0] in "+-"
+            )
             for line, text in _relation_lines(statement, width, guard):
                 code[line].append(text)
     lines: list[str] = []

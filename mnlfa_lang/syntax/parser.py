@@ -178,13 +178,13 @@ class _Builder(Transformer):
             raise ParseError(f"lavaan's `{operator}` ({meaning}) is not supported", remedy, _span(token))
         return syntax.Relation(left.span.to(right.span), left, operator, right)
 
-    def fragment(self, parts: list[syntax.Node]) -> syntax.Block:
+    def fragment(self, parts: list[syntax.Node]) -> syntax.GroupBlock:
         match parts[0]:
             case syntax.Chain(
                 operands=(syntax.Name(text="group"), syntax.Name() | syntax.Number() | syntax.Text() as label),
                 operators=(":",),
             ):
-                return syntax.Block(parts[0].span, label)
+                return syntax.GroupBlock(parts[0].span, label)
             case syntax.Chain(operands=(syntax.Chain(operands=(syntax.Name(text="group"), *_), operators=(":",)), *_)):
                 remedy = 'Put the name of the group in quotes, as in group: "Grant-White".'
                 raise ParseError("`group:` takes one name or number", remedy, parts[0].span)

@@ -86,7 +86,7 @@ class Directive(Node, frozen=True):
     words: tuple[Word, ...]
 
 
-class Block(Node, frozen=True):
+class GroupBlock(Node, frozen=True):
     """`group: label`. The relations up to the next one are for that group."""
 
     label: Name | Number | Text
@@ -101,7 +101,7 @@ class Comment(Node, frozen=True):
 
 
 class Tree(Struct, frozen=True):
-    statements: tuple[Relation | Directive | Block, ...]
+    statements: tuple[Relation | Directive | GroupBlock, ...]
     comments: tuple[Comment, ...]
     source: Source
 
@@ -110,8 +110,8 @@ class Tree(Struct, frozen=True):
         return [statement for statement in self.statements if isinstance(statement, Relation)]
 
     @property
-    def blocks(self) -> list[Block]:
-        return [statement for statement in self.statements if isinstance(statement, Block)]
+    def blocks(self) -> list[GroupBlock]:
+        return [statement for statement in self.statements if isinstance(statement, GroupBlock)]
 
     @property
     def directives(self) -> list[Directive]:

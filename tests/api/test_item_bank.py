@@ -7,7 +7,6 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.analysis.scoring import item_bank
 from mnlfa_lang.cli.main import main
 
 SIZE, ANSWERED = 2500, 30
@@ -59,7 +58,7 @@ def test_a_large_bank_of_normal_items_has_the_closed_form():
         mnlfa.score(text.replace("; q7 ~ 0*1", ""), data)
 
 
-def test_dif_groups_families_and_covariances_score_as_they_do_item_by_item(monkeypatch):
+def test_dif_groups_families_and_covariances_score_as_they_do_item_by_item():
     rng = np.random.default_rng(2)
     responses = np.hstack([rng.normal(size=(12, 20)), rng.integers(3, size=(12, 20)), rng.poisson(2, (12, 20))])
     data = sparse(rng, responses, 6).assign(age=rng.normal(size=12), site=list("AB") * 6)
@@ -73,13 +72,12 @@ def test_dif_groups_families_and_covariances_score_as_they_do_item_by_item(monke
         lines += [f"q{at} ~~ {a + 0.5}*q{at}; var(q{at}) ~ {b / 5}*age"] * (at <= 20)
         lines += [f"q{at} ~ {b / 3}*age; loading(q{at}) ~ {c / 9}*age"] * (at % 4 == 0)
     whole = mnlfa.score("\n".join(lines), data)
-    shortened, shorten = [], item_bank.as_short_test
-    monkeypatch.setattr(item_bank, "FEWEST_ITEMS", 0)
-    monkeypatch.setattr(
-        "mnlfa_lang.analysis.scoring.fixed.as_short_test", lambda *given: shortened.append(shorten(*given)) or shortened[0]
-    )
-    pd.testing.assert_frame_equal(mnlfa.score("\n".join(lines), data), whole, atol=1e-6)
-    assert len(shortened[0][0].items) < 20 and whole["f"].notna().all()
+    # Items that nobody was given make a bank of it, and change no one's posterior.
+    unused = [f"u{at}" for at in range(300)]
+    lines += ["@continuous u0..u299", *(f"f =~ 1*{name}; {name} ~ 0*1; {name} ~~ 1*{name}" for name in unused)]
+    bank = data.reindex(columns=[*data, *unused])
+    pd.testing.assert_frame_equal(mnlfa.score("\n".join(lines), bank), whole, atol=1e-6)
+    assert whole["f"].notna().all()
 
 
 def test_fitting_keeps_its_limit():

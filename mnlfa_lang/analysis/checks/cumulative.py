@@ -148,7 +148,7 @@ class CumulativeScores:
     def _test(self, name: str, aside: list[str], regressors: np.ndarray) -> ItemProcess:
         """Watson's form of the Cramér-von Mises statistic: the mean square of the sums over all intervals.
 
-        Sums from the lowest value alone would weigh a trend four times as much as a U.
+        MomentSums from the lowest value alone would weigh a trend four times as much as a U.
         """
         if name in aside:
             aside = [item for item in aside if item != name]

@@ -9,7 +9,7 @@ from mnlfa_lang.analysis.checks.cells import Cell
 from mnlfa_lang.syntax.formatter import quote
 
 
-class Sums:
+class MomentSums:
     """A cell's mean residuals [moment] and mean implied covariances [pair]."""
 
     def __init__(self, cell: Cell) -> None:
@@ -39,7 +39,7 @@ class Sums:
 
 
 def misfit_tables(
-    sums: Sequence[Sums],
+    sums: Sequence[MomentSums],
     spans: Sequence[slice],
     residual: np.ndarray,
     fitted_axes: np.ndarray,

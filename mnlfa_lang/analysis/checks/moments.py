@@ -15,7 +15,7 @@ from mnlfa_lang.compiler.implied import SlotValues
 from mnlfa_lang.ir.model import Model
 
 LEAST_NODES, MOST_NODES = 15, 121
-PROBIT_STEEPNESS = 1.7  # of a normal curve, beside a logistic one with the same slope
+PROBIT_SCALING = 1.7  # of a normal curve, beside a logistic one with the same slope
 NEGLIGIBLE = 1e-7  # of an item's variance
 
 
@@ -121,14 +121,14 @@ class MomentSet:
 
     def _nodes_needed(self, at: int, typical: Predictors) -> int:
         """The error for a logistic curve of slope a falls as exp(-2 pi sqrt(nodes) / a)."""
-        item, steepness = self.items[at], np.sqrt(max(typical.covariance[0, at, at], 0.0))
+        item, slope = self.items[at], np.sqrt(max(typical.covariance[0, at, at], 0.0))
         if item.normal:
             return 2
         if item.traits.in_response_units:
-            steepness /= np.sqrt(typical.extras[item.extra_slots[0]][0])
+            slope /= np.sqrt(typical.extras[item.extra_slots[0]][0])
         if not (item.traits.cumulative and self.link == "logit"):
-            steepness *= PROBIT_STEEPNESS
-        return int(min(LEAST_NODES + 4 * steepness**2, MOST_NODES))
+            slope *= PROBIT_SCALING
+        return int(min(LEAST_NODES + 4 * slope**2, MOST_NODES))
 
 
 @functools.cache

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.checks.cells import Cell, covariate_columns
-from mnlfa_lang.analysis.checks.misfit import Sums, misfit_tables
+from mnlfa_lang.analysis.checks.misfit import MomentSums, misfit_tables
 from mnlfa_lang.analysis.checks.predictors import Core
 from mnlfa_lang.analysis.checks.regression import column_basis, left_out_multipliers
 from mnlfa_lang.analysis.checks.slot_scores import determined_directions, parameter_scores
@@ -40,7 +40,7 @@ class Overall(NamedTuple):
     covariates: pd.DataFrame
 
 
-class Spread(NamedTuple):
+class NullMoments(NamedTuple):
     """The statistic's mean and variance if the model is right, and the covariance matrix of the residuals."""
 
     mean: float
@@ -68,7 +68,11 @@ def overall_test(fitted: Fitted) -> Overall:
         scores = column_basis(parameter_scores(fitted) * np.sqrt(sample.weights)[:, None])
     df = max(ends[-1] - (scores if moderated else fitted_axes).shape[1], 0)
 
-    sums, residual, slopes = [Sums(cell) for cell in cells], np.zeros(ends[-1]), np.zeros((scores.shape[1], ends[-1]))
+    sums, residual, slopes = (
+        [MomentSums(cell) for cell in cells],
+        np.zeros(ends[-1]),
+        np.zeros((scores.shape[1], ends[-1])),
+    )
     kept = []
     for cell, span, totals in zip(cells, spans, sums):
         for block, residuals, implied in cell.residuals():
@@ -82,7 +86,7 @@ def overall_test(fitted: Fitted) -> Overall:
             residual[span] = cell.on_axes(cell.n * totals.residuals)
     residual -= fitted_axes @ (fitted_axes.T @ residual)
 
-    spread = Spread(df, 2 * df, None)
+    spread = NullMoments(df, 2 * df, None)
     if adjusted and df:
         whole = sum(len(rows) for rows, _, _ in kept) == len(scores)
         spread = _spread(iter(kept) if whole else _parts(cells, spans), scores, slopes, fitted_axes, sample)
@@ -136,7 +140,9 @@ def _parts(cells: Sequence[Cell], spans: Sequence[slice]) -> Parts:
             yield cell.rows[block], span, cell.whitened(block, residuals)
 
 
-def _spread(parts: Parts, scores: np.ndarray, slopes: np.ndarray, fitted_axes: np.ndarray, sample: Sample) -> Spread:
+def _spread(
+    parts: Parts, scores: np.ndarray, slopes: np.ndarray, fitted_axes: np.ndarray, sample: Sample
+) -> NullMoments:
     """The statistic is the sum of the products of every two clusters' parts, or persons', less what `scores` explain.
 
     The products of each with itself give the mean. The others have mean 0, and their squares give the variance. The
@@ -164,7 +170,7 @@ def _spread(parts: Parts, scores: np.ndarray, slopes: np.ndarray, fitted_axes: n
     else:
         covariance, own = sums.sums, np.concatenate(squared_lengths)
     scale = mean / own.sum()
-    return Spread(mean, float(2 * scale**2 * (np.vdot(covariance, covariance) - own @ own)), scale * covariance)
+    return NullMoments(mean, float(2 * scale**2 * (np.vdot(covariance, covariance) - own @ own)), scale * covariance)
 
 
 def _complete_rows(cells: Sequence[Cell]) -> float:
@@ -176,7 +182,7 @@ def _complete_rows(cells: Sequence[Cell]) -> float:
     return total
 
 
-def _indices(statistic: float, df: int, spread: Spread, n: float) -> dict[str, float]:
+def _indices(statistic: float, df: int, spread: NullMoments, n: float) -> dict[str, float]:
     """The statistic is `scale` times a chi-square on Satterthwaite's degrees of freedom.
 
     Wilson and Hilferty's cube root carries that to the value with the same p on `df`, which is what is reported.

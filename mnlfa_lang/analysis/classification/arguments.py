@@ -18,7 +18,7 @@ from mnlfa_lang.analysis.simulation import MissingValues, given_vector
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import Covariates, check_terms, conditioned_on, read_covariates
-from mnlfa_lang.errors import DataError, Diagnosis, OptionError, listing, located, suggest
+from mnlfa_lang.errors import DataError, Diagnosis, DiagnosisKind, OptionError, listing, located, suggest
 from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
@@ -78,30 +78,32 @@ class Groups(NamedTuple):
     shown: np.ndarray  # a curve's reference need not be one of its points
 
 
-def read_groups(model: Model, population: Population, by: Any, reference: Any, mixing: Any, at: Any) -> Groups:
+def read_groups(model: Model, population: Population, covariate: Any, reference: Any, mixing: Any, at: Any) -> Groups:
     levels = population.covariates.levels
-    if by is None and not model.group and len(levels) > 1:
+    if covariate is None and not model.group and len(levels) > 1:
         raise OptionError("the model has several covariates", f"Choose one of {listing(levels)} with `by`.")
-    by = by if by is not None else model.group.name if model.group else next(iter(levels), None)
-    if by is not None and (not isinstance(by, str) or by not in levels):
-        raise OptionError(f"{by} is not the group or a covariate of the model", suggest(str(by), levels, "covariates"))
-    if by is not None and not population.is_discrete(by):
+    covariate = covariate if covariate is not None else model.group.name if model.group else next(iter(levels), None)
+    if covariate is not None and (not isinstance(covariate, str) or covariate not in levels):
+        raise OptionError(
+            f"{covariate} is not the group or a covariate of the model", suggest(str(covariate), levels, "covariates")
+        )
+    if covariate is not None and not population.is_discrete(covariate):
         if mixing is not None and str(mixing) != "sample":
-            remedy = f"Leave it out, or fit `@categorical {by}` to compare its values as groups."
-            raise OptionError(f"mixing proportions are for groups, and {by} is continuous", remedy)
-        return _curve(population, by, reference, at)
+            remedy = f"Leave it out, or fit `@categorical {covariate}` to compare its values as groups."
+            raise OptionError(f"mixing proportions are for groups, and {covariate} is continuous", remedy)
+        return _curve(population, covariate, reference, at)
     if at is not None:
         raise OptionError("`at` is for a continuous covariate", "Leave it out: every group is reported.")
-    if by is None:
+    if covariate is None:
         values, shares, names = np.array([0.0]), np.array([1.0]), ["all"]
     else:
-        values, codes = np.unique(population.covariates.values[by], return_inverse=True)
+        values, codes = np.unique(population.covariates.values[covariate], return_inverse=True)
         shares = np.bincount(codes, population.weights)
-        names = [levels[by][int(value)] if levels[by] else level_text(value) for value in values]
+        names = [levels[covariate][int(value)] if levels[covariate] else level_text(value) for value in values]
     reference = names[0] if reference is None else level_text(reference)
     if reference not in names:
         raise OptionError(f"there is no group {reference}", suggest(reference, names, "groups"))
-    comparison = Comparison(population, by, values, names.index(reference), _mixing(mixing, names, shares))
+    comparison = Comparison(population, covariate, values, names.index(reference), _mixing(mixing, names, shares))
     return Groups(comparison, names, np.arange(len(names)))
 
 
@@ -116,8 +118,8 @@ def _mixing(mixing: Any, names: list[str], shares: np.ndarray) -> np.ndarray:
     return np.array([given[name] for name in names]) / sum(given.values())
 
 
-def _curve(population: Population, by: str, reference: Any, at: Any) -> Groups:
-    distinct, digits = population.distinct(by), 2 - math.floor(math.log10(population.sd(by)))
+def _curve(population: Population, covariate: str, reference: Any, at: Any) -> Groups:
+    distinct, digits = population.distinct(covariate), 2 - math.floor(math.log10(population.sd(covariate)))
     try:
         at = (
             (distinct if len(distinct) <= FEW_VALUES else _round_numbers(distinct[0], distinct[-1]))
@@ -125,14 +127,14 @@ def _curve(population: Population, by: str, reference: Any, at: Any) -> Groups:
             else at
         )
         points = np.unique(np.asarray(at, float))
-        reference = round(population.mean(by), digits) if reference is None else float(reference)
+        reference = round(population.mean(covariate), digits) if reference is None else float(reference)
     except (TypeError, ValueError):
         points = np.zeros(0)
     if not 0 < len(points) <= MAX_CURVE_POINTS or not np.isfinite([*points, reference]).all():
         remedy = f"Give from 1 to {MAX_CURVE_POINTS} numbers for `at`, and one for the reference."
-        raise OptionError(f"{by} is continuous, and these are not values of it", remedy)
+        raise OptionError(f"{covariate} is continuous, and these are not values of it", remedy)
     values = np.union1d(points, reference)
-    comparison = Comparison(population, by, values, int(np.searchsorted(values, reference)), None)
+    comparison = Comparison(population, covariate, values, int(np.searchsorted(values, reference)), None)
     return Groups(comparison, list(map(level_text, values)), np.searchsorted(values, points))
 
 
@@ -200,13 +202,17 @@ def reversed_items(keys: dict[str, Key], given: dict[str, float]) -> list[Diagno
     names = [name for name, key in keys.items() if key.loading < 0 and name not in given]
     cause = f"the score's slope is negative for {listing(names)}, so the default weight counts against the factor"
     remedy = "If they are reverse-keyed, give them weights of the opposite sign, in `item_weights` or --item-weights."
-    return [Diagnosis("reversed items", cause, remedy, untrustworthy=False)] if names else []
+    return [Diagnosis(DiagnosisKind.REVERSED_ITEMS, cause, remedy, untrustworthy=False)] if names else []
 
 
 def extrapolation(comparison: Comparison) -> list[Diagnosis]:
-    if comparison.mixing is not None or comparison.by is None:
+    if comparison.mixing is not None or comparison.covariate is None:
         return []
-    seen, margin = comparison.population.distinct(comparison.by), comparison.population.sd(comparison.by)
+    seen, margin = comparison.population.distinct(comparison.covariate), comparison.population.sd(comparison.covariate)
     far = [f"{value:g}" for value in comparison.values if not seen[0] - margin <= value <= seen[-1] + margin]
-    cause = f"{comparison.by} = {listing(far)} is far outside the data, from about {seen[0]:g} to {seen[-1]:g}"
-    return [Diagnosis("extrapolation", cause, "Check the covariate's units.", untrustworthy=False)] if far else []
+    cause = f"{comparison.covariate} = {listing(far)} is far outside the data, from about {seen[0]:g} to {seen[-1]:g}"
+    return (
+        [Diagnosis(DiagnosisKind.EXTRAPOLATION, cause, "Check the covariate's units.", untrustworthy=False)]
+        if far
+        else []
+    )

@@ -42,21 +42,23 @@ class Comparison:
     """The groups of a covariate, or without `mixing` the points on its curves. Values are coded as in `Covariates`."""
 
     population: Population
-    by: str | None
+    covariate: str | None
     values: np.ndarray
     reference: int  # among the values
     mixing: np.ndarray | None
 
     def design(self, rough: bool = False) -> Design:
         """A rough one has fewer rows, which is enough for derivatives."""
-        rows, count = _Rows(self.population.covariates, self.by), len(self.values)
+        rows, count = _Rows(self.population.covariates, self.covariate), len(self.values)
         if self.mixing is None:
-            assert self.by
-            averaged = _merged(self.population, [self.by]).thinned(ROUGH_ROWS if rough else MAX_ROWS)
-            values, shares = averaged.covariates.values[self.by], averaged.weights
-            others = _merged(self.population, [name for name in self.population.covariates.values if name != self.by])
+            assert self.covariate
+            averaged = _merged(self.population, [self.covariate]).thinned(ROUGH_ROWS if rough else MAX_ROWS)
+            values, shares = averaged.covariates.values[self.covariate], averaged.weights
+            others = _merged(
+                self.population, [name for name in self.population.covariates.values if name != self.covariate]
+            )
             others = others.thinned(ROUGH_ROWS if rough else MAX_ROWS_ON_A_CURVE)
-            groups = [others.setting({self.by: value}) for value in self.values]
+            groups = [others.setting({self.covariate: value}) for value in self.values]
             groups.append(self.population.thinned(2 * ROUGH_ROWS if rough else MAX_ROWS))
             mixing = np.append(np.zeros(count), 1.0)
         else:
@@ -84,7 +86,9 @@ class Comparison:
 
     def _group(self, value: float) -> Population:
         return (
-            self.population.where(self.population.covariates.values[self.by] == value) if self.by else self.population
+            self.population.where(self.population.covariates.values[self.covariate] == value)
+            if self.covariate
+            else self.population
         )
 
 
@@ -98,12 +102,14 @@ def _merged(population: Population, names: list[str]) -> Population:
 class _Rows:
     """Collects the rows of covariates at which the model has to be evaluated."""
 
-    def __init__(self, like: Covariates, by: str | None) -> None:
-        self.like, self.by, self.count = like, by, 0
+    def __init__(self, like: Covariates, covariate: str | None) -> None:
+        self.like, self.covariate, self.count = like, covariate, 0
         self.blocks: list[Covariates] = []
 
     def add(self, group: Population, value: float | None = None) -> np.ndarray:
-        self.blocks.append((group.setting({self.by: value}) if self.by and value is not None else group).covariates)
+        self.blocks.append(
+            (group.setting({self.covariate: value}) if self.covariate and value is not None else group).covariates
+        )
         self.count += len(group.weights)
         return np.arange(self.count - len(group.weights), self.count)
 

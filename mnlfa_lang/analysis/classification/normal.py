@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import ndtr, owens_t
 
 from mnlfa_lang.analysis.classification.composite import Cells
@@ -11,7 +12,7 @@ from mnlfa_lang.analysis.classification.composite import Cells
 Population = Sequence[tuple[float, Cells]]  # pools with their shares
 # From cells near the estimates and a latent cut to the shares [selected, selected and qualified][point].
 Response = Callable[[Cells, float], np.ndarray]
-BISECTIONS = 60
+TAIL = 40  # SDs, beyond which no share is left in double precision
 
 
 class Cut(NamedTuple):
@@ -42,11 +43,9 @@ class Mixture:
         return float(self.weights @ ndtr((self.mean - cut) / self.sd))
 
     def cut(self, proportion: float) -> float:
-        low, high = (self.mean - 10 * self.sd).min(), (self.mean + 10 * self.sd).max()
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.above(middle) > proportion else (low, middle)
-        return float(middle)
+        low, high = (self.mean - TAIL * self.sd).min(), (self.mean + TAIL * self.sd).max()
+        proportion = min(proportion, self.above(low))  # the weights' sum can be rounded below 1
+        return brentq(lambda cut: self.above(cut) - proportion, low, high, xtol=1e-15 * (high - low), maxiter=500)
 
 
 def qualified(cells: Cells, latent_cut: float) -> np.ndarray:

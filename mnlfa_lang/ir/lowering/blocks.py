@@ -41,20 +41,20 @@ def read_blocks(tree: syntax.Tree, statements: Statements, group: Covariate | No
     return group
 
 
-def _split(tree: syntax.Tree) -> tuple[Relations, dict[syntax.Block, Relations]]:
+def _split(tree: syntax.Tree) -> tuple[Relations, dict[syntax.GroupBlock, Relations]]:
     """The relations for all groups, and those of each block."""
     common: Relations = []
-    blocks: dict[syntax.Block, Relations] = {}
+    blocks: dict[syntax.GroupBlock, Relations] = {}
     current = common
     for statement in tree.statements:
-        if isinstance(statement, syntax.Block):
+        if isinstance(statement, syntax.GroupBlock):
             current = common if statement.is_for_all else blocks.setdefault(statement, [])
         elif isinstance(statement, syntax.Relation):
             current.append(statement)
     return common, blocks
 
 
-def _levels(blocks: list[syntax.Block], group: Covariate, scope: Scope) -> list[str]:
+def _levels(blocks: list[syntax.GroupBlock], group: Covariate, scope: Scope) -> list[str]:
     """Each block's group: the level that it names or, where the blocks count from 1, the level in that place."""
     names = [scope.level_name(group.name, scope.code(group.name, block.label.text)) for block in blocks]
     if sorted(names) == sorted(group.levels):

@@ -13,15 +13,15 @@ from mnlfa_lang.report.plots.style import COLOURS, GREY, finish, label, name_pla
 MAX_POINTS = 1500
 
 
-def plot_means(table: pd.DataFrame, by: str) -> Figure:
-    return _observed_and_implied(table[table["other"].isna()], by, "Item mean")
+def plot_means(table: pd.DataFrame, covariate: str) -> Figure:
+    return _observed_and_implied(table[table["other"].isna()], covariate, "Item mean")
 
 
-def plot_covariances(table: pd.DataFrame, by: str, scales: Mapping[str, str]) -> Figure:
+def plot_covariances(table: pd.DataFrame, covariate: str, scales: Mapping[str, str]) -> Figure:
     """For each item, its average covariance with the other items of its scale, reverse-worded ones reversed."""
     pairs = table[table["other"].notna() & (table["item"] != table["other"])]
     if pairs.empty:
-        raise OptionError(f"no covariances of items are kept by {by}", "They need two items, and larger groups.")
+        raise OptionError(f"no covariances of items are kept by {covariate}", "They need two items, and larger groups.")
     pairs = pd.concat([pairs, pairs.rename(columns={"item": "other", "other": "item"})], ignore_index=True)
     same_scale = pairs["item"].map(scales) == pairs["other"].map(scales)
     pairs = pairs[same_scale | ~same_scale.groupby(pairs["item"]).transform("any")]
@@ -30,10 +30,10 @@ def plot_covariances(table: pd.DataFrame, by: str, scales: Mapping[str, str]) ->
     averages = keyed.groupby(["item", "value"], sort=False)[["observed", "implied"]].mean().reset_index()
     order = {name: at for at, name in enumerate(table["item"].unique())}
     averages = averages.sort_values("item", key=lambda names: names.map(order), kind="stable")
-    return _observed_and_implied(averages.assign(se=np.nan), by, "Mean covariance within the scale")
+    return _observed_and_implied(averages.assign(se=np.nan), covariate, "Mean covariance within the scale")
 
 
-def _observed_and_implied(table: pd.DataFrame, by: str, y: str) -> Figure:
+def _observed_and_implied(table: pd.DataFrame, covariate: str, y: str) -> Figure:
     by_item, legend, values = table.groupby("item", sort=False), dict[str, Artist](), table["value"].unique()
     discrete = isinstance(values[0], str) or len(values) <= 2
     figure, axes = panels(by_item.ngroups, n_places=len(values) * discrete, sharex=True)
@@ -52,7 +52,7 @@ def _observed_and_implied(table: pd.DataFrame, by: str, y: str) -> Figure:
         if discrete:
             name_places(each, (value if isinstance(value, str) else f"{value:g}" for value in values))
         label(each, item)
-    return finish(figure, legend, by, y)
+    return finish(figure, legend, covariate, y)
 
 
 def plot_score_shifts(shifts: Mapping[str, pd.DataFrame], lines: pd.Series) -> Figure:

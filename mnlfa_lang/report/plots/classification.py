@@ -26,7 +26,7 @@ CORNERS = {
 RADIUS = math.sqrt(-2 * math.log(0.05))  # holds 95% of a bivariate normal distribution
 
 
-def selection_ellipses(distributions: pd.DataFrame, cuts: pd.DataFrame, by: str | None) -> Figure:
+def selection_ellipses(distributions: pd.DataFrame, cuts: pd.DataFrame, covariate: str | None) -> Figure:
     """Each group's score against its latent composite, with the cuts that make the quadrants."""
     figure, both = panels(2, height=3.2, sharex=True, sharey=True)
     legend: dict[str, Artist] = {}
@@ -35,7 +35,7 @@ def selection_ellipses(distributions: pd.DataFrame, cuts: pd.DataFrame, by: str 
         for at, group in enumerate(distributions[distributions["model"] == model].itertuples()):
             x = group.latent_mean + RADIUS * group.latent_sd * np.cos(turn)
             y = group.score_mean + RADIUS * group.score_sd * np.cos(turn + np.arccos(np.clip(group.correlation, -1, 1)))
-            legend[f"{by} = {group.name}"] = axes.plot(x, y, **series(at))[0]
+            legend[f"{covariate} = {group.name}"] = axes.plot(x, y, **series(at))[0]
             axes.plot(group.latent_mean, group.score_mean, **points(at))
         axes.axvline(cuts["latent_cut"][model], color=GREY, linewidth=0.8)
         axes.axhline(cuts["cut"][model], color=GREY, linewidth=0.8)
@@ -47,7 +47,7 @@ def selection_ellipses(distributions: pd.DataFrame, cuts: pd.DataFrame, by: str 
     return finish(figure, legend, "Weighted sum of the factors (95% ellipses)", "Weighted sum of the items")
 
 
-def accuracy_curves(estimates: pd.DataFrame, by: str, reference: str, level: float | None) -> Figure:
+def accuracy_curves(estimates: pd.DataFrame, covariate: str, reference: str, level: float | None) -> Figure:
     """From rows with a model, an index, the covariate's value, and the estimate with its limits."""
     figure, all_axes = panels(len(CURVES) + 1)
     legend: dict[str, Artist] = {}
@@ -57,13 +57,20 @@ def accuracy_curves(estimates: pd.DataFrame, by: str, reference: str, level: flo
             style = series(at, marker="o" if len(curve) < 5 else "", markersize=3)
             legend[name] = axes.plot(curve["value"], curve["est"], **style)[0]
             axes.fill_between(curve["value"], curve["lower"], curve["upper"], color=style["color"], alpha=0.18, lw=0)
-        label(axes, title, by)
+        label(axes, title, covariate)
         axes.ticklabel_format(useOffset=False)
         axes.locator_params("y", nbins=7)
     impact, key = all_axes[-2:]
     low, high = impact.get_ylim()
     impact.set_ylim(min(low, 0.95), max(high, 1.05))
     bands = f"\n\nBands: pointwise {100 * level:g}%" if level else ""
-    key.text(0.5, 0.5, plain(f"Adverse impact is against\n{by} = {reference}{bands}"), ha="center", va="center", size=8)
+    key.text(
+        0.5,
+        0.5,
+        plain(f"Adverse impact is against\n{covariate} = {reference}{bands}"),
+        ha="center",
+        va="center",
+        size=8,
+    )
     key.set_axis_off()
     return finish(figure, legend)

@@ -12,11 +12,13 @@ from mnlfa_lang.report.plots.style import GREY, finish, label, name_places, pane
 USUAL_PANELS = 20
 
 
-def plot_cumulative_scores(process: pd.DataFrame, tests: pd.DataFrame, by: str, items: Sequence[str] | None) -> Figure:
+def plot_cumulative_scores(
+    process: pd.DataFrame, tests: pd.DataFrame, covariate: str, items: Sequence[str] | None
+) -> Figure:
     """Flagged items have an asterisk, and the interval of their largest change is shaded."""
     tested = tests.dropna(subset="p")
     if tested.empty:
-        raise OptionError(f"no item could be tested along {by}", "See the notes beside the items.")
+        raise OptionError(f"no item could be tested along {covariate}", "See the notes beside the items.")
     usual = tested["name"][tested["p"].rank(method="first") <= USUAL_PANELS]
     names = list(usual) if items is None else [items] if isinstance(items, str) else list(items)
     if unknown := [str(name) for name in names if name not in tested.index]:
@@ -40,4 +42,4 @@ def plot_cumulative_scores(process: pd.DataFrame, tests: pd.DataFrame, by: str, 
         if worded:
             name_places(each, values)
         label(each, name + " *" * bool(test["flagged"]))
-    return finish(figure, legend, by, "Cumulative score")
+    return finish(figure, legend, covariate, "Cumulative score")
