@@ -1,8 +1,10 @@
 """Whether one fit lies within another model, whatever their scales and spellings."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import least_squares
 
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.model import Parameter
@@ -71,17 +73,19 @@ class _Matcher:
         return _Misfit(vector, gaps @ gaps if finite else np.inf, gaps, scores)
 
     def closest(self, start: np.ndarray) -> _Misfit:
-        """By Levenberg and Marquardt's method."""
-        best, damping = self.misfit(start), 1e-6
-        for _ in range(MATCHING_STEPS):
-            if not self.noise < best.squares < np.inf or damping > 1e4:
-                break
-            curvature = best.scores.T @ best.scores + damping * np.eye(self.basis.shape[1])
-            trial = self.misfit(best.vector + self.basis @ np.linalg.solve(curvature, best.gaps @ best.scores))
-            if trial.squares >= best.squares:
-                damping = max(damping * 30, 1e-3)
-            elif trial.squares > 0.999 * best.squares:
-                return trial
-            else:
-                best, damping = trial, damping / 10 + 1e-9
-        return best
+        """The point of least squares that a trust region reaches from the start."""
+
+        @functools.lru_cache(maxsize=2)  # one pass gives both the gaps and their slopes
+        def after(*step: float) -> _Misfit:
+            return self.misfit(start + self.basis @ step)
+
+        def gaps(step: np.ndarray) -> np.ndarray:
+            misfit = after(*step)
+            if misfit.squares == np.inf:
+                return np.full_like(misfit.gaps, np.inf)
+            return misfit.gaps * (misfit.squares > self.noise)  # zeros end the search
+
+        step = np.zeros(self.basis.shape[1])
+        if self.noise < after(*step).squares < np.inf:
+            step = least_squares(gaps, step, lambda step: -after(*step).scores, ftol=1e-3, max_nfev=MATCHING_STEPS).x
+        return after(*step)
