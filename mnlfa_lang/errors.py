@@ -48,7 +48,17 @@ def render(severity: str, cause: str, remedy: str, span: Span | None, source: So
 
 
 class MnlfaError(Exception):
-    """A mistake in the model, the data or the options."""
+    """A mistake in the model, the data or the options.
+
+    Attributes
+    ----------
+    cause
+        What is wrong.
+    remedy
+        What to do about it.
+    span
+        Its place in the model's text, if it has one.
+    """
 
     def __init__(self, cause: str, remedy: str = "", span: Span | None = None) -> None:
         super().__init__(cause, remedy, span)
@@ -103,7 +113,23 @@ class DiagnosisKind(StrEnum):
 
 
 class Diagnosis(Struct, frozen=True):
-    """Something wrong with a model or a fit that still leaves a result to report."""
+    """Something wrong with a model or a fit that still leaves a result to report.
+
+    Attributes
+    ----------
+    kind
+        What it is about: a `DiagnosisKind`, which equals its text.
+    cause
+        What is wrong.
+    remedy
+        What to do about it.
+    parameters
+        The names of those concerned.
+    span
+        Its place in the model's text, if it has one.
+    untrustworthy
+        Whether it makes the result untrustworthy, or is only a caution.
+    """
 
     kind: str  # a fit's is a DiagnosisKind; not checked, so that a file with a kind from a later version opens
     cause: str
@@ -113,10 +139,27 @@ class Diagnosis(Struct, frozen=True):
     untrustworthy: bool = True
 
     def render(self, source: Source | None = None) -> str:
+        """The diagnosis as a message.
+
+        Parameters
+        ----------
+        source
+            A model's `source`, to quote the place from.
+
+        Returns
+        -------
+        str
+        """
         return render(self.kind, self.cause, self.remedy, self.span, source)
 
     def record(self) -> dict[str, object]:
-        """As JSON has it."""
+        """The diagnosis as JSON has it.
+
+        Returns
+        -------
+        dict
+            Its `name`, `cause`, `remedy` and `span`.
+        """
         span = self.span and msgspec.structs.asdict(self.span)
         return {"name": self.kind, "cause": self.cause, "remedy": self.remedy, "span": span}
 

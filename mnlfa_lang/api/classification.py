@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,7 @@ from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import FitWarning, ModelError, OptionError, listing, located
 from mnlfa_lang.inference.tables import critical_value
 from mnlfa_lang.ir.reading import ModelText
+from mnlfa_lang.keywords import FitOptions
 from mnlfa_lang.results.classification import Classification
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.syntax.tree import Tree
@@ -63,14 +64,53 @@ def classify(
     level: float | None = 0.95,
     data: Any = None,
     values: Weights = None,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> Classification:
-    """How well a weighted sum of the items selects by a weighted sum of the factors, in each group of `by`.
+    """Find how well a weighted sum of the items selects by a weighted sum of the factors, in each group.
 
-    Give the proportion to `select`, or the `cut` score. A continuous `by` gives curves through the values `at`.
-    `drop_items` and `each_factor` add the test without each item, and each factor alone; `level=None` skips intervals.
-    In place of a fit, pass a model whose values are all written in it or given in `values`, with any covariates in
-    `data`.
+    Parameters
+    ----------
+    fit
+        A fit, or a model whose values are all written in it or given in `values`.
+    by
+        The group or a covariate; by default the group, or the only covariate. A continuous one gives curves.
+    select
+        The proportion that is taken from the top. Give either this or `cut`.
+    cut
+        The lowest score that is taken.
+    factor_weights
+        By factor; those not named get 0. By default each factor that has items gets 1.
+    item_weights
+        By item; those not named get their factor's weight.
+    mixing
+        The groups' shares of the population: "sample" (the default), "equal", or a mapping from each group.
+    reference_group
+        Whom the others are compared with; by default the first level, or a continuous covariate's mean.
+    at
+        The points of a curve; by default round numbers across the data.
+    drop_items
+        Whether to add the test without each item.
+    each_factor
+        Whether to add each factor alone.
+    level
+        The confidence level of the intervals. None skips them.
+    data
+        With a model in place of a fit: the covariates.
+    values
+        With a model in place of a fit: values by a parameter's name or label.
+    **options
+        With a model in place of a fit: any of `FitOptions`.
+
+    Returns
+    -------
+    Classification
+        Sensitivity, specificity and the other indices, with the DIF and without it.
+
+    Examples
+    --------
+    >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+    >>> mnlfa.classify(fit, by="male", select=0.25).fitted["proportion_selected"].round(2).to_dict()
+    {'0': 0.2, '1': 0.3}
     """
     check_rule(select, cut)
     critical = np.nan if level is None else critical_value(level)

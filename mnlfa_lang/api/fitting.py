@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
 
 from mnlfa_lang.analysis.comparison import compare_records
 from mnlfa_lang.analysis.record import Record
@@ -18,19 +19,45 @@ from mnlfa_lang.estimation.solve import solve
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.keywords import FitOptions
 from mnlfa_lang.results.fit import Fit
 
 
-def fit(model: ModelText | Model, data: Any = None, **options: Any) -> Fit:
+def fit(model: ModelText | Model, data: Any = None, **options: Unpack[FitOptions]) -> Fit:
     """Fit a model by maximum likelihood.
 
-    `model` is text, a `Path`, a syntax tree or the IR; `data` is a DataFrame, a file's path or `Moments`, and
-    defaults to the model's `@data`. Every directive is also a keyword, and `optimizer` can be any optax optimiser.
+    Parameters
+    ----------
+    model
+        The model's text, the `Path` of a `.mnl` file, or what `parse` or `lower` returned.
+    data
+        A DataFrame, another table, a file's path or `Moments`. By default the model's `@data`.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them. `optimizer` can also be any optax
+        optimiser.
+
+    Returns
+    -------
+    Fit
+        The estimates, and all that follows from them. Each of its `diagnoses` also warns, with `FitWarning`.
+
+    Raises
+    ------
+    MnlfaError
+        If the model, an option or the data has a mistake. The error has its cause and a remedy.
+
+    Examples
+    --------
+    >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+    >>> fit.trustworthy, fit.n_obs
+    (True, 301)
+    >>> fit.parameters.loc["x3~male", ["est", "se"]].astype(float).round(2).to_dict()
+    {'est': 0.15, 'se': 0.14}
     """
     return warned(quiet_fit(model, data, options))
 
 
-def quiet_fit(model: ModelText | Model, data: Any, options: dict[str, Any], origin: Any = None) -> Fit:
+def quiet_fit(model: ModelText | Model, data: Any, options: Mapping[str, Any], origin: Any = None) -> Fit:
     """`origin` is the file that the data came from, if they have been read already."""
     options = dict(options)
     optimizer = None if isinstance(options.get("optimizer"), str) else options.pop("optimizer", None)
@@ -54,7 +81,26 @@ def warned(result: Fit) -> Fit:
 
 
 def compile(model: Model, data: Any = None) -> Program:
-    """The IR and its data to pure JAX functions of the parameter vector."""
+    """Turn the IR and its data into pure JAX functions of the parameter vector.
+
+    Parameters
+    ----------
+    model
+        What `lower` returned.
+    data
+        A DataFrame, another table, a file's path or `Moments`. By default the model's `@data`.
+
+    Returns
+    -------
+    Program
+        The log-likelihood, on nodes that are chosen at the starting values.
+
+    Examples
+    --------
+    >>> program = mnlfa.compile(mnlfa.lower("visual =~ x1..x3", "examples/holzinger.csv"), "examples/holzinger.csv")
+    >>> program.loglik_rows(program.start).shape
+    (301,)
+    """
     if not isinstance(model, Model):
         raise ModelError(f"compile takes the IR, not a {type(model).__name__}", "Call `lower` first.")
     with located(model.source), as_guest(), computing():
@@ -63,11 +109,35 @@ def compile(model: Model, data: Any = None) -> Program:
         return Program(accuracy.refine(problem.likelihood.with_plan(shared=None), start, margin=5).likelihood, start)
 
 
-def compare(first: Fit, second: Fit, scaling: str = "auto") -> Test:
-    """The likelihood-ratio test between two fits, in either order.
+def compare(first: Fit, second: Fit, scaling: Literal["auto", "2001", "2010"] = "auto") -> Test:
+    """Test two nested fits against each other, by their likelihood ratio.
 
-    Robust fits are scaled by Satorra and Bentler's 2001 factor, or by their 2010 one where that is not positive;
-    `scaling` can insist on "2001" or "2010".
+    Parameters
+    ----------
+    first
+        A fit, which may be a saved one.
+    second
+        Another, to the same responses. Either can be the larger.
+    scaling
+        Robust fits are scaled by Satorra and Bentler's "2001" factor or their "2010" one. "auto" takes the second where
+        the first is not positive.
+
+    Returns
+    -------
+    Test
+        It has no p-value, and a `note`, if the models are not nested or a fit is not trustworthy.
+
+    Raises
+    ------
+    DataError
+        If the fits differ in their items, rows, weights, clusters or kind of errors.
+
+    Examples
+    --------
+    >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+    >>> no_dif = mnlfa.fit("visual =~ x1..x3; visual ~ age + male", "examples/holzinger.csv")
+    >>> print(mnlfa.compare(no_dif, fit))
+    Likelihood ratio: chi-square(1) = 1.018, p = 0.3129
     """
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise OptionError("compare takes two fits", "Call `fit` on each model first.")

@@ -1,6 +1,6 @@
 """The stages that need no JAX."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from mnlfa_lang.errors import Diagnosis
 from mnlfa_lang.ir.identification import check_identification
@@ -8,13 +8,31 @@ from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.ir.schema import NO_DATA, Schema, schema_of
+from mnlfa_lang.keywords import FitOptions
 
 
-def lower(model: ModelText, data: Any = None, **options: Any) -> Model:
-    """A syntax tree (or model text) to the IR.
+def lower(model: ModelText, data: Any = None, **options: Unpack[FitOptions]) -> Model:
+    """Expand a model into the IR: its table of parameters, with every default filled in.
 
-    `data` is a DataFrame or a path, or only a description of the columns: their names, or a mapping from each name
-    to its levels (None for a number). Without it the model's `@data` is read, if it has one.
+    Parameters
+    ----------
+    model
+        The model's text, the `Path` of a `.mnl` file, or what `parse` returned.
+    data
+        A table or a file's path, or only a description of the columns: their names, or a mapping from each name to its
+        levels (None for a number). By default the model's `@data`, if it has one.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
+
+    Returns
+    -------
+    Model
+        It prints as that table.
+
+    Examples
+    --------
+    >>> mnlfa.lower("f =~ y1 + y2 + y3", ["y1", "y2", "y3"]).n_free
+    9
     """
     tree, declared = read(model, options)
     if data is None and not declared.options.data:
@@ -26,6 +44,27 @@ def lower(model: ModelText, data: Any = None, **options: Any) -> Model:
     return bind(tree, data, declared)[0]
 
 
-def check(model: ModelText | Model, data: Any = None, **options: Any) -> list[Diagnosis]:
-    """What the model's structure shows to be unidentified, without fitting it."""
+def check(model: ModelText | Model, data: Any = None, **options: Unpack[FitOptions]) -> list[Diagnosis]:
+    """Find what the model's structure shows to be unidentified, without fitting it.
+
+    Parameters
+    ----------
+    model
+        The model's text, the `Path` of a `.mnl` file, or what `parse` or `lower` returned.
+    data
+        A table or a file's path, or only a description of the columns: their names, or a mapping from each name to its
+        levels (None for a number). By default the model's `@data`, if it has one.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
+
+    Returns
+    -------
+    list of Diagnosis
+        Empty if nothing was found. A fit can still find more, from its information matrix.
+
+    Examples
+    --------
+    >>> [diagnosis.kind for diagnosis in mnlfa.check("f =~ NA*y1 + y2 + y3")]
+    ['not identified']
+    """
     return check_identification(model if isinstance(model, Model) else lower(model, data, **options))

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ from mnlfa_lang.ir.equality import Coefficient, partial_coefficients
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.keywords import FitOptions
 from mnlfa_lang.progress import progress
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.results.invariance import Invariance
@@ -42,27 +43,50 @@ def invariance(
     by: str | Sequence[str] | None = None,
     search: bool = False,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> Invariance:
     """Fit and compare the configural, metric, scalar and strict models.
 
-    `by` is a grouping column (by default the model's `@group`), or terms such as `["male", "age"]`. With `search`,
-    a step that is rejected at `alpha` frees one item at a time until it is not.
+    Parameters
+    ----------
+    model
+        The model's text, the `Path` of a `.mnl` file, or what `parse` returned.
+    data
+        A DataFrame, another table, a file's path or `Moments`. By default the model's `@data`.
+    by
+        A grouping column, or terms such as `["male", "age"]`. By default the model's `@group`.
+    search
+        Whether a step that is rejected frees one item at a time until it is not.
+    alpha
+        The level at which the search rejects a step.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
+
+    Returns
+    -------
+    Invariance
+        A table of the tests, and each step's fit.
+
+    Examples
+    --------
+    >>> steps = mnlfa.invariance("visual =~ x1..x3", "examples/holzinger.csv", by="school")
+    >>> list(steps.fits)
+    ['configural', 'metric', 'scalar', 'strict']
     """
     check_proportion("alpha", alpha, 0.05)
     tree, declared = read(model, options)
     with located(tree.source):
         table = load_table(data, declared.options)
     terms, partial = _terms(by, table), declared.words("partial")
-    untied = options | {"equal": (), "partial": ()}  # the sequence sets the ties itself
+    untied = {**options, "equal": (), "partial": ()}  # the sequence sets the ties itself
     in_model = {node.text for relation in tree.relations for node in walk(relation) if isinstance(node, Name)}
     if len(terms) == 1 and terms[0] not in in_model and _is_grouping(terms[0], table, declared.options):
-        options, terms = untied | {"group": terms[0]}, []
+        keywords, terms = untied | {"group": terms[0]}, []
     elif terms and declared.options.equal:  # they then say how the model's own groups differ
-        partial = []
+        keywords, partial = dict(options), []
     else:
-        options = untied
-    lowered = bind(tree, table, read(tree, options)[1])[0]
+        keywords = untied
+    lowered = bind(tree, table, read(tree, keywords)[1])[0]
     if not terms and not lowered.group:
         raise ModelError("invariance needs groups or covariates", "Add `@group`, or name them with `by`.")
 
@@ -72,12 +96,12 @@ def invariance(
         exempt = partial_coefficients(partial, names, measurement.items)
         sequencer = functools.partial(Sequencer, measurement, alpha=alpha if search else 0.0, advance=advance)
         if terms:
-            found = _over_covariates(sequencer, measurement, Examined(tree, table, terms, options), exempt)
+            found = _over_covariates(sequencer, measurement, Examined(tree, table, terms, keywords), exempt)
         else:
             found = _over_groups(sequencer, measurement, make_sample(lowered, table), exempt)
     steps, anchors, exempt_names = found
     inputs = [each for each in (data, lowered.options.data, tree.source.path) if isinstance(each, str | os.PathLike)]
-    fits = {step.name: warned(Fit(Record.of(step.fitted, table, options, inputs))) for step in steps}
+    fits = {step.name: warned(Fit(Record.of(step.fitted, table, keywords, inputs))) for step in steps}
     frame = pd.DataFrame([_record(step, fits) for step in steps], index=list(fits))
     frame = frame.astype({"df": "Int64", "df_diff": "Int64"})
     return Invariance(frame, fits, tuple(anchors), tuple(dict.fromkeys(exempt_names)), tuple(terms))

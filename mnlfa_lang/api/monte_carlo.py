@@ -18,7 +18,17 @@ from mnlfa_lang.results.search import Search
 
 @dataclass(frozen=True)
 class Study:
-    """`results` has each replication's rows and `failures` the reason for each that gave none, with their seeds."""
+    """What `monte_carlo` returns.
+
+    Attributes
+    ----------
+    results
+        Each replication's rows, with its `replication` and `seed`.
+    failures
+        The `reason` for each replication that gave none, with its seed.
+    replications
+        How many were run.
+    """
 
     results: pd.DataFrame
     failures: pd.DataFrame
@@ -26,6 +36,7 @@ class Study:
 
     @property
     def n_failed(self) -> int:
+        """The number of replications that gave no result."""
         return len(self.failures)
 
     def __repr__(self) -> str:
@@ -40,10 +51,33 @@ def monte_carlo(
     seed: int | None = None,
     executor: Executor | None = None,
 ) -> Study:
-    """Run `analyse(simulate(seed))` with a new whole-number seed each time.
+    """Run `analyse(simulate(seed))` many times, with a new whole-number seed each time.
 
-    `analyse` returns a mapping (one row), a DataFrame, a fit or a search (its parameters) or a DIF result (its items).
-    A replication fails if it raises an exception or returns a result that is not trustworthy.
+    Parameters
+    ----------
+    simulate
+        A function from a seed to data.
+    analyse
+        A function from those data to a mapping (one row), a DataFrame, a fit or a search (its parameters) or a DIF
+        result (its items).
+    replications
+        How many times.
+    seed
+        The same seed gives the same draws.
+    executor
+        Any `concurrent.futures` executor. By default the work is done here.
+
+    Returns
+    -------
+    Study
+        A replication fails, and is listed, if it raises an exception or its result is not trustworthy.
+
+    Examples
+    --------
+    >>> def simulate(seed):
+    ...     return mnlfa.simulate("f =~ 1*y1 + 1*y2 + 1*y3", n=200, seed=seed)
+    >>> mnlfa.monte_carlo(simulate, lambda data: mnlfa.fit("f =~ y1..y3", data), replications=3, seed=1)
+    <Study: 3 replications, 0 failed>
     """
     if not (callable(simulate) and callable(analyse)):
         raise OptionError("a study needs two functions", "Pass simulate(seed) and analyse(data).")

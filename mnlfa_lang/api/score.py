@@ -1,20 +1,45 @@
 """Scores from a fit, a saved fit or a model, and loading."""
 
 import os
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
 from mnlfa_lang.analysis.scoring.fixed import fixed_scores
+from mnlfa_lang.analysis.scoring.score_table import ScoreMethod
 from mnlfa_lang.api.fitting import quiet_fit, warned
 from mnlfa_lang.errors import OptionError
 from mnlfa_lang.ir.reading import ModelText
+from mnlfa_lang.keywords import ModelOptions
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.results.saved import decode
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """A fit that `save` wrote. It has no data, but summarises, plots, scores and classifies."""
+    """Read a fit that `Fit.save` wrote.
+
+    Parameters
+    ----------
+    path
+        The JSON file.
+
+    Returns
+    -------
+    Fit
+        It has no data, but summarises, plots, scores and classifies.
+
+    Raises
+    ------
+    DataError
+        If the file is not a saved fit, is damaged, or has a later format.
+
+    Examples
+    --------
+    >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+    >>> fit.save("visual.json")
+    >>> mnlfa.load("visual.json").n_parameters
+    12
+    """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"a file's path cannot be a {type(path).__name__}", "Pass text or a Path.")
     return warned(Fit(decode(path)))
@@ -23,15 +48,44 @@ def load(path: str | os.PathLike[str]) -> Fit:
 def score(
     model: ModelText | Fit,
     data: Any = None,
-    method: str = "eap",
+    method: ScoreMethod = "eap",
     draws: int | None = None,
     seed: int | None = None,
-    **options: Any,
+    **options: Unpack[ModelOptions],
 ) -> pd.DataFrame:
-    """`Fit.scores`, from a model. One with no free parameter scores as it stands, and any other is fitted first."""
+    """Score people on the factors of a model.
+
+    Parameters
+    ----------
+    model
+        A fit, or a model. One with no free parameter scores as it stands, and any other is fitted first.
+    data
+        The rows to score. By default the fit's data, or the model's `@data`.
+    method
+        "eap" for the posterior mean and SD, "map" for the mode, or "plausible" for draws from the posterior.
+    draws
+        The number of plausible values for each factor; 5 by default.
+    seed
+        The same seed gives the same draws.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each row of the data: any `id`, each factor's score and its `_se` (or its draws `_pv1`, ...), and a
+        `note` that says why a score is missing or doubtful.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> model = "@continuous y; f =~ 1*y; f ~~ 1*f; y ~~ 1*y; y ~ 0*1"
+    >>> mnlfa.score(model, pd.DataFrame({"y": [3.0]}))["f"].round(2).tolist()
+    [1.5]
+    """
     if isinstance(model, Fit):
-        return model.scores(data, method, draws, seed, **options)
-    options |= {"seed": seed}
-    if (found := fixed_scores(model, data, method, draws, seed, options)) is not None:
+        return model.scores(data, method, draws, seed, **options)  # type: ignore[misc]  # it refuses the others
+    seeded = {**options, "seed": seed}
+    if (found := fixed_scores(model, data, method, draws, seed, seeded)) is not None:
         return found
-    return warned(quiet_fit(model, data, options)).scores(None, method, draws, seed)
+    return warned(quiet_fit(model, data, seeded)).scores(None, method, draws, seed)

@@ -1,7 +1,7 @@
 """Simulation from a model or a fit."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from mnlfa_lang.errors import DataError, OptionError, located
 from mnlfa_lang.inference.replication import seed_sequence
 from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.keywords import ModelOptions
 from mnlfa_lang.results.fit import Fit
 
 Sizes = int | Mapping[Any, int] | None
@@ -26,12 +27,37 @@ def simulate(
     seed: int | None = None,
     values: Mapping[str, float] | None = None,
     factors: bool = False,
-    **options: Any,
+    **options: Unpack[ModelOptions],
 ) -> pd.DataFrame:
-    """Draw responses from a fit, or from a model whose values are written in it or given in `values`.
+    """Draw responses from a fit, or from a model with given values.
 
-    `data` holds the covariates; it defaults to the fit's data or the model's `@data`. `n` is the number of rows, drawn
-    from `data` where that has another number, or a mapping from each group to its size. `factors` adds the true scores.
+    Parameters
+    ----------
+    model
+        A fit, or a model whose values are written in it or given in `values`.
+    data
+        The covariates. By default the fit's data, or the model's `@data`.
+    n
+        The number of rows, which are drawn from `data` where that has another number; or a mapping from each group to
+        its size.
+    seed
+        The same seed gives the same draws.
+    values
+        Values by a parameter's name or label.
+    factors
+        Whether to add the true scores.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The covariates and the drawn items.
+
+    Examples
+    --------
+    >>> mnlfa.simulate("f =~ 1*y1 + 0.8*y2 + 1.2*y3", n=100, seed=1).shape
+    (100, 3)
     """
     if isinstance(model, Fit):
         for_rows, for_responses = seed_sequence(seed).spawn(2)

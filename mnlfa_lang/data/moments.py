@@ -14,9 +14,25 @@ from mnlfa_lang.ir.schema import level_text
 
 @dataclass(frozen=True)
 class Moments:
-    """A covariance matrix (a labelled DataFrame, divided by n - 1), the sample size, and the means (0 if not given).
+    """Summary statistics, in place of raw data.
 
     For a model with `@group`, each of the three is a mapping from the group's level.
+
+    Parameters
+    ----------
+    covariance
+        A labelled DataFrame, divided by n - 1.
+    n
+        The sample size.
+    means
+        By variable; 0 if not given.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> tests = pd.read_csv("examples/holzinger.csv")[["x1", "x2", "x3"]]
+    >>> mnlfa.fit("visual =~ x1..x3", mnlfa.Moments(tests.cov(), len(tests), tests.mean())).n_obs
+    301
     """
 
     covariance: Any

@@ -22,9 +22,21 @@ Pair = tuple[Array, Array]
 
 
 class Program:
-    """Its functions work under `jit`, `grad`, `vmap` and `hessian`.
+    """The log-likelihood as JAX functions, from `compile` or `Fit.program`.
 
-    They compute in double precision whatever JAX's setting, and answer in the precision of their argument.
+    They work under `jit`, `grad`, `vmap` and `hessian`. They compute in double precision whatever JAX's setting, and
+    answer in the precision of their argument.
+
+    Attributes
+    ----------
+    model
+        The IR.
+    start
+        A starting vector.
+    names
+        The parameter behind each entry of the vector.
+    rows
+        The used rows' positions in the data.
     """
 
     def __init__(self, likelihood: Likelihood, start: np.ndarray) -> None:
@@ -38,19 +50,63 @@ class Program:
         self._persons = _in_double(jax.jit(lambda vector: self._by_row(vector, persons) * persons.weights))
 
     def loglik(self, vector: Array) -> Array:
-        """The log-likelihood; -inf where the parameters describe no distribution."""
+        """The log-likelihood.
+
+        Parameters
+        ----------
+        vector
+            The free parameters, shaped like `start`: variances as logarithms, and untied covariances as Fisher's z.
+
+        Returns
+        -------
+        scalar array
+            It is -inf where the parameters describe no distribution.
+        """
         return self._total(self._checked(vector))
 
     def loglik_rows(self, vector: Array) -> Array:
-        """Each used row's share of it, weight included. `rows` has their positions in the data."""
+        """Each used row's share of the log-likelihood.
+
+        Parameters
+        ----------
+        vector
+            The free parameters, shaped like `start`: variances as logarithms, and untied covariances as Fisher's z.
+
+        Returns
+        -------
+        array
+            One value for each of `rows`, with its weight included.
+        """
         return self._persons(self._checked(vector))
 
     def values(self, vector: Array) -> Array:
-        """Every row of `model.parameters`, on its reported scale."""
+        """The parameters on their reported scales.
+
+        Parameters
+        ----------
+        vector
+            The free parameters, shaped like `start`: variances as logarithms, and untied covariances as Fisher's z.
+
+        Returns
+        -------
+        array
+            One value for each row of `model.parameters`.
+        """
         return _in_double(functools.partial(self._likelihood.parameters.values, xp=jnp))(self._checked(vector))
 
     def constraints(self, vector: Array) -> tuple[Array, Array]:
-        """The constraints that the vector does not keep by itself: those that must be 0, and those at least 0."""
+        """The constraints that the vector does not keep by itself.
+
+        Parameters
+        ----------
+        vector
+            The free parameters, shaped like `start`: variances as logarithms, and untied covariances as Fisher's z.
+
+        Returns
+        -------
+        tuple of two arrays
+            The values that must be 0, and those that must be at least 0.
+        """
         parameters = self._likelihood.parameters
         found = _in_double(functools.partial(parameters.constraint_values, xp=jnp))(self._checked(vector))
         equality = np.array([constraint.equality for constraint in parameters.constraints], bool)

@@ -31,9 +31,29 @@ def register_family(
 ) -> None:
     """Add an item family, which models then declare with `@name items`.
 
-    `log_density(y, predictor, **parameters)` works elementwise on JAX arrays; `predictor` is the intercept plus
-    the loadings times the factors. `sample(rng, predictor, **parameters)` draws responses with a NumPy generator.
-    `parameters` maps each further item parameter to its link; a `"log"` parameter stays positive.
+    Parameters
+    ----------
+    name
+        A plain name that no option or built-in family has.
+    log_density
+        `log_density(y, predictor, **parameters)`, elementwise on JAX arrays. `predictor` is the intercept plus the
+        loadings times the factors.
+    sample
+        `sample(rng, predictor, **parameters)`, which draws responses with a NumPy generator.
+    parameters
+        The link of each further item parameter. A "log" parameter stays positive.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp
+    >>> import numpy as np
+    >>> mnlfa.register_family(
+    ...     "exponential",
+    ...     log_density=lambda y, predictor: -predictor - y * jnp.exp(-predictor),
+    ...     sample=lambda rng, predictor: rng.exponential(np.exp(predictor)),
+    ... )
+    >>> mnlfa.lower("@exponential x7..x9; speed =~ x7..x9", "examples/holzinger.csv").n_free
+    6
     """
     links = dict(parameters or {})
     if name in RESERVED_NAMES or not name.isidentifier():

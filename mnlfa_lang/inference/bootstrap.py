@@ -23,7 +23,17 @@ from mnlfa_lang.ir.model import Model
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """`parameters` has the draws' SD and percentile interval. Untrustworthy refits are counted and left out."""
+    """What `Fit.bootstrap` returns.
+
+    Attributes
+    ----------
+    parameters
+        Each parameter with its draws' SD and percentile interval.
+    draws
+        The estimates from each resample.
+    n_failed
+        The number of refits that were not trustworthy, and are left out.
+    """
 
     parameters: pd.DataFrame
     draws: pd.DataFrame

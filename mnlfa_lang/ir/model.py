@@ -22,11 +22,53 @@ __all__ = ["Constraint", "Covariate", "Definition", "Item", "Model", "Parameter"
 
 
 class Model(Specification, frozen=True):
+    """The IR, from `lower` or `Fit.model`. It is immutable, and prints as a table of its parameters.
+
+    Attributes
+    ----------
+    factors
+        Their names.
+    items
+        The observed responses, with their families and categories.
+    covariates, group
+        The columns that the likelihood is conditional on, with their levels.
+    terms
+        The design columns.
+    parameters
+        One row for each coefficient, whether free, fixed or a formula.
+    formulas, definitions, constraints
+        What `:~`, `:=` and the equations and inequalities state.
+    options
+        The values of the directives and keywords.
+    source
+        The text, and its file.
+    continuous, binary_by_values
+        The columns that were declared continuous, and the items that only their two values made binary.
+    """
+
     def to_json(self) -> str:
+        """The model as JSON.
+
+        Returns
+        -------
+        str
+            What `from_json` reads.
+        """
         return msgspec.json.encode(self).decode()
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Model:
+        """Read a model from JSON.
+
+        Parameters
+        ----------
+        text
+            What `to_json` returned.
+
+        Returns
+        -------
+        Model
+        """
         try:
             return msgspec.json.decode(text, type=cls)
         except msgspec.DecodeError as error:

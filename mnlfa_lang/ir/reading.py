@@ -1,6 +1,7 @@
 """Model text and keywords to a syntax tree with its options."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from mnlfa_lang.errors import Source, located
@@ -12,7 +13,7 @@ from mnlfa_lang.syntax.tree import Tree
 ModelText = str | os.PathLike[str] | Tree
 
 
-def read(model: ModelText, options: dict[str, Any]) -> tuple[Tree, Declared]:
+def read(model: ModelText, options: Mapping[str, Any]) -> tuple[Tree, Declared]:
     tree = model if isinstance(model, Tree) else parse(model)
     with located(tree.source):
         return tree, read_options(tree, options)

@@ -163,10 +163,12 @@ class Specification(Struct, frozen=True):
 
     @property
     def groups(self) -> tuple[str | None, ...]:
+        """The group's levels, or only None in a model without groups."""
         return self.group.levels if self.group else (None,)
 
     @property
     def slots(self) -> tuple[Slot, ...]:
+        """The values that each person has of their own: intercepts, loadings, variances and so on."""
         return tuple(dict.fromkeys(row.slot for row in self.parameters if row.slot))
 
     @property
@@ -176,10 +178,23 @@ class Specification(Struct, frozen=True):
         return {slot for slot, extra in pairs if extra.link == "log"} | {Slot("variance", f) for f in self.factors}
 
     def design_column(self, term: str, group: str | None) -> Expr:
-        """A term (the constant if empty) within one group, or for everyone if the group is None."""
+        """The expression of a design column.
+
+        Parameters
+        ----------
+        term
+            A term's name, or "" for the constant.
+        group
+            The level within which it applies, or None for everyone.
+
+        Returns
+        -------
+        Expr
+        """
         column = next(each.expression for each in self.terms if each.name == term) if term else ONE
         return column * Expr("dummy", name=self.group.name, level=group) if self.group and group is not None else column
 
     @property
     def n_free(self) -> int:
+        """The number of free parameters, with tied ones counted once."""
         return len({row.free for row in self.parameters} - {None})

@@ -63,15 +63,60 @@ class Tabular:
     """A result with titled tables. An export returns the first or the named one, and writes it if given a path."""
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """The result's tables, by title.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+        """
         raise NotImplementedError
 
     def to_csv(self, path: str | os.PathLike[str] | None = None, table: str | None = None) -> str:
+        """One table as CSV.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well.
+        table
+            A title in `tables()`; by default the first.
+
+        Returns
+        -------
+        str
+        """
         return self._export("csv", path, table)
 
     def to_markdown(self, path: str | os.PathLike[str] | None = None, table: str | None = None) -> str:
+        """One table as Markdown.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well.
+        table
+            A title in `tables()`; by default the first.
+
+        Returns
+        -------
+        str
+        """
         return self._export("markdown", path, table)
 
     def to_latex(self, path: str | os.PathLike[str] | None = None, table: str | None = None) -> str:
+        """One table as LaTeX, for the package booktabs.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well.
+        table
+            A title in `tables()`; by default the first.
+
+        Returns
+        -------
+        str
+        """
         return self._export("latex", path, table)
 
     def _export(self, format: str, path: str | os.PathLike[str] | None, table: str | None) -> str:

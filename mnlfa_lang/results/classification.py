@@ -19,18 +19,46 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classification(Tabular):
-    """`estimates` holds every number in long form, with its interval; the other tables are views of it."""
+    """What `classify` returns.
+
+    Attributes
+    ----------
+    by
+        The group or covariate.
+    reference_group
+        Whom the others are compared with.
+    groups
+        The mixing proportions, or the values on a curve.
+    factor_weights
+        With each factor's mean and SD, which state the scale that its weight applies on.
+    item_weights
+        By item.
+    estimates
+        Every index in long form, with its interval. `fitted`, `invariant` and the like are views of it.
+    all_cuts
+        The cuts of the whole test and of each shorter one.
+    distributions
+        Each group's means, SDs and correlation of the score and the latent composite.
+    discrete
+        Whether the score takes only some values, so that a proportion cannot be met exactly.
+    level
+        That of the intervals; None if there are none.
+    trustworthy
+        Whether the fit is.
+    diagnoses
+        The fit's, and any about the weights or the curve.
+    """
 
     by: str | None
     reference_group: str
-    groups: pd.DataFrame  # the mixing proportions, or the values on a curve
+    groups: pd.DataFrame
     factor_weights: pd.DataFrame
     item_weights: pd.Series
     estimates: pd.DataFrame
     all_cuts: pd.DataFrame
-    distributions: pd.DataFrame  # each group's means, SDs and correlation of the two composites
+    distributions: pd.DataFrame
     discrete: bool
-    level: float | None  # None if there are no intervals
+    level: float | None
     trustworthy: bool
     diagnoses: tuple[Diagnosis, ...]
     _inputs: Inputs  # files that no export may replace
@@ -72,7 +100,12 @@ class Classification(Tabular):
         return self._shorter("alone", "factor")
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table under its title."""
+        """Every table under its title.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+        """
         models = (*MODELS, "difference") if self.by else MODELS[:1]
         stacked = pd.concat({model: self._groups(model) for model in models}, names=["model", None]).reset_index(
             "model"
@@ -95,7 +128,12 @@ class Classification(Tabular):
         return {title: table.reset_index(drop=True) for title, table in tables.items() if len(table)}
 
     def to_dict(self) -> dict[str, Any]:
-        """What `mnlfa classify --format json` prints."""
+        """What `mnlfa classify --format json` prints.
+
+        Returns
+        -------
+        dict
+        """
         return json_ready({
             "trustworthy": self.trustworthy,
             "by": self.by,
@@ -112,7 +150,17 @@ class Classification(Tabular):
         })  # fmt: skip
 
     def plot(self, kind: str | None = None) -> "Figure":
-        """The selection "ellipses", or the "curves" that a continuous covariate gets by default."""
+        """Draw the selection.
+
+        Parameters
+        ----------
+        kind
+            "ellipses", or the "curves" that a continuous covariate gets by default.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from mnlfa_lang.report.plots.classification import accuracy_curves, selection_ellipses
 
         kinds = ["curves", "ellipses"] if "value" in self.groups else ["ellipses"]

@@ -62,7 +62,12 @@ class DifAlong(Tabular):
         return tuple(self.items["name"][self.items["flagged"]])
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """`items`, by its title."""
+        """`items`, by its title.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+        """
         return {f"DIF along {self.covariate}": self.items}
 
     def plot(self, items: list[str] | None = None) -> "Figure":
@@ -82,7 +87,12 @@ class DifAlong(Tabular):
         return plot_cumulative_scores(self.process, self.items, self.covariate, items)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every attribute as plain values: the key `dif_along` of `mnlfa fit --dif-along X --format json`."""
+        """Every attribute as plain values: the key `dif_along` of `mnlfa fit --dif-along X --format json`.
+
+        Returns
+        -------
+        dict
+        """
         names = ("covariate", "flagged", "set_aside", "adjust", "alpha", "n_obs", "n_missing", "items", "process")
         return json_ready({name: getattr(self, name) for name in names})
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from mnlfa_lang.analysis.covariate_rows import At, covariate_rows
 from mnlfa_lang.analysis.dif.score_shifts import ScoreShifts
 from mnlfa_lang.analysis.implications import Implications
 from mnlfa_lang.analysis.record import Record
-from mnlfa_lang.analysis.scoring.score_table import check_method, reading_options, score_table
+from mnlfa_lang.analysis.scoring.score_table import ScoreMethod, check_method, reading_options, score_table
 from mnlfa_lang.data.binding import bind, load_table
 from mnlfa_lang.data.sample import Sample, make_sample
 from mnlfa_lang.engine.program import Program
@@ -29,6 +29,7 @@ from mnlfa_lang.inference.standardized import standardised_at, standardised_over
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import extended, read
+from mnlfa_lang.keywords import ReadingOptions
 from mnlfa_lang.output import Inputs, write_text
 from mnlfa_lang.report.export import json_ready
 from mnlfa_lang.report.fixed_text import fixed_text
@@ -46,7 +47,35 @@ FilePath = str | os.PathLike[str]
 
 
 class Fit(Tabular):
-    """A fitted model. Look at `trustworthy` and `diagnoses` before the estimates."""
+    """A fitted model, from `fit` or `load`. Look at `trustworthy` and `diagnoses` before the estimates.
+
+    Attributes
+    ----------
+    trustworthy
+        Whether it converged, with no diagnosis that puts its numbers in doubt.
+    converged
+        Whether the optimiser reached a maximum.
+    diagnoses
+        What is wrong with it, each with a cause and a remedy.
+    loglik
+        The log-likelihood.
+    n_obs
+        The number of rows that were used.
+    n_parameters
+        The number of free parameters.
+    model
+        The IR.
+    vector
+        The estimates as `program` takes them.
+    record
+        The internal object behind all these. It can change in any release.
+
+    Examples
+    --------
+    >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+    >>> fit
+    <Fit: 301 rows, 12 parameters, log-likelihood -1351.687, converged>
+    """
 
     def __init__(self, record: Record) -> None:
         self.record, solution = record, record.solution
@@ -74,7 +103,18 @@ class Fit(Tabular):
         return self.record.parameters
 
     def estimates(self, level: float = 0.95) -> pd.DataFrame:
-        """`parameters`, with intervals at another level."""
+        """`parameters`, with intervals at another level.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By name: `name`, `est`, `se`, `z`, `p`, `lower`, `upper`, `free` and `label`.
+        """
         return tables.parameter_table(self.record.solution, level)
 
     @cached_property
@@ -95,16 +135,33 @@ class Fit(Tabular):
         return Program(likelihood, self.record.solution.vector.copy())
 
     def summary(self) -> Summary:
-        """The data, the fit, and each baseline beside its covariate effects, as text."""
+        """The data, the fit, and each baseline beside its covariate effects.
+
+        Returns
+        -------
+        str
+            It shows as itself at a prompt and in a notebook.
+        """
         return summarise(self.record.solution, self.record.counts, self.parameters, self.indices)
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables "Parameters" and "Fit".
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+        """
         indices = {"n_obs": self.n_obs, "n_parameters": self.n_parameters, "loglik": self.loglik, **self.indices}
         fit = pd.DataFrame({"name": list(indices), "value": pd.Series(list(indices.values()), dtype=object)})
         return {"Parameters": self.parameters, "Fit": fit}
 
     def to_dict(self) -> dict[str, Any]:
-        """What `mnlfa fit --format json` prints."""
+        """What `mnlfa fit --format json` prints.
+
+        Returns
+        -------
+        dict
+        """
         solution = self.record.solution
         items = [{"name": item.name, "family": item.family, "categories": item.categories} for item in self.model.items]
         names = ("converged", "trustworthy", "loglik", "n_parameters", "n_obs", "dropped")
@@ -118,40 +175,148 @@ class Fit(Tabular):
         })  # fmt: skip
 
     def implied(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
-        """Every intercept, loading, variance and correlation at the given covariate values, with intervals.
+        """Every intercept, loading, variance and correlation at given covariate values.
 
-        Give a DataFrame of rows, or values by covariate, of which every combination is taken.
+        Parameters
+        ----------
+        at
+            Covariate values: a DataFrame of rows, or a mapping like `**values`.
+        level
+            The confidence level of the intervals.
+        **values
+            Values by covariate, as in `male=[0, 1], age=2`, of which every combination is taken. A categorical
+            covariate that is left out takes each level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each of them at each combination of values, with its standard error and interval.
+
+        Examples
+        --------
+        >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+        >>> implied = fit.implied(male=[0, 1], age=0)
+        >>> implied[implied["name"] == "x3~1"]["est"].round(2).tolist()
+        [2.06, 2.2]
         """
         return tables.implied_table(self.record.solution, *covariate_rows(self.model, at, values), level)
 
     def standardized(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
-        """Standardised estimates for people with the given covariate values, or without any, lavaan's `std.all`."""
+        """Standardised estimates for people with given covariate values, or without any, lavaan's `std.all`.
+
+        Parameters
+        ----------
+        at
+            Covariate values: a DataFrame of rows, or a mapping like `**values`.
+        level
+            The confidence level of the intervals.
+        **values
+            Values by covariate, as in `male=[0, 1], age=2`, of which every combination is taken. A categorical
+            covariate that is left out takes each level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each estimate with its standard error and interval.
+        """
         if not (isinstance(at, pd.DataFrame) or at or values):
             return standardised_overall(self.record.fitted, level)
         return standardised_at(self.record.solution, *covariate_rows(self.model, at, values), level)
 
     def impact(self, at: At = None, level: float = 0.95, **values: Any) -> pd.DataFrame:
-        """The factors' means, SDs and correlations at covariate values, with intervals."""
+        """The factors' means, SDs and correlations at covariate values.
+
+        Parameters
+        ----------
+        at
+            Covariate values: a DataFrame of rows, or a mapping like `**values`.
+        level
+            The confidence level of the intervals.
+        **values
+            Values by covariate, as in `male=[0, 1], age=2`, of which every combination is taken. A categorical
+            covariate that is left out takes each level. A numeric one takes its mean, or both its values if it has two.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each of them at each combination of values, with its interval.
+        """
         return self._implications.impact(at, level, values)
 
     def reliability(self, at: At = None, **values: Any) -> pd.DataFrame:
-        """Each factor's marginal reliability among people with the given covariate values."""
+        """Each factor's marginal reliability among people with the given covariate values.
+
+        Parameters
+        ----------
+        at
+            Covariate values: a DataFrame of rows, or a mapping like `**values`.
+        **values
+            Values by covariate, as in `male=[0, 1], age=2`, of which every combination is taken. A categorical
+            covariate that is left out takes each level. A numeric one takes its mean, or both its values if it has two.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `reliability` of each factor (`name`) at each combination of values.
+        """
         return self._implications.reliability(at, values)
 
     def information(self, at: At = None, **values: Any) -> pd.DataFrame:
-        """The test information along each factor, at covariate values."""
+        """The test information along each factor, at covariate values.
+
+        Parameters
+        ----------
+        at
+            Covariate values: a DataFrame of rows, or a mapping like `**values`.
+        **values
+            Values by covariate, as in `male=[0, 1], age=2`, of which every combination is taken. A categorical
+            covariate that is left out takes each level. A numeric one takes its mean, or both its values if it has two.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `information` at each `value` of each factor (`name`), over 3 SDs each way.
+        """
         return self._implications.information(at, values)
 
     def effect_sizes(self) -> pd.DataFrame:
-        """How far the model's DIF moves the expected scores on each item, each factor's items and the whole test."""
+        """How far the model's DIF moves the expected scores on each item, each factor's items and the whole test.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `signed` and `unsigned` differences and `d_macs`, for each contrast of a covariate with DIF.
+        """
         return self._implications.effect_sizes()
 
     def score_shifts(self) -> pd.DataFrame:
-        """How far the scores move, in their SDs, when the model is refitted without its DIF."""
+        """How far the scores move, in their SDs, when the model is refitted without its DIF.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each factor and set of `people`: `mean_change`, `mean_size`, `largest` and `share_over_0.2`.
+
+        Raises
+        ------
+        ModelError
+            If the model has no DIF, or the refit does not converge.
+        """
         return ScoreShifts(self.record).sizes()
 
     def residuals(self, by: str | None = None) -> pd.DataFrame:
-        """Observed against implied item means and covariances, in bins of a covariate or over everyone."""
+        """Observed against implied item means and covariances.
+
+        Parameters
+        ----------
+        by
+            A covariate, in whose bins they are taken; by default they are over everyone.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `observed` and `implied` value of each moment, with a `z` that is only a guide.
+        """
         return self.record.residuals(by)
 
     def overall_fit(self) -> OverallFit:
@@ -171,7 +336,7 @@ class Fit(Tabular):
         """
         return overall_fit(self.record.fitted, self._inputs)
 
-    def dif_along(self, covariate: str, adjust: str = "bh", alpha: float = 0.05) -> DifAlong:
+    def dif_along(self, covariate: str, adjust: Literal["bh", "holm"] = "bh", alpha: float = 0.05) -> DifAlong:
         """Test each item for a change of any shape along an ordered covariate, from this fit's scores.
 
         Parameters
@@ -198,11 +363,39 @@ class Fit(Tabular):
         return dif_along(self.record.fitted, self.record.table, covariate, adjust, alpha, self._inputs)
 
     def scores(
-        self, data: Any = None, method: str = "eap", draws: int | None = None, seed: int | None = None, **options: Any
+        self,
+        data: Any = None,
+        method: ScoreMethod = "eap",
+        draws: int | None = None,
+        seed: int | None = None,
+        **options: Unpack[ReadingOptions],
     ) -> pd.DataFrame:
-        """A row for each row of the fitted or new data: each factor's score and its SD, and any `note`.
+        """Score people on the factors, given their responses and covariates.
 
-        `method` is "eap", "map" or "plausible", which gives `draws` values (5 by default) for each factor.
+        Parameters
+        ----------
+        data
+            New rows, as a table or a file's path. By default the fitted data.
+        method
+            "eap" for the posterior mean and SD, "map" for the mode, or "plausible" for draws from the posterior.
+        draws
+            The number of plausible values for each factor; 5 by default.
+        seed
+            The same seed gives the same draws.
+        **options
+            `missing`, `names`, `sheet` or `id`, where the new data need their own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each row of the data: any `id`, each factor's score and its `_se` (or its draws `_pv1`, ...), and
+            a `note` that says why a score is missing or doubtful.
+
+        Examples
+        --------
+        >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+        >>> list(fit.scores().columns)
+        ['visual', 'visual_se', 'note']
         """
         check_method(method, draws, seed)
         reading = reading_options(self.model, options)
@@ -219,11 +412,27 @@ class Fit(Tabular):
         )
 
     def save(self, path: FilePath) -> None:
-        """Write one JSON file, which `load` reads. It holds no responses."""
+        """Write one JSON file, which `load` reads. It holds no responses.
+
+        Parameters
+        ----------
+        path
+            The file.
+        """
         write_text(path, encode(self.record), self._inputs if self.record.has_data else ())
 
     def scoring_model(self, path: FilePath | None = None) -> str:
-        """The model as text with every value fixed, also written to the path if one is given."""
+        """The model with every value fixed at its estimate, which `score` takes as it stands.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well.
+
+        Returns
+        -------
+        str
+        """
         text = fixed_text(self.model, self.record.solution.parameters.values(self.record.solution.vector))
         if path is not None:
             write_text(path, text, self._inputs)
@@ -237,20 +446,66 @@ class Fit(Tabular):
         return Plots(self.record)
 
     def report(self, path: FilePath | None = None, dif: "Dif | None" = None) -> str:
-        """One self-contained HTML page, also written to the path if one is given. `dif` adds its tests."""
+        """One self-contained HTML page of the estimates, figures and checks.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well.
+        dif
+            What `mnlfa.dif` returned, to add its tests.
+
+        Returns
+        -------
+        str
+        """
         from mnlfa_lang.results.reporting import report
 
         return report(self.record, path, dif)
 
     def wald(self, *hypotheses: str | Iterable[str]) -> Test:
-        """The joint Wald test that named parameters are 0, and that equations such as `a == b` hold."""
+        """Test jointly that named parameters are 0, and that equations hold.
+
+        Parameters
+        ----------
+        *hypotheses
+            Names such as "x3~male", equations in labels such as "a == b", or lists of them.
+
+        Returns
+        -------
+        Test
+            It is robust where the fit is.
+
+        Examples
+        --------
+        >>> fit = mnlfa.fit("visual =~ x1..x3; visual ~ age + male; x3 ~ male", "examples/holzinger.csv")
+        >>> print(fit.wald("visual~age", "visual~male"))
+        Wald test: chi-square(2) = 4.251, p = 0.1194
+        """
         texts: list[str] = []
         for each in hypotheses:
             texts += map(str, each) if isinstance(each, Iterable) and not isinstance(each, str) else [str(each)]
         return self.record.wald(texts)
 
     def score_tests(self, add: str | None = None) -> pd.DataFrame:
-        """Modification indices with expected changes (`epc`): for what `add` declares, or for the usual candidates."""
+        """Modification indices: what freeing one parameter at a time would gain.
+
+        Parameters
+        ----------
+        add
+            Statements such as "x2 ~ male", whose parameters are tested. By default, what the model fixes or ties, DIF
+            on its terms, and with continuous items the cross-loadings and covariances.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each parameter's test, with its expected change (`epc`).
+
+        Raises
+        ------
+        DataError
+            If the fit was loaded from a file, and so has no data.
+        """
         likelihood = self.record.fitted.likelihood
         larger, sample = (usual_additions(likelihood), likelihood.sample) if add is None else self._with(add)
         with computing():
@@ -259,7 +514,29 @@ class Fit(Tabular):
     def bootstrap(
         self, replications: int = 1000, seed: int | None = None, level: float = 0.95, executor: Executor | None = None
     ) -> Bootstrap:
-        """Refit to resampled clusters, or rows where there are none, for percentile intervals."""
+        """Refit to resampled clusters, or rows where there are none.
+
+        Parameters
+        ----------
+        replications
+            The number of resamples.
+        seed
+            The same seed gives the same draws.
+        level
+            The confidence level of the intervals.
+        executor
+            Any `concurrent.futures` executor. By default the work is done here.
+
+        Returns
+        -------
+        Bootstrap
+            Percentile intervals, and the draws.
+
+        Raises
+        ------
+        DataError
+            If the fit was loaded from a file, and so has no data.
+        """
         return bootstrap(self.record.fitted, replications, seed, level, executor)
 
     @property

@@ -13,10 +13,20 @@ from mnlfa_lang.results.fit import Fit
 
 @dataclass(frozen=True, repr=False)
 class Invariance(Tabular):
-    """`table` has a row for each model, tested against the one named in `against`; `fits` has each by name.
+    """What `invariance` returns.
 
-    Where `terms` take the place of groups, `anchors` are the items that set the factors' scales. `exempt` are the
-    parameters that the model itself leaves free at every step.
+    Attributes
+    ----------
+    table
+        A row for each model, tested against the one that `against` names.
+    fits
+        Each model's fit, by name.
+    anchors
+        Where terms take the place of groups, the items that set the factors' scales.
+    exempt
+        The parameters that the model itself leaves free at every step.
+    terms
+        The terms that take the place of groups, if any.
     """
 
     table: pd.DataFrame
@@ -26,6 +36,12 @@ class Invariance(Tabular):
     terms: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """What `mnlfa invariance --format json` prints.
+
+        Returns
+        -------
+        dict
+        """
         return json_ready({"models": self.table, "anchors": self.anchors, "exempt": self.exempt})
 
     def __str__(self) -> str:
@@ -34,4 +50,10 @@ class Invariance(Tabular):
         return invariance_text(self.table, self.anchors, self.exempt, numeric, model.options.robust)
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """`table`, by its title.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+        """
         return {"Invariance": self.table}

@@ -62,12 +62,22 @@ class OverallFit(Tabular):
         return {name: getattr(self, name) for name in INDICES}
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The indices, then those of `items`, `pairs` and `covariates` that have rows, by title."""
+        """The indices, then those of `items`, `pairs` and `covariates` that have rows, by title.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+        """
         details = {"Fit of items": self.items, "Fit of pairs": self.pairs, "Fit by covariates": self.covariates}
         return {"Overall fit": pd.DataFrame([self.indices])} | {k: table for k, table in details.items() if len(table)}
 
     def to_dict(self) -> dict[str, Any]:
-        """Every attribute as plain values: the key `overall_fit` of `mnlfa fit --overall-fit --format json`."""
+        """Every attribute as plain values: the key `overall_fit` of `mnlfa fit --overall-fit --format json`.
+
+        Returns
+        -------
+        dict
+        """
         return json_ready(
             {name: getattr(self, name) for name in (*INDICES, "adjusted", "items", "pairs", "covariates")}
         )

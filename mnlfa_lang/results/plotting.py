@@ -23,11 +23,7 @@ AXIS_POINTS = 40
 
 
 class Plots:
-    """Each method returns a matplotlib figure. `by` is a covariate, by default the first that matters.
-
-    Keywords give covariates' values, and several values give several lines. Any other covariate is at its
-    reference level or its mean.
-    """
+    """A fit's figures, as `Fit.plot`. A covariate that is given no value is at its reference level or its mean."""
 
     def __init__(self, record: Record, shifts: ScoreShifts | None = None) -> None:
         self._shifts = shifts or ScoreShifts(record)
@@ -35,7 +31,21 @@ class Plots:
         self._typical = TypicalValues(record.model, record.population)
 
     def factors(self, by: str | None = None, level: float = 0.95, **values: Any) -> Figure:
-        """The factors' means, SDs and correlations against a covariate, with confidence bands."""
+        """The factors' means, SDs and correlations against a covariate, with confidence bands.
+
+        Parameters
+        ----------
+        by
+            The covariate; by default the first that matters.
+        level
+            The confidence level of the intervals.
+        **values
+            Values by covariate, of which several give several lines.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         population, names = self._record.population, self._typical.names()
         continuous = [name for name in names if not population.is_discrete(name) and name not in values]
         by = self._typical.chosen(by, [*continuous, *names])
@@ -50,7 +60,21 @@ class Plots:
         return curves.plot_factors(table, by, discrete)
 
     def items(self, by: str | None = None, items: str | Sequence[str] | None = None, **values: Any) -> Figure:
-        """Expected item scores along the factor, by covariate values. By default, of the items with DIF on them."""
+        """Expected item scores along the factor, by covariate values.
+
+        Parameters
+        ----------
+        by
+            The covariate; by default the first that matters.
+        items
+            Their names; by default those with DIF on the covariates that vary.
+        **values
+            Values by covariate, of which several give several lines.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         model, at = self._record.model, self._typical.at_lines(by, values)
         known, varying = main_factors(model), {name for name, each in at.items() if np.size(each) > 1}
         by_group = bool(model.group and model.group.name in varying)
@@ -64,27 +88,74 @@ class Plots:
         return curves.plot_curves(table[table["name"].isin(names)], "expected", "Expected item score")
 
     def information(self, by: str | None = None, **values: Any) -> Figure:
-        """The test information along each factor, by covariate values."""
+        """The test information along each factor, by covariate values.
+
+        Parameters
+        ----------
+        by
+            The covariate; by default the first that matters.
+        **values
+            Values by covariate, of which several give several lines.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         table = self._implications.information(at := self._typical.at_lines(by, values), {})
         table = table.assign(line=self._typical.lines(table, at), factor=table["name"])
         return curves.plot_curves(table, "information", "Test information")
 
     def effect_sizes(self) -> Figure:
-        """The sizes of the model's DIF, by item and covariate."""
+        """The sizes of the model's DIF, by item and covariate.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return plot_effect_sizes(self._implications.effect_sizes())
 
     def means(self, by: str | None = None) -> Figure:
-        """Observed against implied item means, across a covariate."""
+        """Observed against implied item means, across a covariate.
+
+        Parameters
+        ----------
+        by
+            The covariate; by default the first that matters.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         by = self._typical.chosen(by, self._typical.binned())
         return checks.plot_means(self._residuals(by), by)
 
     def covariances(self, by: str | None = None) -> Figure:
-        """Observed against implied item covariances, across a covariate."""
+        """Observed against implied item covariances, across a covariate.
+
+        Parameters
+        ----------
+        by
+            The covariate; by default the first that matters.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         by = self._typical.chosen(by, self._typical.binned())
         return checks.plot_covariances(self._residuals(by), by, main_factors(self._record.model))
 
     def score_shifts(self, by: str | None = None) -> Figure:
-        """How far each score moves when DIF is ignored. A saved fit shows it for simulated people."""
+        """How far each score moves when DIF is ignored. A saved fit shows it for simulated people.
+
+        Parameters
+        ----------
+        by
+            The covariate; by default the first that matters.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         scores = self._shifts.scores
         return checks.plot_score_shifts(scores, self._shifts.groups(self._typical.chosen(by, self._typical.with_dif())))
 

@@ -56,7 +56,23 @@ def spell(node: syntax.Node, space: str = " ") -> str:
 
 
 def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
-    """The model with one statement a line, even spacing, and the relations of a paragraph aligned."""
+    """Format a model as `mnlfa fmt` does.
+
+    Parameters
+    ----------
+    model
+        The model's text, the `Path` of a `.mnl` file, or what `parse` returned.
+
+    Returns
+    -------
+    str
+        One statement a line, with even spacing, the relations of a paragraph aligned and the comments kept.
+
+    Examples
+    --------
+    >>> print(mnlfa.format_model("f=~y1+y2+y3"), end="")
+    f =~ y1 + y2 + y3
+    """
     tree = model if isinstance(model, syntax.Tree) else parse(model)
     source_lines = tree.source.text.split("\n")
     comments = {comment.span.line: comment.text for comment in tree.comments}

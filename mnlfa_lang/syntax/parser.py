@@ -42,7 +42,28 @@ _comments: ContextVar[list[Token]] = ContextVar("comments")
 
 
 def parse(model: str | os.PathLike[str]) -> syntax.Tree:
-    """Parse model text, or the `.mnl` file at a `Path`."""
+    """Read a model into a syntax tree.
+
+    Parameters
+    ----------
+    model
+        Its text, or the `Path` of a `.mnl` file.
+
+    Returns
+    -------
+    Tree
+        Its `statements` and `comments`, each with its `span` in the text.
+
+    Raises
+    ------
+    ParseError
+        If the text is not in the language.
+
+    Examples
+    --------
+    >>> len(mnlfa.parse("f =~ y1 + y2 + y3; f ~ age").statements)
+    2
+    """
     source = _read(model)
     comments: list[Token] = []
     _comments.set(comments)

@@ -28,7 +28,7 @@ CURVE_POINTS, MAX_CURVE_POINTS = 21, 100
 
 
 def typed_values(
-    text: ModelText, data: Any, values: Mapping[str, float] | None, options: dict[str, Any]
+    text: ModelText, data: Any, values: Mapping[str, float] | None, options: Mapping[str, Any]
 ) -> tuple[Parameters, np.ndarray, Population]:
     """Unlike a simulation, this assumes no value: a forgotten residual variance would change every index."""
     if not isinstance(values, Mapping | pd.Series | None):

@@ -1,5 +1,6 @@
 """Scores from a model whose values are all written in it, such as an item bank."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -33,7 +34,7 @@ ITEMS_AT_ONCE = 50  # in one matrix of implied covariances
 
 @item_bank_limits()
 def fixed_scores(
-    model: ModelText, data: Any, method: str, draws: int | None, seed: int | None, options: dict[str, Any]
+    model: ModelText, data: Any, method: str, draws: int | None, seed: int | None, options: Mapping[str, Any]
 ) -> pd.DataFrame | None:
     """None if the model has a free parameter."""
     check_method(method, draws, seed)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ from mnlfa_lang.ir.model import Item, Model
 from mnlfa_lang.ir.options import READING_OPTIONS, Options
 from mnlfa_lang.ir.reading import read
 
-METHODS = ("eap", "map", "plausible")
+ScoreMethod = Literal["eap", "map", "plausible"]
+METHODS = get_args(ScoreMethod)
 MAX_DRAWS = 1000
 FAR_OUTSIDE = 0.5  # SDs beyond the fitted range
 BINARY_CODES = {(0.0, 1.0), (1.0, 2.0), (-1.0, 1.0)}
