@@ -1,6 +1,7 @@
 """The package stays easy to find one's way in."""
 
 import ast
+import re
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -41,3 +42,9 @@ def test_no_folder_is_crowded():
 def test_no_two_classes_have_one_name():
     classes = [node.name for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     assert [name for name, count in Counter(classes).items() if count > 1] == []
+
+
+def test_the_architecture_page_names_real_files():
+    repository = Path(__file__).parents[1]
+    paths = re.findall(r"`([\w/]+\.py)`", (repository / "docs" / "architecture.md").read_text(encoding="utf-8"))
+    assert paths and [path for path in paths if not ((ROOT / path).exists() or (repository / path).exists())] == []
