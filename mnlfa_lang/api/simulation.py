@@ -1,7 +1,7 @@
 """Simulation from a model or a fit."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from mnlfa_lang.errors import DataError, OptionError, located
 from mnlfa_lang.inference.replication import seed_sequence
 from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.keywords import ModelOptions
 from mnlfa_lang.results.fit import Fit
 
 Sizes = int | Mapping[Any, int] | None
@@ -26,12 +27,37 @@ def simulate(
     seed: int | None = None,
     values: Mapping[str, float] | None = None,
     factors: bool = False,
-    **options: Any,
+    **options: Unpack[ModelOptions],
 ) -> pd.DataFrame:
-    """Draw responses from a fit, or from a model whose values are written in it or given in `values`.
+    """Draw responses from a fit, or from a model with given values.
 
-    `data` holds the covariates; it defaults to the fit's data or the model's `@data`. `n` is the number of rows, drawn
-    from `data` where that has another number, or a mapping from each group to its size. `factors` adds the true scores.
+    Parameters
+    ----------
+    model
+        A fit, or a model whose values are written in it or given in `values`.
+    data
+        The covariates. By default the fit's data, or the model's `@data`.
+    n
+        The number of rows, which are drawn from `data` where that has another number; or a mapping from each group to
+        its size.
+    seed
+        The same seed gives the same draws.
+    values
+        Values by a parameter's name or label.
+    factors
+        Whether to add the true scores.
+    **options
+        Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The covariates and the drawn items.
+
+    Examples
+    --------
+    >>> mnlfa.simulate("f =~ 1*y1 + 0.8*y2 + 1.2*y3", n=100, seed=1).shape
+    (100, 3)
     """
     if isinstance(model, Fit):
         for_rows, for_responses = seed_sequence(seed).spawn(2)
@@ -39,7 +65,7 @@ def simulate(
             cause = "a fit has its own values and options" if model.converged else "the fit has not converged"
             raise OptionError(cause, "Simulate from model text to set the values yourself.")
         rows = _rows(_covariates_for(model, data, n), n, model.model.options.group, for_rows)
-        return draw(model._solution.parameters, model.vector, rows, for_responses, factors)
+        return draw(model.record.solution.parameters, model.vector, rows, for_responses, factors)
     if not isinstance(values, Mapping | pd.Series | None):
         raise OptionError(f"`values` cannot be a {type(values).__name__}", "Pass a mapping from names or labels.")
     tree, declared = read(model, options)
@@ -56,10 +82,10 @@ def simulate(
 def _covariates_for(fit: Fit, data: Any, n: Sizes) -> Table | None:
     if data is not None:
         return load_table(data, fit.model.options)
-    if fit._table is None and fit.model.covariates:
+    if not fit.record.has_data and fit.model.covariates:
         raise DataError("a saved fit has no rows of covariates", "Pass those to simulate, as `data` or with --data.")
     sizes_suffice = isinstance(n, Mapping) and not fit.model.covariates
-    return None if sizes_suffice or fit._record.counts.from_moments else fit._table
+    return fit.record.table if fit.record.has_persons and not sizes_suffice else None
 
 
 def _rows(table: Table | None, n: Sizes, group: str | None, seed: np.random.SeedSequence) -> Table:

@@ -50,13 +50,29 @@ def spell(node: syntax.Node, space: str = " ") -> str:
             return "".join(joint + spell(operand, space) for joint, operand in zip(joints, node.operands))
         case syntax.Relation():
             return space.join([spell(node.left, space), node.operator, spell(node.right, space)])
-        case syntax.Block():
+        case syntax.GroupBlock():
             return f"group:{space}{spell(node.label)}"
     raise TypeError(f"cannot spell {node!r}")
 
 
 def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
-    """The model with one statement a line, even spacing, and the relations of a paragraph aligned."""
+    """Format a model as `mnlfa fmt` does.
+
+    Parameters
+    ----------
+    model
+        The model's text, the `Path` of a `.mnl` file, or what `parse` returned.
+
+    Returns
+    -------
+    str
+        One statement a line, with even spacing, the relations of a paragraph aligned and the comments kept.
+
+    Examples
+    --------
+    >>> print(mnlfa.format_model("f=~y1+y2+y3"), end="")
+    f =~ y1 + y2 + y3
+    """
     tree = model if isinstance(model, syntax.Tree) else parse(model)
     source_lines = tree.source.text.split("\n")
     comments = {comment.span.line: comment.text for comment in tree.comments}
@@ -66,11 +82,13 @@ def format_model(model: str | os.PathLike[str] | syntax.Tree) -> str:
         if isinstance(statement, syntax.Directive):
             written = source_lines[statement.span.line - 1][statement.span.column - 1 : statement.span.end_column - 1]
             code[statement.span.line].append(re.sub(r"""("[^"]*"|`[^`]*`|'[^']*')|\s+""", _keep_quoted, written))
-        elif isinstance(statement, syntax.Block):
+        elif isinstance(statement, syntax.GroupBlock):
             code[statement.span.line].append(spell(statement))
         else:
             # A line that starts with a sign would continue the statement above it.
-            guard = "; " * (isinstance(previous, syntax.Relation | syntax.Block) and spell(statement.left)[0] in "+-")
+            guard = "; " * (
+                isinstance(previous, syntax.Relation | syntax.GroupBlock) and spell(statement.left)[0] in "+-"
+            )
             for line, text in _relation_lines(statement, width, guard):
                 code[line].append(text)
     lines: list[str] = []

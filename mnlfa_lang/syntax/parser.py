@@ -42,7 +42,28 @@ _comments: ContextVar[list[Token]] = ContextVar("comments")
 
 
 def parse(model: str | os.PathLike[str]) -> syntax.Tree:
-    """Parse model text, or the `.mnl` file at a `Path`."""
+    """Read a model into a syntax tree.
+
+    Parameters
+    ----------
+    model
+        Its text, or the `Path` of a `.mnl` file.
+
+    Returns
+    -------
+    Tree
+        Its `statements` and `comments`, each with its `span` in the text.
+
+    Raises
+    ------
+    ParseError
+        If the text is not in the language.
+
+    Examples
+    --------
+    >>> len(mnlfa.parse("f =~ y1 + y2 + y3; f ~ age").statements)
+    2
+    """
     source = _read(model)
     comments: list[Token] = []
     _comments.set(comments)
@@ -178,13 +199,13 @@ class _Builder(Transformer):
             raise ParseError(f"lavaan's `{operator}` ({meaning}) is not supported", remedy, _span(token))
         return syntax.Relation(left.span.to(right.span), left, operator, right)
 
-    def fragment(self, parts: list[syntax.Node]) -> syntax.Block:
+    def fragment(self, parts: list[syntax.Node]) -> syntax.GroupBlock:
         match parts[0]:
             case syntax.Chain(
                 operands=(syntax.Name(text="group"), syntax.Name() | syntax.Number() | syntax.Text() as label),
                 operators=(":",),
             ):
-                return syntax.Block(parts[0].span, label)
+                return syntax.GroupBlock(parts[0].span, label)
             case syntax.Chain(operands=(syntax.Chain(operands=(syntax.Name(text="group"), *_), operators=(":",)), *_)):
                 remedy = 'Put the name of the group in quotes, as in group: "Grant-White".'
                 raise ParseError("`group:` takes one name or number", remedy, parts[0].span)

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.classification.composite import Composite
 from mnlfa_lang.analysis.classification.design import Comparison
+from mnlfa_lang.analysis.classification.support import check_structure
+from mnlfa_lang.analysis.classification.weights import Key, measured_factors
 from mnlfa_lang.analysis.population import FEW_VALUES, Population, describe_population
 from mnlfa_lang.analysis.simulation import MissingValues, given_vector
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.sample import Covariates, check_terms, conditioned_on, read_covariates
-from mnlfa_lang.errors import DataError, OptionError, listing, located, suggest
+from mnlfa_lang.errors import DataError, Diagnosis, DiagnosisKind, OptionError, listing, located, suggest
 from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
@@ -25,7 +28,7 @@ CURVE_POINTS, MAX_CURVE_POINTS = 21, 100
 
 
 def typed_values(
-    text: ModelText, data: Any, values: Mapping[str, float] | None, options: dict[str, Any]
+    text: ModelText, data: Any, values: Mapping[str, float] | None, options: Mapping[str, Any]
 ) -> tuple[Parameters, np.ndarray, Population]:
     """Unlike a simulation, this assumes no value: a forgotten residual variance would change every index."""
     if not isinstance(values, Mapping | pd.Series | None):
@@ -75,30 +78,32 @@ class Groups(NamedTuple):
     shown: np.ndarray  # a curve's reference need not be one of its points
 
 
-def read_groups(model: Model, population: Population, by: Any, reference: Any, mixing: Any, at: Any) -> Groups:
+def read_groups(model: Model, population: Population, covariate: Any, reference: Any, mixing: Any, at: Any) -> Groups:
     levels = population.covariates.levels
-    if by is None and not model.group and len(levels) > 1:
+    if covariate is None and not model.group and len(levels) > 1:
         raise OptionError("the model has several covariates", f"Choose one of {listing(levels)} with `by`.")
-    by = by if by is not None else model.group.name if model.group else next(iter(levels), None)
-    if by is not None and (not isinstance(by, str) or by not in levels):
-        raise OptionError(f"{by} is not the group or a covariate of the model", suggest(str(by), levels, "covariates"))
-    if by is not None and not population.is_discrete(by):
+    covariate = covariate if covariate is not None else model.group.name if model.group else next(iter(levels), None)
+    if covariate is not None and (not isinstance(covariate, str) or covariate not in levels):
+        raise OptionError(
+            f"{covariate} is not the group or a covariate of the model", suggest(str(covariate), levels, "covariates")
+        )
+    if covariate is not None and not population.is_discrete(covariate):
         if mixing is not None and str(mixing) != "sample":
-            remedy = f"Leave it out, or fit `@categorical {by}` to compare its values as groups."
-            raise OptionError(f"mixing proportions are for groups, and {by} is continuous", remedy)
-        return _curve(population, by, reference, at)
+            remedy = f"Leave it out, or fit `@categorical {covariate}` to compare its values as groups."
+            raise OptionError(f"mixing proportions are for groups, and {covariate} is continuous", remedy)
+        return _curve(population, covariate, reference, at)
     if at is not None:
         raise OptionError("`at` is for a continuous covariate", "Leave it out: every group is reported.")
-    if by is None:
+    if covariate is None:
         values, shares, names = np.array([0.0]), np.array([1.0]), ["all"]
     else:
-        values, codes = np.unique(population.covariates.values[by], return_inverse=True)
+        values, codes = np.unique(population.covariates.values[covariate], return_inverse=True)
         shares = np.bincount(codes, population.weights)
-        names = [levels[by][int(value)] if levels[by] else level_text(value) for value in values]
+        names = [levels[covariate][int(value)] if levels[covariate] else level_text(value) for value in values]
     reference = names[0] if reference is None else level_text(reference)
     if reference not in names:
         raise OptionError(f"there is no group {reference}", suggest(reference, names, "groups"))
-    comparison = Comparison(population, by, values, names.index(reference), _mixing(mixing, names, shares))
+    comparison = Comparison(population, covariate, values, names.index(reference), _mixing(mixing, names, shares))
     return Groups(comparison, names, np.arange(len(names)))
 
 
@@ -113,8 +118,8 @@ def _mixing(mixing: Any, names: list[str], shares: np.ndarray) -> np.ndarray:
     return np.array([given[name] for name in names]) / sum(given.values())
 
 
-def _curve(population: Population, by: str, reference: Any, at: Any) -> Groups:
-    distinct, digits = population.distinct(by), 2 - math.floor(math.log10(population.sd(by)))
+def _curve(population: Population, covariate: str, reference: Any, at: Any) -> Groups:
+    distinct, digits = population.distinct(covariate), 2 - math.floor(math.log10(population.sd(covariate)))
     try:
         at = (
             (distinct if len(distinct) <= FEW_VALUES else _round_numbers(distinct[0], distinct[-1]))
@@ -122,14 +127,14 @@ def _curve(population: Population, by: str, reference: Any, at: Any) -> Groups:
             else at
         )
         points = np.unique(np.asarray(at, float))
-        reference = round(population.mean(by), digits) if reference is None else float(reference)
+        reference = round(population.mean(covariate), digits) if reference is None else float(reference)
     except (TypeError, ValueError):
         points = np.zeros(0)
     if not 0 < len(points) <= MAX_CURVE_POINTS or not np.isfinite([*points, reference]).all():
         remedy = f"Give from 1 to {MAX_CURVE_POINTS} numbers for `at`, and one for the reference."
-        raise OptionError(f"{by} is continuous, and these are not values of it", remedy)
+        raise OptionError(f"{covariate} is continuous, and these are not values of it", remedy)
     values = np.union1d(points, reference)
-    comparison = Comparison(population, by, values, int(np.searchsorted(values, reference)), None)
+    comparison = Comparison(population, covariate, values, int(np.searchsorted(values, reference)), None)
     return Groups(comparison, list(map(level_text, values)), np.searchsorted(values, points))
 
 
@@ -156,3 +161,58 @@ def named_numbers(given: Any, names: list[str], argument: str, what: str) -> dic
             raise OptionError(f"{argument} gives {name} the value {value!r}", "Give it a finite number.")
         found[name] = float(value)
     return found
+
+
+def check_rule(select: Any, cut: Any) -> None:
+    if (select is None) == (cut is None):
+        raise OptionError(
+            "classify needs one rule of selection", "Give either `select`, a proportion, or `cut`, a score."
+        )
+    if select is not None and not (is_number(select) and 0 < select < 1):
+        raise OptionError(f"the proportion selected cannot be {select}", "Give one between 0 and 1, such as 0.25.")
+    if cut is not None and not is_number(cut):
+        raise OptionError(f"the cut score cannot be {cut}", "Give a finite number.")
+
+
+def item_names(model: Model) -> list[str]:
+    return [item.name for item in model.items]
+
+
+def read_factor_weights(model: Model, given: Mapping[str, float] | None) -> dict[str, float]:
+    if given is None:
+        return dict.fromkeys(measured_factors(model), 1.0)
+    weights = named_numbers(given, list(model.factors), "factor_weights", "factor")
+    if not any(weights.values()):
+        raise OptionError("every factor's weight is 0", "Give at least one factor a weight.")
+    return {name: weights[name] for name in model.factors if weights.get(name)}
+
+
+def build_composite(
+    model: Model, weights: dict[str, float], keys: dict[str, Key], given: dict[str, float]
+) -> Composite:
+    by_item = {name: weights[key.factor] for name, key in keys.items()} | given
+    composite = Composite(model, weights, {name: by_item[name] for name in item_names(model) if by_item.get(name)})
+    if not composite.item_weights:
+        raise OptionError("every item's weight is 0", "Give weights to the items that are summed.")
+    check_structure(composite)
+    return composite
+
+
+def reversed_items(keys: dict[str, Key], given: dict[str, float]) -> list[Diagnosis]:
+    names = [name for name, key in keys.items() if key.loading < 0 and name not in given]
+    cause = f"the score's slope is negative for {listing(names)}, so the default weight counts against the factor"
+    remedy = "If they are reverse-keyed, give them weights of the opposite sign, in `item_weights` or --item-weights."
+    return [Diagnosis(DiagnosisKind.REVERSED_ITEMS, cause, remedy, untrustworthy=False)] if names else []
+
+
+def extrapolation(comparison: Comparison) -> list[Diagnosis]:
+    if comparison.mixing is not None or comparison.covariate is None:
+        return []
+    seen, margin = comparison.population.distinct(comparison.covariate), comparison.population.sd(comparison.covariate)
+    far = [f"{value:g}" for value in comparison.values if not seen[0] - margin <= value <= seen[-1] + margin]
+    cause = f"{comparison.covariate} = {listing(far)} is far outside the data, from about {seen[0]:g} to {seen[-1]:g}"
+    return (
+        [Diagnosis(DiagnosisKind.EXTRAPOLATION, cause, "Check the covariate's units.", untrustworthy=False)]
+        if far
+        else []
+    )

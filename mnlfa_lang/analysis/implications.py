@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.covariate_rows import At, covariate_rows
 from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
-from mnlfa_lang.analysis.dif.score_shifts import dif_rows
-from mnlfa_lang.analysis.impact import check_linked
+from mnlfa_lang.analysis.impact import check_linked, dif_rows
 from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution
 from mnlfa_lang.analysis.population import Population
 from mnlfa_lang.analysis.scoring.precision import (
@@ -25,7 +25,6 @@ from mnlfa_lang.errors import ModelError
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.inference.tables import beside, slot_table
 from mnlfa_lang.ir.validation import active_slots, moderators
-from mnlfa_lang.results.covariates import At, covariate_rows
 from mnlfa_lang.syntax.formatter import quote
 
 GRID_POINTS, GRID_SDS = 61, 3.0
@@ -87,17 +86,19 @@ class Implications:
 
     def effect_sizes(self) -> pd.DataFrame:
         model, rows, indicators = self.model, dif_rows(self.model), dict[str, list[str]]()
-        by = [name for row in rows for name in moderators(model, row)]
-        by += [model.group.name] if model.group and any(not row.term for row in rows) else []
+        covariates = [name for row in rows for name in moderators(model, row)]
+        covariates += [model.group.name] if model.group and any(not row.term for row in rows) else []
         homes = main_factors(model)
         check_linked(model)
         for slot in active_slots(model):
             if slot.kind == "loading" and slot.target in homes:
                 indicators.setdefault(slot.sources[0], []).append(slot.target)
-        if not by:
+        if not covariates:
             return pd.DataFrame(columns=COLUMNS)
         vectors = dict.fromkeys(homes, self.solution.vector)
-        found = effect_sizes(self.solution.parameters, vectors, indicators, list(dict.fromkeys(by)), self.population)
+        found = effect_sizes(
+            self.solution.parameters, vectors, indicators, list(dict.fromkeys(covariates)), self.population
+        )
         return found[(found["kind"] != "item") | (found["unsigned"] > 0)].reset_index(drop=True)
 
     def _values(self, covariates: Covariates) -> SlotValues:
