@@ -2,133 +2,196 @@
 
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
-import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import Candidates, moderated_candidates
-from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
-from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester, ItemTests, adjusted
+from mnlfa_lang.analysis.dif.findings import Findings, against_anchors, averaged, by_alignment
+from mnlfa_lang.analysis.dif.flags import Flags, flag
+from mnlfa_lang.analysis.dif.impact_tables import Impact, impact_tables
+from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester
 from mnlfa_lang.analysis.dif.product_indicators import product_candidates
-from mnlfa_lang.analysis.population import describe_population
+from mnlfa_lang.analysis.dif.tables import contrast_table, item_table, size_table
+from mnlfa_lang.analysis.dif.weak_levels import weak_levels
 from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.engine.runtime.runner import computing
-from mnlfa_lang.errors import Diagnosis, DiagnosisKind, FitWarning, listing, located
-from mnlfa_lang.inference.nested_tests import KINDS, Kind, has_failed
+from mnlfa_lang.errors import FitWarning, OptionError, located
+from mnlfa_lang.inference.nested_tests import KINDS, Kind
 from mnlfa_lang.inference.statistics import Test
-from mnlfa_lang.inference.submodels import Submodel
 from mnlfa_lang.ir.arguments import check_choice, check_proportion, split_commas
 from mnlfa_lang.ir.reading import ModelText
-from mnlfa_lang.progress import progress
+from mnlfa_lang.progress import Advance, progress
 from mnlfa_lang.results.dif import Dif
 
-METHODS = ("mnlfa", "lms", "pi")
-ADJUSTMENTS = ("bh", "holm")
+Method = Literal["mnlfa", "lms", "pi"]
+Adjustment = Literal["bh", "holm"]
+WITHOUT_ANCHORS = {"auto": averaged, "alignment": by_alignment}
+RANK_SHARE = 0.2
 
 
 def dif(
     model: ModelText,
     data: Any = None,
     by: str | Sequence[str] | None = None,
-    anchors: str | Sequence[str] = "rank",
-    test: str = "lrt",
-    method: str = "mnlfa",
-    adjust: str = "bh",
+    anchors: str | Sequence[str] | None = None,
+    test: Kind | None = None,
+    method: Method = "mnlfa",
+    adjust: Adjustment = "bh",
     alpha: float = 0.05,
-    anchor_share: float = 0.2,
+    anchor_share: float | None = None,
     follow_ups: bool = True,
     **options: Any,
 ) -> Dif:
-    """Test each item's intercept and loadings for DIF on the terms in `by` (by default the model's covariates).
+    """Test each item's intercept and loadings for DIF, and estimate the impact that is left.
 
-    `anchors` are item names, "rank", "iterative" or "others"; `test` is "lrt", "score" or "wald"; `method` is
-    "mnlfa", "lms" or "pi"; `adjust` is "bh" or "holm". An item is flagged if its adjusted p is below `alpha`.
+    Parameters
+    ----------
+    model : str or Path
+        Model text, or the path of a `.mnl` file.
+    data : DataFrame, mapping or path, optional
+        By default the model's `@data`.
+    by : str or sequence of str, optional
+        Terms such as `male`, `site` or `male*age`. By default the model's covariates.
+    anchors : str or sequence of str, optional
+        "auto" averages over the sets of anchors. It is the default, unless `test`, `method` or `anchor_share` asks for
+        one set, which "rank" then chooses. The others are "alignment", "iterative", "others" and item names.
+    test : {"lrt", "score", "wald"}, optional
+        By default "lrt" against a set of anchors. "auto" and "alignment" have Wald tests only.
+    method : {"mnlfa", "lms", "pi"}
+        Whether variances are moderated too, are constant, or product indicators stand in for the interactions.
+    adjust : {"bh", "holm"}
+        Whether flags hold the false discovery rate or the family-wise error rate.
+    alpha : float
+        That rate.
+    anchor_share : float, optional
+        The share of each factor's items that "rank" takes, by default 0.2.
+    follow_ups : bool
+        Whether to test uniform and non-uniform DIF apart too.
+    **options
+        Any of the model's directives, such as `cluster="school"`.
+
+    Returns
+    -------
+    Dif
+        The verdict, the tests, the impact and the model with the flagged items' DIF.
+
+    Raises
+    ------
+    MnlfaError
+        If the model, the data or an argument is at fault.
+
+    Examples
+    --------
+    >>> import mnlfa_lang as mnlfa
+    >>> tests = mnlfa.dif("trait =~ x1..x10", "examples/two_groups.csv", by="focal")
+    >>> list(tests.impact.index)
+    ['trait~focal', 'var(trait)~focal']
     """
-    for name, value, choices in (("test", test, KINDS), ("method", method, METHODS), ("adjust", adjust, ADJUSTMENTS)):
-        check_choice(name, value, choices)
+    check_choice("test", "lrt" if test is None else test, KINDS)
+    check_choice("method", method, get_args(Method))
+    check_choice("adjust", adjust, get_args(Adjustment))
     check_proportion("alpha", alpha, 0.05)
-    check_proportion("anchor_share", anchor_share, 0.2)
-    anchors = split_commas(anchors, "anchors")
-    strategy = anchors[0] if len(anchors) == 1 and anchors[0] in STRATEGIES else "named"
+    check_proportion("anchor_share", share := RANK_SHARE if anchor_share is None else anchor_share, RANK_SHARE)
+    needs_a_set = test in ("lrt", "score") or method == "pi" or anchor_share is not None
+    names = split_commas(("rank" if needs_a_set else "auto") if anchors is None else anchors, "anchors")
+    strategy = names[0] if len(names) == 1 and names[0] in STRATEGIES else "named"
+    if (anchor_free := strategy in WITHOUT_ANCHORS) and needs_a_set:
+        cause = f"the anchors {strategy} have Wald tests only, and take neither product indicators nor a share"
+        raise OptionError(cause, "Leave out `test`, `method` and `anchor_share`, or choose the anchors rank.")
+    kind: Kind = test or ("wald" if anchor_free else "lrt")
     examined = Examined(model, data, by, options)
 
     with located(examined.tree.source), computing(), progress("Testing items") as advance:
-        moderated = candidates = moderated_candidates(
-            examined.model, examined.terms, examined.extend, variances=method == "mnlfa"
+        largest = moderated_candidates(
+            examined.model, examined.terms, examined.extend, method == "mnlfa", every_level=strategy == "auto"
         )
-        if method == "pi":
-            extend = functools.partial(examined.extend_with, moderated.sample.rows)
-            candidates = product_candidates(examined.model, examined.terms, moderated, extend)
-        tester = ItemTester(candidates, cast(Kind, test), advance)
-        chosen = tester.named_anchors(_names(anchors, candidates)) if strategy == "named" else []
-        # No baseline is reported, so it does not matter where that lies.
-        diagnoses = [
-            d
-            for d in tester.models.fitted.solution.diagnoses
-            if d.untrustworthy or d.kind != DiagnosisKind.FAR_BASELINE
-        ]
-        tests: dict[str, ItemTests] = {}
-        rounds: list[dict[str, Test]] = []
-        effects = pd.DataFrame(columns=COLUMNS)
-        if tester.base.converged:
-            if strategy in ("rank", "iterative"):
-                chosen, rounds = (
-                    tester.rank_anchors(anchor_share) if strategy == "rank" else tester.iterative_anchors(alpha)
-                )
-            near = tester.against(chosen) if chosen else tester.base
-            for item in (item for item in candidates.items if item not in chosen):
-                overall = tester.overall(item, near)
-                tests[item] = tester.follow_up(item, near, overall) if follow_ups else ItemTests(overall, None, None)
-            diagnoses += tester.doubts(chosen, near) if rounds else []
-            # Product indicators have no item curves, so their effect sizes are those of the model they stand for.
-            tester = tester if candidates is moderated else ItemTester(moderated, "lrt", advance)
-            effects = _effect_sizes(tester, chosen, examined)
+        weak = weak_levels(largest, with_priors=anchor_free)
+        pooled = largest.without(weak_levels(largest, with_priors=False).pooled)
+        if anchor_free:
+            found = WITHOUT_ANCHORS[strategy](largest, weak.reasons, advance)
+        else:
+            tester = ItemTester(_by_products(examined, pooled) if method == "pi" else pooled, kind, advance)
+            found = _against_anchors(tester, pooled, strategy, names, (share, alpha), follow_ups, advance)
+        flags = flag({item: each.overall.p for item, each in found.tests.items()}, found.cells, adjust, alpha)
+        impact = impact_tables(found.estimates, examined.terms, weak.reasons) if found.estimates else Impact.none()
+        effects = size_table(found, largest, examined.terms)
+        free = _final_effects(found, pooled, flags, anchor_free)
 
-    items = _item_table(tests, effects, adjust, alpha)
-    free = tester.base.free
-    for item in items[items["flagged"]].sort_values("p")["name"]:
-        if chosen or tester.can_free(item, free):  # against all the others, every item can be flagged
-            free |= tester.effects[item]
-    diagnoses += _failures(tests, rounds)
-    diagnoses += candidates.undecidable(list(items["name"][items["flagged"]])) if strategy != "named" else []
-    items.loc[items["name"].isin(moderated.held), "note"] = "its labelled or fixed DIF stays in, and is not tested"
+    items = item_table(found, flags, effects, follow_ups)
+    items.loc[items["name"].isin(largest.held), "note"] = "its labelled or fixed DIF stays in, and is not tested"
+    diagnoses = [*found.diagnoses, *weak.diagnoses(), *found.failures()]
+    diagnoses += largest.undecidable(flags.items) if strategy != "named" else []
+    diagnoses += flags.outnumbered(largest) if anchor_free else []
     for diagnosis in diagnoses:
         warnings.warn(diagnosis.render(), FitWarning, stacklevel=2)
     screening = [
         (item, step, each.chisq, each.df, each.p)
-        for step, found in enumerate(rounds, 1)
-        for item, each in found.items()
+        for step, tests in enumerate(found.screening, 1)
+        for item, each in tests.items()
     ]
-    settings = {"by": [term.text for term in examined.terms], "method": method, "test": test, "strategy": strategy}
+    settings = {"by": [term.text for term in examined.terms], "method": method, "test": kind, "strategy": strategy}
+    with_dif = pooled.with_dif(free) + flags.items
     return Dif(
         items=items,
-        anchors=tuple(chosen),
+        anchors=tuple(item for item in found.tests if item not in with_dif) if anchor_free else tuple(found.anchors),
+        contrasts=contrast_table(found, flags),
         effects=effects,
+        impact=impact.effects,
+        levels=impact.levels,
+        rivals=impact.rivals,
+        implied=impact.implied,
         screening=pd.DataFrame(screening, columns=["name", "step", "chisq", "df", "p"]),
-        **examined.written(moderated.statements(free)),
-        settings=settings | {"adjust": adjust, "alpha": alpha, "scaled": candidates.scaling != "none"},
-        n_obs=moderated.sample.n_obs,
-        dropped=dict(moderated.sample.dropped),
+        **examined.written(pooled.statements(free)),
+        settings=settings | {"adjust": adjust, "alpha": alpha, "scaled": method == "pi" or largest.scaling != "none"},
+        n_obs=largest.sample.n_obs,
+        dropped=dict(largest.sample.dropped),
         diagnoses=tuple(diagnoses),
     )
 
 
-def _failures(tests: dict[str, ItemTests], rounds: list[dict[str, Test]]) -> Iterator[Diagnosis]:
-    """Only an item's own overall test is essential."""
-    stages = {
-        "test": [(item, found.overall) for item, found in tests.items()],
-        "follow-up": [
-            (item, each) for item, found in tests.items() for each in found[1:] if each and found.overall.p >= 0
-        ],
-        "test in the choice of anchors": [pair for found in rounds for pair in found.items()],
-    }
-    for stage, pairs in stages.items():
-        if failed := {item: test.note for item, test in pairs if has_failed(test)}:
-            cause = f"there is no {stage} for {listing(failed)}, as {next(iter(failed.values()))}"
-            remedy = "Use fewer terms, more anchors, or another test."
-            yield Diagnosis("not tested", cause, remedy, untrustworthy=stage == "test")
+def _by_products(examined: Examined, moderated: Candidates) -> Candidates:
+    extend = functools.partial(examined.extend_with, moderated.sample.rows)
+    return product_candidates(examined.model, examined.terms, moderated, extend)
+
+
+def _against_anchors(
+    tester: ItemTester,
+    moderated: Candidates,
+    strategy: str,
+    names: Sequence[str],
+    levels: tuple[float, float],
+    follow_ups: bool,
+    advance: Advance,
+) -> Findings:
+    named = tester.named_anchors(_names(names, tester.candidates)) if strategy == "named" else []
+
+    def choose() -> tuple[list[str], list[dict[str, Test]]]:
+        if strategy == "rank":
+            return tester.rank_anchors(levels[0])
+        return tester.iterative_anchors(levels[1]) if strategy == "iterative" else (named, [])
+
+    def sizer() -> ItemTester:
+        """Product indicators have no item curves, so their effect sizes are those of the model they stand for."""
+        return tester if tester.candidates is moderated else ItemTester(moderated, "lrt", advance)
+
+    return against_anchors(tester, sizer, choose, follow_ups)
+
+
+def _final_effects(found: Findings, candidates: Candidates, flags: Flags, by_contrast: bool) -> frozenset[str]:
+    """The impact and the flagged DIF. Where that would leave no anchor, the weakest evidence gives way."""
+    models, first = found.models, candidates.first_effects()
+    if not models.base.converged:
+        return frozenset(first)
+    free = models.estimable(first, ())
+    if by_contrast:
+        return free | models.estimable(flags.effects(candidates), free)
+    for item in sorted(flags.items, key=flags.p_adjusted.__getitem__):
+        own = models.estimable(candidates.names(item=item), models.base.free.difference(candidates.names(item=item)))
+        if found.anchors or models.estimable(sorted(own - free), free) == own - free:
+            free |= own
+    return free
 
 
 def _names(anchors: Sequence[str], candidates: Candidates) -> list[str]:
@@ -139,35 +202,3 @@ def _names(anchors: Sequence[str], candidates: Candidates) -> list[str]:
         between = items[items.index(first) : items.index(last) + 1] if first in items and last in items else []
         names += between or [text.strip("`")]
     return names
-
-
-def _effect_sizes(tester: ItemTester, anchors: Sequence[str], examined: Examined) -> pd.DataFrame:
-    candidates, sample = tester.candidates, tester.candidates.sample
-    near: Submodel = tester.against(anchors) if anchors else tester.base
-    fits = {item: near if anchors else tester.freeing([item], near) for item in candidates.items}
-    found = effect_sizes(
-        tester.models.parameters,
-        {item: fit.vector for item, fit in fits.items()},
-        candidates.indicators,
-        list(dict.fromkeys(name for term in examined.terms for name in term.covariates)),
-        describe_population(sample.covariates, sample.population_weights),
-    )
-    if failed := [item for item, fit in fits.items() if not fit.converged]:
-        found.loc[found["name"].isin(failed) | (found["kind"] != "item"), COLUMNS[3:]] = np.nan
-    return found[~found["name"].isin(anchors)].reset_index(drop=True)
-
-
-def _item_table(tests: dict[str, ItemTests], effects: pd.DataFrame, adjust: str, alpha: float) -> pd.DataFrame:
-    def numbers(kind: str, prefix: str) -> dict[str, Any]:
-        found = [getattr(each, kind) for each in tests.values()]
-        columns = {f"{prefix}{name}": [getattr(each, name) for each in found if each] for name in ("chisq", "df", "p")}
-        return columns if all(found) else {}
-
-    columns = {"name": list(tests), **numbers("overall", "")}
-    columns["p_adjusted"] = adjusted(np.array(columns["p"], float), adjust)
-    columns["flagged"] = columns["p_adjusted"] < alpha
-    columns |= numbers("uniform", "uniform_") | numbers("nonuniform", "nonuniform_")
-    by_size = effects[effects["kind"] == "item"].sort_values("d_macs", ascending=False, kind="stable")
-    largest = by_size.drop_duplicates("name").set_index("name").reindex(list(tests))
-    columns |= {name: largest[name].to_numpy() for name in COLUMNS[2:]}
-    return pd.DataFrame(columns | {"note": [each.overall.note for each in tests.values()]}, index=list(tests))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -89,11 +90,12 @@ class Submodels:
     def __init__(self, model: Model, sample: Sample, optional: Names, first: Iterable[str], far: float = FAR) -> None:
         self.optional, first = optional, list(first)
         self.likelihood = Likelihood(model, sample)
+        self.original, self._recentring = self.likelihood.parameters, cast(Recentring | None, None)
         self.fitted = self._solve_and_centre(frozenset(first), far)
         self.parameters = self.likelihood.parameters
         self._entry = {row.name: int(at) for row, at in zip(model.parameters, self.parameters.index)}
         self._required = sorted(set(range(self.parameters.size)) - {self._entry[name] for name in optional})
-        self._frame = cache(self._orthonormal)
+        self.frame = cache(self._orthonormal)
         self._settle(frozenset(first))
         if self.fitted.solution.flat.size and len(kept := self.estimable(first, frozenset())) < len(first):
             # An effect that has run to infinity is flat too, but cannot be held at 0 without loss.
@@ -121,7 +123,19 @@ class Submodels:
         if fitted and fitted.solution.trustworthy and abs(centred.solution.loglik - fitted.solution.loglik) > SAME_FIT:
             self.likelihood = uncentred
             return fitted
+        self._recentring = recentring
         return centred
+
+    def restore(self, vectors: np.ndarray) -> np.ndarray:
+        """[entry, point] for `original`, whose factors have the origin and scale that the model gave them."""
+        return self._recentring.restore(vectors) if self._recentring else vectors
+
+    def can_restore(self, vector: np.ndarray) -> bool:
+        """Where a model fixes more than a factor's origin and scale, centring makes it another model."""
+        if not self._recentring:
+            return True
+        uncentred = Likelihood(self.original.model, self.likelihood.sample, self.likelihood.plan)
+        return abs(uncentred.loglik(self.restore(vector[:, None])[:, 0]) - self.likelihood.loglik(vector)) < 1
 
     def _settle(self, free: Names) -> None:
         fitted, vector = self.fitted, self._embedded(self.fitted.likelihood, self.fitted.solution.vector)
@@ -137,7 +151,7 @@ class Submodels:
         self.coordinates = np.linalg.inv(np.hstack([shape.basis, shape.aliased]))[: shape.basis.shape[1]]
         self.base = Submodel(self, free, vector, loglik, fitted.solution.trustworthy)
         self._fits = {free: self.base}
-        self._frame.cache_clear()
+        self.frame.cache_clear()
 
     @cached_property
     def _interior(self) -> np.ndarray:
@@ -162,7 +176,7 @@ class Submodels:
 
     def axes(self, free: Names, vector: np.ndarray) -> np.ndarray:
         """Orthonormal directions [direction, axis] in which a submodel can move from a vector."""
-        axes, basis = self._frame(free)
+        axes, basis = self.frame(free)
         return axes @ binding(self.parameters, vector, basis).tangent if self.parameters.constraints else axes
 
     def _orthonormal(self, free: Names) -> tuple[np.ndarray, np.ndarray]:
@@ -185,7 +199,7 @@ class Submodels:
         return self.fit(fit.free, smaller)
 
     def _by_newton(self, free: Names, near: Submodel) -> Submodel | None:
-        (axes, basis), point = self._frame(free), near.point()
+        (axes, basis), point = self.frame(free), near.point()
         start = near.vector.copy()
         start[self.entries(near.free - free)] = 0.0
         # The nearest point of this model, then its maximum if the likelihood were quadratic.

@@ -14,9 +14,16 @@ METHODS = {
     "lms": "restricted factor analysis with latent moderated structures (constant variances)",
     "pi": "restricted factor analysis with product indicators",
 }
-STRATEGIES = {"rank": " (rank-based)", "iterative": " (iterative)", "named": "", "others": "all the other items"}
+STRATEGIES = {
+    "auto": "none assumed: every set is weighed by how well it fits",
+    "alignment": "none assumed: the levels are aligned",
+    "rank": "{} (rank-based)",
+    "iterative": "{} (iterative)",
+    "named": "{}",
+    "others": "all the other items",
+}
 ADJUSTMENTS = {"bh": "Benjamini-Hochberg", "holm": "Holm"}
-SHOWN = ["name", "chisq", "df", "p", "p_adjusted", "flagged", "uniform_p", "nonuniform_p", "contrast", "signed",
+SHOWN = ["name", "chisq", "df", "p", "p_adjusted", "flagged", "by", "uniform_p", "nonuniform_p", "contrast", "signed",
          "unsigned", "d_macs"]  # fmt: skip
 
 
@@ -29,31 +36,56 @@ EFFECT_SIZES = (
 def dif_overview(
     items: pd.DataFrame, anchors: Sequence[str], settings: Mapping[str, Any], n_obs: int, dropped: Mapping[str, int]
 ) -> dict[str, list[str]]:
-    rule = f"{ADJUSTMENTS[settings['adjust']]} p < {settings['alpha']:g}"
+    rule = (
+        f"{'weighted ' * (settings['strategy'] == 'auto')}{ADJUSTMENTS[settings['adjust']]} p < {settings['alpha']:g}"
+    )
     flagged = f"{' '.join(items['name'][items['flagged']]) or 'none'} ({rule})"
     return {
         "Rows": [rows_used(n_obs, dropped)],
         "DIF by": [", ".join(settings["by"])],
         "Method": [METHODS[settings["method"]]],
         "Tests": [f"{'scaled ' * settings['scaled']}{KINDS[settings['test']]}, of intercept and loading together"],
-        "Anchors": [" ".join(anchors) + STRATEGIES[settings["strategy"]]],
+        "Anchors": [STRATEGIES[settings["strategy"]].format(" ".join(anchors))],
         "Flagged": [flagged if len(items) else "no item was left to test" if anchors else "no item could be tested"],
     }
 
 
 def shown_items(items: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
-    table = items.filter([name for name in SHOWN if name != "contrast" or effects["contrast"].nunique() > 1])
+    table = items.filter(
+        [name for name in SHOWN if name not in ("by", "contrast") or effects["contrast"].nunique() > 1]
+    )
     return table.assign(flagged=table["flagged"].map({True: "*", False: ""})).rename(columns={"flagged": " "})
 
 
-def dif_text(head: Mapping[str, list[str]], items: pd.DataFrame, effects: pd.DataFrame) -> str:
+def shown_tables(
+    contrasts: pd.DataFrame, effects: pd.DataFrame, impact: pd.DataFrame, levels: pd.DataFrame, rivals: pd.DataFrame
+) -> dict[str, pd.DataFrame]:
+    """Those that follow the items', by title."""
+    flagged = contrasts[contrasts["flagged"] & (contrasts["contrast"].nunique() > 1)]
+    totals = effects[effects["kind"] != "item"].drop(columns="kind").dropna(axis=1, how="all")
+    tables = {
+        "Where the flagged items differ, in standardised units": flagged.drop(columns=["term", "flagged"]),
+        "DIF in the total score": totals,
+        "Impact": impact[~impact["name"].str.replace(r"^var\((.*)\)~", r"\1~", regex=True).isin(levels["name"])],
+        "Each level's factor mean, against the average person's": levels,
+        "Rival sets of anchors": rivals,
+    }
+    return {title: table for title, table in tables.items() if len(table)}
+
+
+def dif_text(verdict: Sequence[str], head: Mapping[str, list[str]], items: pd.DataFrame, *others: pd.DataFrame) -> str:
+    """`others` are as for `shown_tables`."""
     if not len(items):
         return headed(head)
-    table = shown_items(items, effects)
+    table = shown_items(items, others[1])
     notes = [f"{name}: {note}." for name, note in items["note"].items() if note]
     notes.append(textwrap.fill(EFFECT_SIZES + " Each item shows its largest contrast." * ("contrast" in table), WIDTH))
-    totals = frame_text(effects[effects["kind"] != "item"].drop(columns="kind"), left=2)
-    return "\n\n".join([headed(head), frame_text(table), totals, "\n".join(notes)])
+    tables = [
+        f"{title}\n{frame_text(each, left=1 + (each.columns[1] in ('contrast', 'anchors')))}"
+        for title, each in shown_tables(*others).items()
+    ]
+    parts = [textwrap.fill(" ".join(verdict), WIDTH), headed(head), frame_text(table), *tables, "\n".join(notes)]
+    return "\n\n".join(filter(None, parts))
 
 
 def search_text(log: pd.DataFrame, model: str, anchors: Sequence[str], summary: str, notes: Sequence[str]) -> str:

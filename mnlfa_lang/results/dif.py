@@ -8,6 +8,7 @@ import pandas as pd
 from mnlfa_lang.errors import Diagnosis
 from mnlfa_lang.report.dif import dif_overview, dif_text
 from mnlfa_lang.report.export import json_ready
+from mnlfa_lang.report.verdict import verdict
 from mnlfa_lang.results.with_model import WithModel
 
 if TYPE_CHECKING:
@@ -16,14 +17,48 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Dif(WithModel):
-    """`items` has each tested item's statistics and its largest effect size, and `effects` every effect size.
+    """The items' tests for DIF, and the impact that is left once it is allowed for.
 
-    `screening` has the tests that chose the anchors. `model` is the model's text with the flagged items' DIF.
+    Attributes
+    ----------
+    items : DataFrame
+        Each tested item's statistics, its flag, the terms that it is biased `by`, and its largest effect size.
+    anchors : tuple of str
+        The chosen set or, for "auto" and "alignment", the items without any DIF.
+    contrasts : DataFrame
+        Each item's standardised DIF and test on each level or continuous term.
+    effects : DataFrame
+        Every effect size, with 95% intervals for the totals.
+    impact : DataFrame
+        The effects on the factors' means and log variances, by parameter name, with 95% intervals.
+    levels : DataFrame
+        For covariates of three or more levels, each one's factor means against the average person's.
+    rivals : DataFrame
+        Sets of anchors that fit about equally and give different impact. It is empty if there are none.
+    implied : DataFrame
+        The impact that each item would give as the only anchor.
+    screening : DataFrame
+        The tests by which "rank" or "iterative" chose.
+    settings : dict
+        The arguments in force.
+    n_obs : int
+        The number of rows used.
+    dropped : dict
+        The number left out, by reason.
+    diagnoses : tuple of Diagnosis
+        What is wrong or doubtful.
+    model : str
+        The model's text with the impact and the flagged DIF.
     """
 
     items: pd.DataFrame
     anchors: tuple[str, ...]
+    contrasts: pd.DataFrame
     effects: pd.DataFrame
+    impact: pd.DataFrame
+    levels: pd.DataFrame
+    rivals: pd.DataFrame
+    implied: pd.DataFrame
     screening: pd.DataFrame
     settings: dict[str, Any]
     n_obs: int
@@ -32,26 +67,59 @@ class Dif(WithModel):
 
     @property
     def flagged(self) -> tuple[str, ...]:
+        """The items with DIF."""
         return tuple(self.items["name"][self.items["flagged"]])
 
     @property
     def trustworthy(self) -> bool:
+        """Whether every item could be tested, in a sound model."""
         return not any(diagnosis.untrustworthy for diagnosis in self.diagnoses)
 
+    @property
+    def verdict(self) -> list[str]:
+        """A few plain sentences: any rival anchors, the biased items, whether that matters, and the impact."""
+        return verdict(self.items, self.contrasts, self.effects, self.impact, self.levels, self.rivals, self.settings)
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"DIF tests": self.items, "Effect sizes": self.effects}
+        """The tables by title, as `to_html` and the like write them."""
+        more = {"Impact": self.impact, "Levels": self.levels, "Rival anchors": self.rivals}
+        return {"DIF tests": self.items, "Effect sizes": self.effects} | {k: v for k, v in more.items() if len(v)}
 
     def plot(self) -> "Figure":
-        """The effect sizes, by item and covariate."""
+        """Plot the effect sizes, by item and covariate."""
         from mnlfa_lang.report.plots.dif import plot_effect_sizes
 
         return plot_effect_sizes(self.effects, self.flagged)
 
+    def plot_anchors(self) -> "Figure":
+        """Plot the impact that each item would imply as the only anchor, against the estimate and its rivals.
+
+        It needs `anchors="auto"`. Of many effects it shows twelve, those with rivals first.
+        """
+        from mnlfa_lang.report.plots.anchors import plot_anchors
+
+        return plot_anchors(self.implied, pd.concat([self.impact, self.levels]), self.rivals, self.contrasts)
+
+    def plot_contrasts(self) -> "Figure":
+        """Plot a heat map of each item's DIF by level or term, with the flagged cells marked."""
+        from mnlfa_lang.report.plots.anchors import plot_contrasts
+
+        return plot_contrasts(self.contrasts)
+
+    def plot_levels(self) -> "Figure":
+        """Plot each level's factor means in order, with their intervals."""
+        from mnlfa_lang.report.plots.anchors import plot_levels
+
+        return plot_levels(self.levels)
+
     def to_dict(self) -> dict[str, Any]:
-        parts = ("anchors", "flagged", "items", "effects", "screening", "model", "n_obs", "dropped", "trustworthy")
+        """The result as JSON has it, under the same names."""
+        tables = ("items", "contrasts", "effects", "impact", "levels", "rivals", "implied", "screening")
+        parts = ("verdict", "anchors", "flagged", *tables, "model", "n_obs", "dropped", "trustworthy")
         diagnoses = [each.record() for each in self.diagnoses]
         return json_ready({**self.settings, **{name: getattr(self, name) for name in parts}, "diagnoses": diagnoses})
 
     def __str__(self) -> str:
         head = dif_overview(self.items, self.anchors, self.settings, self.n_obs, self.dropped)
-        return dif_text(head, self.items, self.effects)
+        tables = self.contrasts, self.effects, self.impact, self.levels, self.rivals
+        return dif_text(self.verdict, head, self.items, *tables)

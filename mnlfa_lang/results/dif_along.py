@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.checks.cumulative import CumulativeScores, largest_change, process_table
-from mnlfa_lang.analysis.dif.item_tests import adjusted
+from mnlfa_lang.analysis.dif.flags import adjusted
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import DataError, OptionError, suggest

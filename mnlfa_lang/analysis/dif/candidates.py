@@ -98,15 +98,21 @@ class Candidates:
             if len(names) == 2 and set(names) & set(flagged)
         ]
 
+    def first_effects(self) -> list[str]:
+        """The declared DIF and the impact."""
+        return [*sorted(self.declared), *self.names(("impact", "residual"))]
+
     def tester(self, first: Iterable[str] | None = None, far: float = FAR) -> Tester:
-        """Its base model has the rows in `first`: by default the declared DIF and the impact."""
-        first = [*sorted(self.declared), *self.names(("impact", "residual"))] if first is None else first
+        """Its base model has the rows in `first`: by default `first_effects`."""
+        first = self.first_effects() if first is None else first
         optional = frozenset(effect.name for effect in self.effects)
         return Tester(Submodels(self.model, self.sample, optional, first, far), self.scaling)
 
     def only(self, names: Collection[str]) -> Candidates:
-        dropped = {effect.name for effect in self.effects}.difference(names)
-        return self._with_rows(lambda row: row.name not in dropped, self.model)
+        return self.without({effect.name for effect in self.effects}.difference(names))
+
+    def without(self, names: Collection[str]) -> Candidates:
+        return self._with_rows(lambda row: row.name not in names, self.model)
 
     def parts(self) -> list[Candidates]:
         """Each factor alone, or with those that share its items. A model with other links is left whole."""

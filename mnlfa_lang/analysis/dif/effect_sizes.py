@@ -14,8 +14,10 @@ from mnlfa_lang.compiler.parameters import Parameters
 MAX_ROWS = 100
 MIN_POINTS, ALL_POINTS = 128, 2048  # values of the factors: for each row, and for all of them if they are few
 VECTORS_AT_ONCE = 32
+ROWS_A_DRAW, POINTS_A_DRAW = 16, 48
 WHOLE_TEST = "all items"
 COLUMNS = ["name", "kind", "contrast", "signed", "unsigned", "d_macs"]
+INTERVALS = ["signed_lower", "signed_upper", "d_macs_lower", "d_macs_upper"]
 
 
 class _Contrast(NamedTuple):
@@ -43,8 +45,12 @@ def effect_sizes(
     indicators: Mapping[str, Sequence[str]],
     by: Sequence[str],
     population: Population,
+    draws: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """`vectors` has, for each item, the estimates of a model in which its DIF is free."""
+    """`vectors` has, for each item, the estimates of a model in which its DIF is free.
+
+    With `draws` [entry, draw] of the estimates, the totals are their medians and have intervals.
+    """
     everyone = _Contrast("", population.thinned(MAX_ROWS), "", None, False)
     curves = dict(_curves(parameters, vectors, everyone.people, None))
     keys = {name: _key(curve, everyone.people) for name, (curve, _, _) in curves.items()}
@@ -59,31 +65,68 @@ def effect_sizes(
     sd = {name: _pooled_sd(plain, weights, curves, everyone.people) for name, (_, weights) in scales.items()}
 
     records = []
-    for contrast in _contrasts(by, population):
-        people, share = contrast.people, contrast.people.weights
-        others = None if contrast.reference is None else people.setting({contrast.name: contrast.reference})
-        scores = {name: _scores(*parts, contrast) for name, parts in _curves(parameters, vectors, people, others)}
+    for contrast in _contrasts(by, population, MAX_ROWS):
+        scores = {name: _scores(*parts, contrast) for name, parts in _curves(parameters, vectors, *_pair(contrast))}
         for name, (kind, weights) in scales.items():
-            shift = np.sum([weight * scores[item].shift for item, weight in weights.items()], axis=0)
-            signed = np.sum(
-                [weight * scores[item].shift * scores[item].side for item, weight in weights.items()], axis=0
-            )
-            sizes = [share @ each.mean(axis=1) for each in (signed, np.abs(shift), shift**2)]
-            records.append((name, kind, contrast.title, sizes[0], sizes[1], np.sqrt(sizes[2]) / sd[name]))
+            records.append((name, kind, contrast.title, *_sizes(scores, weights, contrast.people, sd[name])[:, 0]))
     order = {name: at for at, name in enumerate(scales)}
-    return pd.DataFrame(sorted(records, key=lambda record: order[record[0]]), columns=COLUMNS)
+    table = pd.DataFrame(sorted(records, key=lambda record: order[record[0]]), columns=COLUMNS)
+    if draws is None:
+        return table
+    table[INTERVALS] = np.nan
+    for contrast in _contrasts(by, population, ROWS_A_DRAW):
+        scores = _drawn_scores(parameters, draws, list(vectors), contrast)
+        for name, weights in ((name, weights) for name, (kind, weights) in scales.items() if kind != "item"):
+            sizes = np.quantile(_sizes(scores, weights, contrast.people, sd[name]), [0.5, 0.025, 0.975], axis=1)
+            row = (table["name"] == name) & (table["kind"] != "item") & (table["contrast"] == contrast.title)
+            table.loc[row, COLUMNS[3:] + INTERVALS] = [*sizes[0], *sizes[1:, 0], *sizes[1:, 2]]
+    return table
 
 
-def _contrasts(by: Sequence[str], population: Population) -> Iterator[_Contrast]:
+def _sizes(scores: Mapping[str, _Scores], weights: Mapping[str, float], people: Population, sd: float) -> np.ndarray:
+    """Signed, unsigned and d MACS [size, draw]."""
+    shift = np.sum([weight * scores[item].shift for item, weight in weights.items()], axis=0)
+    signed = np.sum([weight * scores[item].shift * scores[item].side for item, weight in weights.items()], axis=0)
+    sizes = np.array([each.mean(axis=1) for each in (signed, np.abs(shift), shift**2)])
+    sizes = sizes.reshape(3, -1, len(people.weights)) @ people.weights
+    return np.array([sizes[0], sizes[1], np.sqrt(sizes[2]) / sd])
+
+
+def _pair(contrast: _Contrast) -> tuple[Population, Population | None]:
+    """The people as they are, and at the reference."""
+    people = contrast.people
+    return people, None if contrast.reference is None else people.setting({contrast.name: contrast.reference})
+
+
+def _drawn_scores(
+    parameters: Parameters, draws: np.ndarray, names: list[str], contrast: _Contrast
+) -> dict[str, _Scores]:
+    """Each draw's rows stand below the last one's."""
+    model, count, (people, others) = parameters.model, draws.shape[1], _pair(contrast)
+    values = [
+        {slot: value.T.reshape(-1, 1) for slot, value in slot_values(parameters, each.covariates, draws).items()}
+        for each in (people, others or people)
+    ]
+    stacked = Population(
+        people.covariates.take(np.tile(np.arange(len(people.weights)), count)), np.tile(people.weights, count) / count
+    )
+    factors = factor_points(model, values[0], max(POINTS_A_DRAW // len(people.weights), 8))
+    curves = {item.name: [ItemCurve(item, each, model.options.link) for each in values] for item in model.items}
+    return {
+        name: _scores(curves[name][0], curves[name][1], factors, contrast._replace(people=stacked)) for name in names
+    }
+
+
+def _contrasts(by: Sequence[str], population: Population, most: int) -> Iterator[_Contrast]:
     for name in by:
         if name not in population.covariates.values:
-            yield _Contrast(name, population.thinned(MAX_ROWS), name, None, True)
+            yield _Contrast(name, population.thinned(most), name, None, True)
         elif not population.is_discrete(name):
-            yield _Contrast(name, population.thinned(MAX_ROWS, name), name, population.mean(name), True)
+            yield _Contrast(name, population.thinned(most, name), name, population.mean(name), True)
         else:
             levels, (reference, *others) = population.covariates.levels[name], population.distinct(name)
             for value in others:
-                people = population.where(population.covariates.values[name] == value).thinned(MAX_ROWS)
+                people = population.where(population.covariates.values[name] == value).thinned(most)
                 title = f"{name}[{levels[int(value)]}]" if levels else name
                 yield _Contrast(title, people, name, reference, False)
 

@@ -14,7 +14,7 @@ from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.inference.submodels import Names, Submodel
 from mnlfa_lang.progress import Advance
 
-STRATEGIES = ("rank", "iterative", "others")
+STRATEGIES = ("auto", "alignment", "rank", "iterative", "others")
 CLEAR_DIF = 0.001
 
 
@@ -144,14 +144,3 @@ class ItemTester:
         significant = sorted((item for item in tests if tests[item].p < alpha), key=lambda item: evidence(tests[item]))
         spare = (item for item in significant if not self.is_last_anchor(item, anchors) and self.can_free(item, free))
         return next(spare, None)
-
-
-def adjusted(p: np.ndarray, method: str) -> np.ndarray:
-    """Benjamini and Hochberg's or Holm's p-values. A test that failed does not count."""
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    count, rank, found = len(order), np.arange(1, len(order) + 1), np.full(len(p), np.nan)
-    if method == "holm":
-        found[order] = np.maximum.accumulate(p[order] * (count + 1 - rank))
-    else:
-        found[order] = np.minimum.accumulate((p[order] * count / rank)[::-1])[::-1]
-    return np.minimum(found, 1.0)

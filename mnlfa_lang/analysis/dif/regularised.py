@@ -8,15 +8,12 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
+from mnlfa_lang.analysis.dif.effect_units import beside_base, by_entry, design_of, unit_moves
 from mnlfa_lang.analysis.dif.stepwise import INCOMPLETE, SIMPLIFY, Decision
-from mnlfa_lang.analysis.measurement import factor_distribution
-from mnlfa_lang.analysis.population import describe_population
-from mnlfa_lang.compiler.implied import slot_values
 from mnlfa_lang.errors import Diagnosis, OptionError
 from mnlfa_lang.estimation.optimizers.penalty import PenalisedProblem, Penalty
 from mnlfa_lang.inference.statistics import efficient_directions
 from mnlfa_lang.inference.submodels import Names, Submodels
-from mnlfa_lang.ir.expression import ONE
 from mnlfa_lang.progress import Advance
 
 LEAST_DESIGN_EFFECT = 0.5  # a lower estimate is more likely noise, and would let an effect in cheaply
@@ -39,21 +36,20 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
         raise OptionError("a penalty cannot be combined with constraints or bounds", "Remove them, or the penalty.")
     base = models.base
     estimable = _estimable(candidates, models)
-    by_entry = {
-        models.entries([effect.name])[0]: effect
-        for effect in candidates.effects
-        if effect.role in DIF_ROLES and effect.name in estimable - base.free
-    }
-    if not (base.converged and by_entry):
+    optional = estimable - base.free
+    effects = by_entry(
+        models, [each for each in candidates.effects if each.role in DIF_ROLES and each.name in optional]
+    )
+    if not (base.converged and effects):
         reason = "there is no DIF to estimate" if base.converged else "the model without DIF cannot be trusted"
         no_path = Diagnosis(
             INCOMPLETE, f"no path was computed, as {reason}", SIMPLIFY, untrustworthy=not base.converged
         )
         return Regularised(base.free, pd.DataFrame(), pd.DataFrame(), [], [no_path])
 
-    effects, names = list(by_entry.values()), np.array([effect.name for effect in by_entry.values()])
+    names = np.array([effect.name for effect in effects])
     points, selections, identified = [], [], {frozenset[str]()}
-    basis = _basis(models, candidates, by_entry)
+    basis = _basis(models, candidates, effects)
     design_effects = _design_effects(models, basis[:, -len(effects) :])
     keys = [(each.slot.target, each.term.text) if penalty == "group" else each.name for each in effects]
     groups = pd.factorize(pd.Series(keys, dtype=object))[0]
@@ -138,31 +134,11 @@ def _critical(price: float, models: Submodels) -> float:
     return price if clusters is None else float(stdtrit(clusters.max(), ndtr(-math.sqrt(price))) ** 2)
 
 
-def _basis(models: Submodels, candidates: Candidates, by_entry: dict[int, Effect]) -> np.ndarray:
+def _basis(models: Submodels, candidates: Candidates, effects: list[Effect]) -> np.ndarray:
     """The unpenalised directions, then each effect's: 1 is one SD of the term, in the units of item and factor."""
-    base, units, sample = models.base, models.fitted.units, models.likelihood.sample
-    columns = sample.covariates.design([effect.term.column(effect.column) or ONE for effect in by_entry.values()])
-    share = sample.weights / sample.weights.sum()
-    sd = np.sqrt((columns - columns @ share[:, None]) ** 2 @ share)
-    slots = [effect.slot for effect in by_entry.values()]
-    sizes = np.array([units[slot.target] / np.prod([units[name] for name in slot.sources]) for slot in slots]) / sd
-    axes = models.axes(base.free, base.vector)
-    moved = np.eye(models.parameters.size)[:, list(by_entry)] * sizes
-    # An intercept's effect is measured at the factor's mean, wherever the model puts the factor's origin.
-    means = _factor_means(models)
-    for at, effect in enumerate(by_entry.values()):
-        lower = [each.name for each in candidates.effects if each.term == effect.term and effect.needs(each)]
-        if effect.role == "nonuniform":
-            moved[models.entries(lower), at] -= sizes[at] * means[effect.slot.sources[0]]
-    moved -= models.basis @ axes @ (axes.T @ models.coordinates @ moved)  # the baselines take up each term's mean
-    return np.hstack([models.basis @ axes, moved])
-
-
-def _factor_means(models: Submodels) -> dict[str, float]:
-    model, sample = models.likelihood.model, models.likelihood.sample
-    people = describe_population(sample.covariates, sample.population_weights)
-    values = slot_values(models.parameters, people.covariates, models.base.vector[:, None])
-    return dict(zip(model.factors, people.weights @ factor_distribution(model, values)[0][:, 0]))
+    weights = models.likelihood.sample.weights
+    sd = {name: np.cov(column, aweights=weights, ddof=0) ** 0.5 for name, column in design_of(models, effects).items()}
+    return beside_base(models, unit_moves(models, effects, candidates.effects) / [sd[each.column] for each in effects])
 
 
 def _in_every_group(candidates: Candidates, effect: Effect) -> Names:

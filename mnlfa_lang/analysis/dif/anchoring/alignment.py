@@ -1,0 +1,135 @@
+"""Asparouhov and Muthén's (2014) alignment: the levels' means and variances that leave the simplest DIF.
+
+The first level keeps its own. Standard errors are by the delta method, through the minimum.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
+from mnlfa_lang.analysis.dif.candidates import Candidates
+from mnlfa_lang.analysis.dif.estimates import Function
+from mnlfa_lang.analysis.dif.one_scale import OneScale
+from mnlfa_lang.errors import OptionError
+from mnlfa_lang.estimation.covariance import sandwich
+from mnlfa_lang.estimation.optimizers.constrained import slopes
+from mnlfa_lang.inference.submodels import Submodels
+from mnlfa_lang.ir.model import Slot
+from mnlfa_lang.ir.validation import active_slots
+
+SMOOTHING = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)  # each minimum starts the next, which avoids most local ones
+
+
+def check_alignable(candidates: Candidates) -> None:
+    model, terms = candidates.model, {effect.term.text: effect.term for effect in candidates.effects}
+    term, slots = next(iter(terms.values())), active_slots(model)
+    one = len(terms) == len(model.covariates) == 1 and term.is_main and not term.latent
+    if not (one and len(np.unique(candidates.sample.covariates.values[term.covariates[0]])) == len(term.columns) + 1):
+        cause = "alignment needs one categorical covariate, and no other in the model"
+        raise OptionError(cause, "Declare it with `@categorical`, or use the default anchors, which take any terms.")
+    free = {row.name for row in model.parameters if row.free is not None and not row.labels}
+    own = [slot for name in model.factors for slot in (Slot("intercept", name), Slot("variance", name))]
+    obstacles = {
+        "groups": model.group,
+        "constraints or formulas": model.constraints or model.formulas,
+        "cross-loadings": sum(map(len, candidates.indicators.values())) > len(candidates.items),
+        "paths or higher-order factors": any(
+            slot.kind in ("path", "product") or (slot.kind == "loading" and slot.target in model.factors)
+            for slot in slots
+        ),
+        "fixed or labelled effects": candidates.held
+        or not free.issuperset(slot.parameter_name(column) for slot in own for column in term.columns),
+    }
+    if found := [name for name, present in obstacles.items() if present]:
+        raise OptionError(f"alignment cannot take a model with {found[0]}", "Use the default anchors.")
+
+
+def aligned(fit: WideFit, candidates: Candidates, untested: frozenset[str]) -> OneScale:
+    """From a wide fit whose factors have their origin at the first level."""
+    moves = [_Factor.of(fit.models, candidates, name).aligning(fit.vector) for name in candidates.indicators]
+
+    def align(vectors: np.ndarray) -> np.ndarray:
+        return vectors + sum(move(vectors) for move in moves)
+
+    vector, jacobian = slopes(align, fit.vector, fit.basis)
+    root = np.linalg.cholesky(np.linalg.inv(fit.information + np.diag(fit.precisions(fit.broad))))
+    if fit.by_cluster:
+        root = root @ (fit.by_cluster.sums @ root).T
+    elif (excess := fit.excess()) is not None:
+        root = sandwich(root, np.eye(len(root)) + root.T @ excess @ root)
+    effects = [each for each in candidates.effects if each.column not in untested]
+    return OneScale(fit.models, effects, vector, jacobian @ root, fit.by_cluster.leverage if fit.by_cluster else None)
+
+
+def simplicity(shapes: jax.Array, configural: jax.Array, weights: jax.Array, smoothing: float) -> jax.Array:
+    """`shapes` has the later levels' means and log SDs, and `configural` intercepts and loadings [2, item, level]."""
+    means, log_sds = jnp.pad(shapes.reshape(2, -1), ((0, 0), (1, 0)))
+    loadings = configural[1] * jnp.exp(-log_sds)
+    both = jnp.stack([configural[0] - means * loadings, loadings])
+    losses = ((both[..., None] - both[..., None, :]) ** 2 + smoothing) ** 0.25
+    return (weights[..., None] * weights[:, None] * losses).sum()
+
+
+_descent = jax.jit(jax.value_and_grad(simplicity))
+_curvature = jax.jit(jax.jacrev(jax.grad(simplicity), (0, 1)))
+
+
+class _Factor(NamedTuple):
+    """Entries of the levels' effects: on its mean and log variance [2, level], and on its items [2, item, level]."""
+
+    models: Submodels
+    baselines: list[int]  # rows: its mean, its variance and its loadings
+    impact: np.ndarray
+    dif: np.ndarray
+    weights: np.ndarray  # [item, level]
+
+    @classmethod
+    def of(cls, models: Submodels, candidates: Candidates, name: str) -> "_Factor":
+        term, items, sample = candidates.effects[0].term, candidates.indicators[name], candidates.sample
+        own = [Slot("intercept", name), Slot("variance", name)]
+        loadings = [Slot("loading", item, (name,)) for item in items]
+
+        def entries(slots: list[Slot]) -> np.ndarray:
+            return np.array([models.entries(slot.parameter_name(each) for each in term.columns) for slot in slots])
+
+        level = np.unique(sample.covariates.values[term.covariates[0]], return_inverse=True)[1]
+        answered = dict(zip((item.name for item in candidates.model.items), ~np.isnan(sample.responses)))
+        weights = np.sqrt([np.bincount(level, answered[item] * sample.weights) for item in items])
+        baselines = [models.parameters.baselines[slot, candidates.model.groups[0]] for slot in own + loadings]
+        dif = np.array([entries([Slot("intercept", item) for item in items]), entries(loadings)])
+        return cls(models, baselines, entries(own), dif, weights / weights.sum(axis=1).mean())
+
+    def _configural(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[2, item, level, point] with the factor standardised in every level, and the baselines [row, point]."""
+        baselines = self.models.parameters.values(vectors)[self.baselines]
+        mean, log_variance = np.pad(vectors[self.impact], ((0, 0), (1, 0), (0, 0)))
+        intercepts, loadings = np.pad(vectors[self.dif], ((0, 0), (0, 0), (1, 0), (0, 0)))
+        loadings = loadings + baselines[2:, None]
+        sd = np.sqrt(baselines[1] * np.exp(log_variance))
+        return np.array([intercepts + loadings * (baselines[0] + mean), loadings * sd]), baselines
+
+    def aligning(self, vector: np.ndarray) -> Function:
+        """The change that aligns this vector, and to first order any near it."""
+        from scipy.optimize import minimize
+
+        here, shapes = self._configural(vector[:, None])[0][..., 0], np.zeros(self.impact.size)
+        for smoothing in SMOOTHING:
+            shapes = minimize(_descent, shapes, (here, self.weights, smoothing), "BFGS", True, tol=1e-8).x
+        hessian, mixed = map(np.asarray, _curvature(shapes, here, self.weights, SMOOTHING[-1]))
+        response = -np.linalg.solve(hessian, mixed.reshape(len(shapes), -1))
+
+        def change(vectors: np.ndarray) -> np.ndarray:
+            configural, baselines = self._configural(vectors)
+            moved = shapes[:, None] + response @ (configural - here[..., None]).reshape(here.size, -1)
+            (means, log_sds), sd = moved.reshape(2, self.impact.shape[1], -1), np.sqrt(baselines[1])
+            loadings = configural[1, :, 1:] * np.exp(-log_sds) / sd
+            found = vectors.copy()
+            found[self.impact] = means * sd, 2 * log_sds
+            found[self.dif[0]] = configural[0, :, 1:] - loadings * (baselines[0] + means * sd)
+            found[self.dif[1]] = loadings - baselines[2:, None]
+            return found - vectors
+
+        return change

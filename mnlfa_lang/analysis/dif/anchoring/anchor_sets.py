@@ -1,0 +1,113 @@
+"""Weighs the sets of items that could be the anchors for one contrast, such as men against women.
+
+The items' estimated effects are normal about their true DIF, up to a shift that they share and that only anchors can
+tell from impact. An anchor's DIF is exactly 0, and any other item's is drawn from a normal *slab*. Each set of anchors
+then has a marginal likelihood in closed form. The slab's mean and spread and the share of anchors are learned too.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# Effects are in logits, or in SDs of a continuous item, for one level or for two SDs of a continuous term.
+SLAB_SIZES = (0.25, 0.5, 1.0, 2.0)
+# In those sizes: (prior weight, intercept's mean, its SD, loading's mean, its SD). Each mean is tried with both signs.
+SLAB_SHAPES = (
+    (0.2, 0.0, 1.0, 0.0, 0.2),  # uniform DIF in both directions
+    (0.35, 1.0, 0.35, 0.0, 0.2),  # uniform DIF that favours one side
+    (0.2, 0.0, 1.0, 0.0, 0.7),  # both kinds
+    (0.15, 1.0, 0.35, 0.0, 0.7),
+    (0.1, 0.0, 0.35, 0.8, 0.35),  # non-uniform DIF in one direction
+)
+PAST_HALF = 0.1  # the prior odds of each further item once half have DIF; nothing else tells DIF from impact
+
+
+class AnchorSets(NamedTuple):
+    """Each row is a set with a slab, and a set can have several."""
+
+    weights: np.ndarray  # they sum to 1
+    has_dif: np.ndarray  # [set, item]
+    means: np.ndarray  # [set, effect]: of the prior on the true DIF
+    variances: np.ndarray
+    slabs: np.ndarray
+
+
+def weigh_anchor_sets(
+    estimates: np.ndarray, covariance: np.ndarray, items: Sequence[np.ndarray], is_loading: np.ndarray, most: int
+) -> AnchorSets:
+    """`items` has each one's positions among the estimates, whose signs follow the items' loadings.
+
+    The items are decided one at a time, by Fearnhead and Clifford's (2003) particle filter. It is exact until there are
+    more than `most` sets, and needs no moves between rival sets, which a Markov chain would rarely make.
+    """
+    log_weights, slab_means, slab_variances = slabs_for(is_loading)
+    precision = np.diag(np.linalg.inv(covariance))
+    turns = np.argsort([-precision[own].sum() for own in items])  # the sharpest first, whatever the items' order
+    order = np.concatenate([items[item] for item in turns])
+    slabs = np.arange(len(log_weights))
+    has_dif = np.zeros((len(slabs), len(items)), bool)
+    residuals = np.tile(estimates[order], (len(slabs), 1))
+    spreads = np.tile(covariance[np.ix_(order, order)], (len(slabs), 1, 1))
+    for done, item in enumerate(turns):
+        own, size = items[item], len(items[item])
+        parents, is_free = np.tile(np.arange(len(slabs)), 2), np.repeat([False, True], len(slabs))
+        errors = residuals[parents, :size] - is_free[:, None] * slab_means[:, own][slabs[parents]]
+        added = is_free[:, None] * slab_variances[:, own][slabs[parents]]
+        variances = spreads[parents, :size, :size] + added[:, :, None] * np.eye(size)
+        inverses = np.linalg.inv(variances)
+        standard = np.einsum("sij,sj->si", inverses, errors)
+        log_density = -(np.linalg.slogdet(variances)[1] + (standard * errors).sum(axis=1)) / 2
+        log_prior = _log_prior(is_free, has_dif.sum(axis=1)[parents], done, len(items))
+        kept, log_weights = _thinned(log_weights[parents] + log_prior + log_density, most)
+
+        parents, slabs = parents[kept], slabs[parents[kept]]
+        has_dif, across = has_dif[parents], spreads[parents, size:, :size]
+        has_dif[:, item] = is_free[kept]
+        residuals = residuals[parents, size:] - np.einsum("sij,sj->si", across, standard[kept])
+        spreads = spreads[parents, size:, size:] - across @ inverses[kept] @ across.swapaxes(1, 2)
+
+    kept, log_weights = _thinned(log_weights, most // 4)
+    free = np.zeros((len(kept), len(estimates)), bool)
+    for item, own in enumerate(items):
+        free[:, own] = has_dif[kept, item, None]
+    return AnchorSets(
+        np.exp(log_weights),
+        has_dif[kept],
+        free * slab_means[slabs[kept]],
+        free * slab_variances[slabs[kept]],
+        slabs[kept],
+    )
+
+
+def slabs_for(is_loading: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Their log prior weights, and the effects' means and variances [slab, effect]."""
+    rows = []
+    for size, (weight, *shape) in itertools.product(SLAB_SIZES, SLAB_SHAPES):
+        mean, sd = size * np.where(is_loading[:, None], shape[2:], shape[:2]).T
+        signs = (1, -1) if mean.any() else (1,)
+        rows += [(np.log(weight / len(signs)), sign * mean, sd**2) for sign in signs]
+    log_weights, means, variances = map(np.array, zip(*rows))
+    return log_weights, means, variances
+
+
+def _log_prior(is_free: np.ndarray, n_free: np.ndarray, done: int, n_items: int) -> np.ndarray:
+    """Of the next item's state, given the count so far: Polya's urn, for a uniform prior on the share with DIF."""
+    of_dif = (1 + n_free) * np.where(2 * (n_free + 1) >= n_items, PAST_HALF, 1.0)
+    return np.log(np.where(is_free, of_dif, 1 + done - n_free))
+
+
+def _thinned(log_weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most that many positions with normalised log weights: all the heavy ones, and an even sample of the rest."""
+    weights = np.exp(log_weights - log_weights.max())
+    order = np.argsort(-weights)[: np.count_nonzero(weights > 1e-12)]
+    weights = weights[order] / weights[order].sum()
+    if len(order) <= most:
+        return order, np.log(weights)
+    shares = np.cumsum(weights[::-1])[::-1][:most] / (most - np.arange(most))  # of each, if the rest were sampled
+    n_heavy = int(np.argmax(weights[:most] <= shares))
+    steps = (np.arange(most - n_heavy) + 0.5) * shares[n_heavy]
+    sampled = n_heavy + np.searchsorted(np.cumsum(weights[n_heavy:]), steps)
+    kept = np.concatenate([np.arange(n_heavy), sampled])
+    return order[kept], np.log(np.maximum(weights[kept], shares[n_heavy]))

@@ -1,0 +1,101 @@
+"""Optional effects as directions whose size has the same meaning for every item and covariate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mnlfa_lang.analysis.dif.candidates import Effect
+from mnlfa_lang.analysis.measurement import factor_distribution
+from mnlfa_lang.analysis.population import describe_population
+from mnlfa_lang.compiler.implied import slot_values
+from mnlfa_lang.inference.submodels import Submodels
+from mnlfa_lang.ir.expression import ONE
+
+
+def by_entry(models: Submodels, effects: Sequence[Effect]) -> list[Effect]:
+    """One of each set that groups share."""
+    return list({models.entries([each.name])[0]: each for each in reversed(effects)}.values())[::-1]
+
+
+def design_of(models: Submodels, effects: Sequence[Effect]) -> dict[str, np.ndarray]:
+    """Each column's value in every row. Where a factor is the moderator, it is 1."""
+    terms = {term.name: term.expression for term in models.original.model.terms}
+    columns = {each.column: terms.get(each.column, ONE) for each in effects}
+    return dict(zip(columns, models.likelihood.sample.covariates.design(list(columns.values()))))
+
+
+def unit_moves(models: Submodels, effects: Sequence[Effect], among: Sequence[Effect]) -> np.ndarray:
+    """[entry, effect]: a change of one unit of the item, or of the factor, for one unit of the column.
+
+    An intercept is taken at the factor's mean, wherever the model puts the factor's origin, so a loading's effect also
+    moves the intercept's that is `among` the effects.
+    """
+    units, means = models.fitted.units, _factor_means(models)
+    intercepts = {(each.slot.target, each.column, each.group): each for each in among if each.role == "uniform"}
+    moves = np.zeros((models.parameters.size, len(effects)))
+    for at, effect in enumerate(effects):
+        slot, size = effect.slot, 1.0
+        if slot.kind not in ("variance", "covariance"):
+            size = units[slot.target] / np.prod([units[name] for name in slot.sources])
+        moves[models.entries([effect.name]), at] = size
+        lower = intercepts.get((slot.target, effect.column, effect.group))
+        if effect.role == "nonuniform" and effect.column and lower:
+            moves[models.entries([lower.name]), at] -= size * means[slot.sources[0]]
+    return moves
+
+
+def standardised(models: Submodels, effects: list[Effect], among: Sequence[Effect]) -> tuple[np.ndarray, np.ndarray]:
+    """Moves of one unit of the item for one of the term [entry, effect], and what reads them from a vector."""
+    moves = unit_moves(models, effects, among) @ _term_moves(models, effects)
+    entries = [models.entries([effect.name])[0] for effect in effects]
+    readings = np.zeros(moves.shape[::-1])
+    readings[:, entries] = np.linalg.inv(moves[entries])
+    return moves, readings
+
+
+def beside_base(models: Submodels, moves: np.ndarray) -> np.ndarray:
+    """The base model's own directions, then the moves less what those can do, such as to take up a term's mean."""
+    axes, own = models.frame(models.base.free)
+    if models.parameters.constraints:
+        tangent = axes.T @ models.axes(models.base.free, models.base.vector)
+        axes, own = axes @ tangent, own @ tangent
+    return np.hstack([own, moves - own @ (axes.T @ models.coordinates @ moves)])
+
+
+def _factor_means(models: Submodels) -> dict[str, float]:
+    model, sample = models.likelihood.model, models.likelihood.sample
+    people = describe_population(sample.covariates, sample.population_weights)
+    values = slot_values(models.parameters, people.covariates, models.base.vector[:, None])
+    return dict(zip(model.factors, people.weights @ factor_distribution(model, values)[0][:, 0]))
+
+
+def _term_moves(models: Submodels, effects: list[Effect]) -> np.ndarray:
+    """[effect, effect]. A unit is a level, or two SDs of what a term adds to those that it contains.
+
+    So neither a covariate's units nor its origin matter, even in a power or product.
+    """
+    design, weights = design_of(models, effects), models.likelihood.sample.weights
+    share, terms = weights / weights.sum(), {effect.column: effect.term for effect in effects}
+    centred = {name: (column - column @ share) * np.sqrt(share) for name, column in design.items()}
+    moves_of: dict[str, dict[str, float]] = {}
+    for name, term in terms.items():
+        lower = [each for each in terms if terms[each].text != term.text and term.contains(terms[each])]
+        within = np.array([centred[each] for each in lower]).reshape(len(lower), len(share)).T
+        lengths = np.maximum(np.linalg.norm(within, axis=0), 1e-300)
+        slopes = np.linalg.lstsq(within / lengths, centred[name], rcond=1e-10)[0] / lengths
+        unit = 2 * np.linalg.norm(centred[name] - within @ slopes)
+        if not lower and len(np.unique(design[name])) <= 2:
+            unit = np.ptp(design[name])
+        elif term.reference_columns:
+            unit /= np.sqrt(max(share @ (design[name] != 0), 1e-300))
+        if not unit > 1e-7 * np.linalg.norm(centred[name]):  # it repeats the lower terms, or the moderator is a factor
+            unit, slopes = np.ptp(design[name]) or 2.0, 0 * slopes
+        moves_of[name] = {name: 1 / unit} | dict(zip(lower, -slopes / unit))
+
+    position = {(effect.slot, effect.column, effect.group): at for at, effect in enumerate(effects)}
+    moves = np.zeros((len(effects),) * 2)
+    for at, effect in enumerate(effects):
+        for column, size in moves_of[effect.column].items():
+            if (lower_at := position.get((effect.slot, column, effect.group))) is not None:
+                moves[lower_at, at] = size
+    return moves

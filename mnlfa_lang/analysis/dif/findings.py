@@ -1,0 +1,123 @@
+"""Each way to choose anchors, from the largest model to the items' tests and the estimates behind them."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mnlfa_lang.analysis.dif.anchoring.averaging import AnchorAverage
+from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
+from mnlfa_lang.analysis.dif.candidates import Candidates
+from mnlfa_lang.analysis.dif.estimates import Cell, Estimates
+from mnlfa_lang.analysis.dif.flags import wald_tests
+from mnlfa_lang.analysis.dif.item_tests import ItemTester, ItemTests
+from mnlfa_lang.analysis.dif.one_scale import OneScale
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
+from mnlfa_lang.inference.nested_tests import has_failed
+from mnlfa_lang.inference.statistics import Test
+from mnlfa_lang.inference.submodels import Submodels
+from mnlfa_lang.progress import Advance
+
+NOT_TESTED = "not tested"
+
+
+@dataclass
+class Findings:
+    """`vectors` gives, for each item, estimates in which its DIF is free, or None where that fit failed."""
+
+    models: Submodels
+    diagnoses: list[Diagnosis]
+    tests: dict[str, ItemTests] = field(default_factory=dict)
+    cells: dict[str, list[Cell]] = field(default_factory=dict)
+    estimates: Estimates | None = None
+    vectors: Callable[[], dict[str, np.ndarray | None]] = dict
+    anchors: list[str] = field(default_factory=list)
+    screening: list[dict[str, Test]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, models: Submodels) -> "Findings":
+        """No baseline is reported, so it does not matter where that lies."""
+        found = models.fitted.solution.diagnoses
+        return cls(models, [each for each in found if each.untrustworthy or each.kind != DiagnosisKind.FAR_BASELINE])
+
+    def failures(self) -> Iterator[Diagnosis]:
+        """Only an item's own overall test is essential."""
+        tests = self.tests.items()
+        stages = {
+            "test": [(item, found.overall) for item, found in tests],
+            "follow-up": [
+                (item, each) for item, found in tests for each in found[1:] if each and not found.overall.note
+            ],
+            "test in the choice of anchors": [pair for found in self.screening for pair in found.items()],
+        }
+        for stage, pairs in stages.items():
+            if failed := {item: test.note for item, test in pairs if has_failed(test)}:
+                cause = f"there is no {stage} for {listing(failed)}, as {next(iter(failed.values()))}"
+                remedy = "Use fewer terms, more anchors, or another test."
+                yield Diagnosis(NOT_TESTED, cause, remedy, untrustworthy=stage == "test")
+
+
+def averaged(candidates: Candidates, untested: Collection[str], advance: Advance) -> Findings:
+    average = AnchorAverage(candidates, untested, advance)
+    found = _after_wide_fit(average.fit)
+    if average.fit.converged:
+        _test_each(found, average, candidates.items)
+        found.vectors = lambda: dict.fromkeys(candidates.items, average.unshrunk())
+    return found
+
+
+def by_alignment(candidates: Candidates, untested: Collection[str], advance: Advance) -> Findings:
+    from mnlfa_lang.analysis.dif.anchoring.alignment import aligned, check_alignable
+
+    check_alignable(candidates)
+    fit = WideFit(candidates, candidates.tester([], np.inf).models, advance)
+    for exactly in (False, True) if fit.models.base.converged else ():
+        fit.maximise(fit.position[fit.first :], exactly)  # priors about the first estimates hardly shrink the second
+    found = _after_wide_fit(fit)
+    if fit.converged:
+        _test_each(found, scale := aligned(fit, candidates, frozenset(untested)), candidates.items)
+        found.vectors = lambda: dict.fromkeys(candidates.items, scale.vector)
+    return found
+
+
+def _after_wide_fit(fit: WideFit) -> Findings:
+    found = Findings.of(fit.models)
+    if fit.models.base.converged and not fit.converged:
+        cause = "the model in which every item has DIF did not converge"
+        found.diagnoses.append(Diagnosis(NOT_TESTED, cause, "Use fewer terms, or name anchors."))
+    return found
+
+
+def _test_each(found: Findings, estimates: AnchorAverage | OneScale, items: Sequence[str]) -> None:
+    found.estimates, found.cells = estimates, {item: estimates.cells(item) for item in items}
+    found.tests = {item: wald_tests(*estimates.item(item), found.cells[item]) for item in items}
+
+
+def against_anchors(
+    tester: ItemTester,
+    sizer: Callable[[], ItemTester],
+    choose: Callable[[], tuple[list[str], list[dict[str, Test]]]],
+    follow_ups: bool,
+) -> Findings:
+    """With no anchors chosen, each item is tested against all the others. `sizer` has the model that is described."""
+    found = Findings.of(tester.models)
+    if not tester.base.converged:
+        return found
+    found.anchors, found.screening = choose()
+    near = tester.against(found.anchors) if found.anchors else tester.base
+    for item in (item for item in tester.candidates.items if item not in found.anchors):
+        overall = tester.overall(item, near)
+        found.tests[item] = tester.follow_up(item, near, overall) if follow_ups else ItemTests(overall, None, None)
+    found.diagnoses += tester.doubts(found.anchors, near) if found.screening else []
+
+    tester = sizer()
+    candidates, found.models = tester.candidates, tester.models
+    near = tester.against(found.anchors) if found.anchors else tester.base
+    fits = {item: near if found.anchors else tester.freeing([item], near) for item in candidates.items}
+    found.vectors = lambda: {item: fit.vector if fit.converged else None for item, fit in fits.items()}
+    if near.converged:
+        found.estimates = OneScale.of(tester.models, candidates.effects, near, candidates.scaling != "none")
+    found.cells = {
+        item: found.estimates.cells(item) if found.estimates and found.anchors else [] for item in found.tests
+    }
+    return found

@@ -1,0 +1,111 @@
+"""The covariates' effects on the factors, and how much they depend on the anchors."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mnlfa_lang.analysis.dif.estimates import TINY, Estimates, Mixture, Reading
+from mnlfa_lang.analysis.dif.moderators import Moderator
+from mnlfa_lang.ir.model import Parameter
+
+INTERVAL = ["est", "se", "lower", "upper"]
+RIVAL = 0.1  # the probability from which a second answer is reported
+
+
+class Impact(NamedTuple):
+    effects: pd.DataFrame
+    levels: pd.DataFrame
+    rivals: pd.DataFrame
+    implied: pd.DataFrame
+
+    @classmethod
+    def none(cls) -> "Impact":
+        return _tables([], [], [])
+
+
+class _Target(NamedTuple):
+    """A weighted sum of rows. A level's mean has its number of people."""
+
+    name: str
+    column: str
+    weights: dict[int, float]
+    n: int | None = None
+
+
+def impact_tables(estimates: Estimates, terms: Sequence[Moderator], untested: Collection[str]) -> Impact:
+    """On the scale that the model gives each factor."""
+    models = estimates.models
+    rows = {
+        at: row
+        for at, row in enumerate(models.original.rows)
+        if row.term and row.free is not None and row.slot and row.slot.target in models.original.model.factors
+        if row.slot.kind in ("intercept", "variance")
+    }
+    means = {at: row for at, row in rows.items() if row.slot and row.slot.kind == "intercept"}
+    by_level = [term for term in terms if term.is_main and term.reference_columns]
+    effects = [_Target(row.name, row.term, {at: 1.0}) for at, row in (means | rows).items()]
+    targets = effects + [each for term in by_level for each in _level_means(estimates, term, means, untested)]
+    weights = np.zeros((len(targets), len(models.original.rows)))
+    for at, target in enumerate(targets):
+        weights[at, list(target.weights)] = list(target.weights.values())
+
+    def values(vectors: np.ndarray) -> np.ndarray:
+        return weights[:, list(rows)] @ models.original.values(models.restore(vectors))[list(rows)]
+
+    readings = estimates.read(values, [target.column for target in targets])
+    weak = {*untested, *(c for term in by_level if term.reference_columns.keys() & untested for c in term.columns)}
+    found = [
+        (target, reading._replace(mixture=reading.mixture._replace(sd=np.nan)) if lacks_error else reading)
+        for target, reading in zip(targets, readings)
+        for lacks_error in [target.column in (weak if target.n is None else untested)]
+        if reading.mixture.sd > TINY  # else it is held at 0
+    ]
+    on_levels, of_means = {name for term in by_level for name in term.columns}, {row.name for row in means.values()}
+    judged = [pair for pair in found if pair[0].n or (pair[0].name in of_means and pair[0].column not in on_levels)]
+    return _tables([pair for pair in found if pair[0].n is None], [pair for pair in found if pair[0].n], judged)
+
+
+def _level_means(
+    estimates: Estimates, term: Moderator, means: dict[int, Parameter], untested: Collection[str]
+) -> list[_Target]:
+    """Each level against the average person, which does not depend on the reference level."""
+    sample, columns = estimates.models.likelihood.sample, term.reference_columns | term.columns
+    design = sample.covariates.design(list(columns.values()))
+    shares = design @ sample.population_weights * [name not in untested for name in columns]
+    targets = []
+    for slot, group in dict.fromkeys((row.slot, row.group) for row in means.values() if row.term in columns):
+        own = {row.term: at for at, row in means.items() if (row.slot, row.group) == (slot, group)}
+        suffix = means[next(iter(own.values()))].name.removeprefix(slot.parameter_name(next(iter(own))) if slot else "")
+        for column, count in zip(columns, design.sum(axis=1)):
+            against = zip(columns, shares / max(shares.sum(), TINY))
+            weights = {own[name]: (name == column) - share for name, share in against if name in own}
+            targets.append(_Target(f"{slot and slot.parameter_name(column)}{suffix}", column, weights, int(count)))
+    return targets
+
+
+def _interval(mixture: Mixture) -> tuple[float, ...]:
+    return (mixture.weights @ mixture.means, *[np.nan] * 3) if np.isnan(mixture.sd) else mixture.summary()
+
+
+def _tables(*found: list[tuple[_Target, Reading]]) -> Impact:
+    effects, levels, judged = found
+    rivals, implied = [], []
+    for target, (mixture, anchors, alone) in judged:
+        implied += [(target.name, item, *each.summary()) for item, each in alone.items()]
+        peaks = [under for under in mixture.modes() if mixture.weights @ under >= RIVAL] if alone else []
+        for under in peaks if len(peaks) > 1 else ():
+            part = mixture.where(under)
+            kept = " ".join(item for item, is_anchor in anchors.items() if part.weights @ is_anchor[under] > 0.5)
+            rivals.append((target.name, kept, mixture.weights @ under, *part.summary()))
+
+    def table(records: list[tuple[object, ...]], *columns: str) -> pd.DataFrame:
+        return pd.DataFrame(records, columns=["name", *columns, *INTERVAL]).astype(dict.fromkeys(INTERVAL, float))
+
+    by_name = (
+        table([(target.name, *_interval(reading.mixture)) for target, reading in effects]),
+        table([(target.name, target.n, *_interval(reading.mixture)) for target, reading in levels], "n"),
+    )
+    named, by_level = (each.set_axis(list(each["name"])) for each in by_name)
+    return Impact(named, by_level, table(rivals, "anchors", "probability"), table(implied, "anchor"))

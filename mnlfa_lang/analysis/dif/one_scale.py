@@ -1,0 +1,94 @@
+"""Estimates on a scale that is taken as known: that of given anchors, or of alignment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Effect
+from mnlfa_lang.analysis.dif.effect_units import by_entry, standardised
+from mnlfa_lang.analysis.dif.estimates import Cell, Function, Mixture, Own, Reading, t_stretch
+from mnlfa_lang.estimation.covariance import ClusterScores, sandwich
+from mnlfa_lang.estimation.optimizers.constrained import slopes
+from mnlfa_lang.inference.statistics import FLAT
+from mnlfa_lang.inference.submodels import Submodel, Submodels
+
+CLEAR_DIF = 0.001
+VAGUE = 4.0  # the variance of a standardised effect about which the data say nothing
+
+
+class OneScale:
+    """The estimates are normal about `vector`, with errors that are `root` [entry, axis] times independent ones.
+
+    With clusters, `root` has a column for each, and `leverage` their leverages.
+    """
+
+    def __init__(
+        self,
+        models: Submodels,
+        effects: Sequence[Effect],
+        vector: np.ndarray,
+        root: np.ndarray,
+        leverage: np.ndarray | None = None,
+    ) -> None:
+        self.models, self.vector, self._root, self._leverage = models, vector, root, leverage
+        self._effects = by_entry(models, [each for each in effects if each.role in DIF_ROLES])
+        readings = standardised(models, self._effects, effects)[1]
+        self._sizes, self._errors = readings @ vector, readings @ root
+
+    @classmethod
+    def of(cls, models: Submodels, effects: Sequence[Effect], fit: Submodel, robust: bool) -> "OneScale":
+        (sizes, directions), axes = fit.spectrum("observed"), models.axes(fit.free, fit.vector)
+        root = axes @ directions / np.sqrt(np.maximum(np.abs(sizes), FLAT * sizes[-1]))
+        free, leverage = [each for each in effects if each.name in fit.free], None
+        if models.likelihood.sample.clusters is not None:
+            root, leverage = root @ (fit.by_cluster().sums @ root).T, fit.by_cluster().leverage
+        elif robust:
+            root = sandwich(root, root.T @ fit.meat() @ root)
+        return cls(models, free, fit.vector, models.basis @ root, leverage)
+
+    def item(self, name: str) -> tuple[list[Effect], Own]:
+        own = [at for at, each in enumerate(self._effects) if each.slot.target == name]
+        return [self._effects[at] for at in own], self._own(self._sizes[own], self._errors[own])
+
+    def cells(self, item: str) -> list[Cell]:
+        by_term: dict[str, dict[str, list[int]]] = {}
+        for at, each in sorted(enumerate(self._effects), key=lambda pair: (pair[1].role, pair[1].name)):
+            if each.slot.target == item:
+                by_term.setdefault(each.term.text, {}).setdefault(each.column or each.term.text, []).append(at)
+        return [cell for members in by_term.values() for cell in self._term_cells(members)]
+
+    def _term_cells(self, members: dict[str, list[int]]) -> list[Cell]:
+        """As Asparouhov and Muthén do, a level is compared with those that are left once the clearly odd are out."""
+        effects = {column: [self._effects[at] for at in own] for column, own in members.items()}
+        parts = {column: np.c_[self._sizes[own], self._errors[own]] for column, own in members.items()}
+        first, shapes = next(iter(effects.values())), {part.shape for part in parts.values()}
+        if not (first[0].term.is_main and first[0].term.reference_columns and len(shapes) == 1 < len(parts)):
+            return [Cell.of(effects[name], name, self._own(part[:, 0], part[:, 1:])) for name, part in parts.items()]
+        parts = {next(iter(first[0].term.reference_columns)): np.zeros(shapes.pop())} | parts
+        stacked, alike = np.array(list(parts.values())), np.ones(len(parts), bool)
+        weights = 1 / ((stacked - np.median(stacked, axis=0))[:, :, 1:] ** 2).sum(axis=(1, 2)).clip(min=1e-12)
+        while True:
+            others = weights * alike * (1 - np.eye(len(parts)))
+            differences = stacked - np.tensordot(others / others.sum(axis=1, keepdims=True), stacked, 1)
+            cells = [Cell.of(first, name, self._own(d[:, 0], d[:, 1:])) for name, d in zip(parts, differences)]
+            p = np.where(alike, np.nan_to_num([cell.test.p for cell in cells], nan=1), 1)
+            if p.min() > CLEAR_DIF or alike.sum() <= 2:
+                return cells
+            alike[np.lexsort([[-cell.test.chisq for cell in cells], p])[0]] = False
+
+    def _own(self, sizes: np.ndarray, errors: np.ndarray) -> Own:
+        variances, axes = np.linalg.eigh(errors @ errors.T)
+        kept, df = (variances > 1e-12) & (variances < VAGUE), np.inf
+        if self._leverage is not None and kept.any():
+            df = ClusterScores(errors.T @ axes[:, kept], self._leverage).df
+        return Own(axes[:, kept], sizes @ axes[:, kept], np.diag(variances[kept]), df)
+
+    def read(self, function: Function, columns: Sequence[str]) -> list[Reading]:
+        lengths = np.maximum(np.linalg.norm(self._root, axis=0), 1.0)  # a step along a flat axis has to stay short
+        values, errors = slopes(function, self.vector, self._root / lengths)
+        scores = None if self._leverage is None else ClusterScores(np.eye(len(self._leverage)), self._leverage)
+        sds = [np.linalg.norm(each) * t_stretch(scores, each) for each in errors * lengths]
+        return [Reading(Mixture.normal(value, float(sd)), {}, {}) for value, sd in zip(values, sds)]
+
+    def draws(self, count: int) -> np.ndarray:
+        return self.vector[:, None] + self._root @ np.random.default_rng(0).normal(size=(self._root.shape[1], count))

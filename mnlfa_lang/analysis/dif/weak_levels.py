@@ -1,0 +1,64 @@
+"""Levels of a covariate that cannot bear tests of their own, found before any fit so that they spoil no other."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.analysis.dif.candidates import Candidates, Effect
+from mnlfa_lang.errors import Diagnosis
+
+FEW_ROWS = 10
+FEW_ROWS_FOR_ML = 30  # with categorical items; in a smaller level, some estimate is nearly always infinite
+SEPARATED = "everyone in it gave the same answers"
+
+
+class WeakLevels(NamedTuple):
+    """`reasons` are by design column. `pooled` are the effects that a model without priors has to do without."""
+
+    reasons: dict[str, str]
+    pooled: frozenset[str]
+
+    def diagnoses(self) -> list[Diagnosis]:
+        named = "; ".join(f"{column} ({reason})" for column, reason in self.reasons.items())
+        remedy = "The other levels' tests stand. To test these too, merge them with similar levels."
+        return [Diagnosis("weak levels", f"DIF was not tested in {named}", remedy, untrustworthy=False)] * bool(named)
+
+
+def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
+    model, sample = candidates.model, candidates.sample
+    categorical = any(item.traits.categorical for item in model.items)
+    fewest = FEW_ROWS_FOR_ML if categorical and not with_priors else FEW_ROWS
+    answers = [
+        sample.responses[[item.name in names for item in model.items]] for names in candidates.indicators.values()
+    ]
+
+    def one_cluster(rows: np.ndarray) -> bool:
+        return sample.clusters is not None and np.ptp(sample.clusters[rows]) == 0
+
+    def reason(rows: np.ndarray) -> str:
+        spreads = [np.fmax.reduce(each[:, rows], axis=1) - np.fmin.reduce(each[:, rows], axis=1) for each in answers]
+        if categorical and any((each == 0).any() and not (each > 0).any() for each in spreads):
+            return SEPARATED
+        count = int(rows.sum())
+        return f"{count} row{'s' * (count > 1)}" if count < fewest else "one cluster" * one_cluster(rows)
+
+    reasons, pooled_with = {}, {}
+    for term in {each.term.text: each.term for each in candidates.effects if not each.term.latent}.values():
+        columns = term.columns | term.reference_columns
+        present = dict(zip(columns, sample.covariates.design(list(columns.values())) != 0))
+        if not term.reference_columns:
+            sides = ((name, side) for name, rows in present.items() for side in (rows, ~rows) if side.sum() > 1)
+            reasons |= {name: "one cluster" for name, side in sides if term.is_main and one_cluster(side)}
+            continue
+        found = {name: why for name, rows in present.items() if rows.any() and (why := reason(rows))}
+        reasons |= found
+        # The reference level has no effects of its own to give up, so the largest sound level joins it.
+        sound = sorted((name for name in term.columns if name not in found), key=lambda name: -present[name].sum())
+        pooled_with |= {name: found[each] for each in term.reference_columns if each in found for name in sound[:1]}
+
+    def is_pooled(effect: Effect) -> bool:
+        why = reasons.get(effect.column) or pooled_with.get(effect.column)
+        keeps_mean = effect.role == "impact" and effect.slot.kind == "intercept" and why != SEPARATED
+        return bool(why) and not (keeps_mean or effect.declared)
+
+    return WeakLevels(reasons, frozenset(each.name for each in candidates.effects if is_pooled(each)))
