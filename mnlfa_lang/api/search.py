@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, get_args
 
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, moderated_candidates
 from mnlfa_lang.analysis.dif.regularised import regularise
-from mnlfa_lang.analysis.dif.stepwise import Decision, Stepwise
+from mnlfa_lang.analysis.dif.stepwise import Decision, Stepwise, Strategy
 from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.api.fitting import quiet_fit, warned
 from mnlfa_lang.engine.runtime.runner import computing
@@ -19,8 +19,6 @@ from mnlfa_lang.ir.reading import ModelText, extended
 from mnlfa_lang.progress import progress
 from mnlfa_lang.results.search import Search
 
-STRATEGIES = ("sequential", "simultaneous")
-PENALTIES = ("lasso", "mcp", "group")
 MAX_PATH_STEPS = 10_000
 CAVEAT = "The data chose this model, so its standard errors and p-values overstate the evidence for what was kept."
 
@@ -29,21 +27,56 @@ def search(
     model: ModelText,
     data: Any = None,
     by: str | Sequence[str] | None = None,
-    strategy: str | None = None,
-    penalty: str | None = None,
+    strategy: Strategy | None = None,
+    penalty: Penalty | None = None,
     alpha: float = 0.05,
     steps: int = 100,
     **options: Any,
 ) -> Search:
     """Find the impact and DIF of the terms in `by` (by default the model's covariates), and fit the result.
 
-    `strategy` is "sequential" (the default) or "simultaneous", with tests at `alpha`. A `penalty` of "lasso", "mcp"
-    or "group" takes its place, with a path of `steps` strengths. What the model already has is always kept.
+    What the model already has is always kept.
+
+    Parameters
+    ----------
+    model : str or Path
+        Model text, or the path of a `.mnl` file.
+    data : DataFrame, mapping or path, optional
+        By default the model's `@data`.
+    by : str or sequence of str, optional
+        Terms such as `male`, `site` or `male*age`.
+    strategy : {"auto", "sequential", "simultaneous"}, optional
+        "auto", the default, frees the DIF that `dif` would flag, and so holds the false discovery rate. The others
+        are Bauer's and Curran and colleagues' unadjusted tests.
+    penalty : {"lasso", "mcp", "group"}, optional
+        Choose by this penalty and BIC, in place of a strategy.
+    alpha : float
+        The false discovery rate, and the level of the tests that trim the model.
+    steps : int
+        The number of strengths on a penalty's path.
+    **options
+        Any of the model's directives, such as `cluster="school"`.
+
+    Returns
+    -------
+    Search
+        The final model, its fit and the decisions that led to it.
+
+    Raises
+    ------
+    MnlfaError
+        If the model, the data or an argument is at fault.
+
+    Examples
+    --------
+    >>> import mnlfa_lang as mnlfa
+    >>> mnlfa.search("trait =~ x1..x10", "examples/two_groups.csv", by="focal").dif[:2]
+    ('x2~focal', 'x4~focal')
     """
     if strategy is not None and penalty is not None:
         raise OptionError("a search has a strategy or a penalty, not both", "Leave one out.")
-    check_choice("strategy", "sequential" if strategy is None else strategy, STRATEGIES)
-    check_choice("penalty", "lasso" if penalty is None else penalty, PENALTIES)
+    check_choice("strategy", strategy := "auto" if strategy is None else strategy, get_args(Strategy))
+    check_choice("penalty", "lasso" if penalty is None else penalty, get_args(Penalty))
     check_proportion("alpha", alpha, 0.05)
     if not (isinstance(steps, int) and 2 <= steps <= MAX_PATH_STEPS):
         raise OptionError(f"a path cannot have {steps} steps", f"Use 2 to {MAX_PATH_STEPS:,}.")
@@ -53,12 +86,17 @@ def search(
 
     with located(examined.tree.source), computing(), progress("Searching") as advance:
         candidates = moderated_candidates(
-            examined.model, examined.terms, examined.extend, True, correlations=not penalty, every_level=bool(penalty)
+            examined.model,
+            examined.terms,
+            examined.extend,
+            True,
+            correlations=not penalty,
+            every_level=strategy == "auto",
         )
         if penalty:
-            free, path, effects, log, diagnoses = regularise(candidates, cast(Penalty, penalty), steps, advance)
+            free, path, effects, log, diagnoses = regularise(candidates, penalty, steps, advance)
         else:
-            stepwise = Stepwise(strategy == "simultaneous", alpha, advance)
+            stepwise = Stepwise(strategy, alpha, advance)
             free, path, effects = stepwise.run(candidates), None, None
             log, diagnoses = stepwise.log, stepwise.diagnoses
         sections = candidates.statements(free)

@@ -75,16 +75,17 @@ def _consequence(effects: pd.DataFrame) -> Iterator[str]:
         score = "the total score" if row["name"] == WHOLE_TEST else f"the total score on {row['name']}"
         size = "negligible" if row["d_macs"] < NEGLIGIBLE else "small" if row["d_macs"] < SMALL else "enough to matter"
         doubt = ", though a shift that matters cannot be ruled out" * bool(row["d_macs"] < SMALL <= most)
-        where = f", at most (for {row['contrast']})" * (len(totals) > 1)
+        points = _span(row["signed"], row["signed_lower"], row["signed_upper"])
         sds = _span(row["d_macs"], row["d_macs_lower"], row["d_macs_upper"])
-        yield f"DIF shifts {score} by {sds} SDs{where}, which is {size}{doubt}."
+        yield f"DIF shifts {score}{' most' * (len(totals) > 1)} for {row['contrast']}, by {points} points on average."
+        yield f"Its size is {sds} SDs, which is {size}{doubt}."
 
 
 def _impact(impact: pd.DataFrame, levels: pd.DataFrame) -> Iterator[str]:
     means = impact[~impact["name"].str.startswith("var(") & ~impact["name"].isin(levels["name"])]
     if len(means):
-        named = [f"{name} is {_interval(row)}" for name, row in means.iterrows()]
-        yield f"With DIF allowed for, the effect on the factor's mean {listing(named, 2 * MOST_NAMED)}."
+        named = [f"{name} = {_interval(row)}" for name, row in means.iterrows()]
+        yield f"With DIF allowed for, the impact is {listing(named, 2 * MOST_NAMED)}."
     if len(levels := levels.dropna()):
         low, high = (levels.loc[name] for name in (levels["est"].idxmin(), levels["est"].idxmax()))
         ends = f"from {_interval(low)} for {low['name']} to {_interval(high)} for {high['name']}"

@@ -17,9 +17,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Search(WithModel):
-    """`fit` is the final model's and `model` its text. `dif` names its DIF effects, and `anchors` the items without.
+    """The model that a search ended with, and how it got there.
 
-    `log` has each decision. With a penalty, `path` has the BIC at each strength and `path_effects` the effects.
+    Attributes
+    ----------
+    fit : Fit
+        The final model's.
+    model : str
+        Its text.
+    dif : tuple of str
+        The names of its DIF effects.
+    anchors : tuple of str
+        The items without any.
+    log : DataFrame
+        Each decision, with its test.
+    notes : tuple of str
+        What to bear in mind when reading the fit.
+    path : DataFrame or None
+        With a penalty, the BIC at each strength.
+    path_effects : DataFrame or None
+        The standardised effects there.
+    diagnoses : tuple of Diagnosis
+        What is wrong or doubtful, in the search or the fit.
     """
 
     fit: Fit
@@ -33,13 +52,15 @@ class Search(WithModel):
 
     @property
     def trustworthy(self) -> bool:
+        """Whether every stage finished, and the final fit is sound."""
         return not any(diagnosis.untrustworthy for diagnosis in self.diagnoses)
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables by title, as `to_html` and the like write them."""
         return {"Decisions": self.log, "DIF": self.fit.parameters.filter(items=self.dif, axis=0)}
 
     def plot(self) -> "Figure":
-        """The penalty path, with the BIC."""
+        """Plot the penalty path, with the BIC."""
         if self.path is None or self.path_effects is None or self.path.empty:
             raise OptionError("there is no path to plot", "Search with a penalty, or plot the search's `fit`.")
         from mnlfa_lang.report.plots.dif import plot_path
@@ -47,6 +68,7 @@ class Search(WithModel):
         return plot_path(self.path, self.path_effects)
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as JSON has it, under the same names."""
         parts = {
             name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path", "trustworthy")
         }

@@ -13,6 +13,7 @@ from mnlfa_lang.inference.submodels import Submodels
 
 Function = Callable[[np.ndarray], np.ndarray]  # [entry, point] to [value, point]
 GRID = 801
+APART = 2.0  # SDs between two answers, from which each is outside the other's interval
 TINY = 1e-9
 FEW_CLUSTERS = "too few clusters bear on it"
 
@@ -38,12 +39,15 @@ class Mixture(NamedTuple):
         between = self.weights @ (self.means - self.weights @ self.means) ** 2
         return median, np.sqrt(self.sd**2 + between), lower, upper
 
-    def modes(self) -> list[np.ndarray]:
-        """Which components lie under each peak of the density, the heaviest peak first."""
-        grid = self._grid()
-        rises = np.diff(self.weights @ np.exp(-(((grid - self.means[:, None]) / self.sd) ** 2) / 2)) > 0
-        peaks = np.searchsorted(grid[1:-1][~rises[:-1] & rises[1:]], self.means)
-        return sorted((peaks == peak for peak in np.unique(peaks)), key=lambda under: -self.weights @ under)
+    def camps(self) -> list[np.ndarray]:
+        """The components about the density's peak, then those about the peak of the rest, and so on."""
+        near = np.abs(self.means[:, None] - self.means) < APART * self.sd
+        density, camps = np.exp(-(((self.means[:, None] - self.means) / self.sd) ** 2) / 2), []
+        left = np.ones(len(self.means), bool)
+        while left.any():
+            camps.append(left & near[np.argmax(left * (density @ (self.weights * left)))])
+            left &= ~camps[-1]
+        return camps
 
     def where(self, keep: np.ndarray) -> "Mixture":
         return Mixture(self.weights[keep] / self.weights[keep].sum(), self.means[keep], self.sd)

@@ -71,8 +71,9 @@ def by_alignment(candidates: Candidates, untested: Collection[str], advance: Adv
 
     check_alignable(candidates)
     fit = WideFit(candidates, candidates.tester([], np.inf).models, advance)
-    for exactly in (False, True) if fit.models.base.converged else ():
-        fit.maximise(fit.position[fit.first :], exactly)  # priors about the first estimates hardly shrink the second
+    for _ in range(2):  # priors about the last estimates hardly shrink the next
+        if fit.converged:
+            fit.refit(fit.mode())
     found = _after_wide_fit(fit)
     if fit.converged:
         _test_each(found, scale := aligned(fit, candidates, frozenset(untested)), candidates.items)

@@ -94,13 +94,13 @@ def _tables(*found: list[tuple[_Target, Reading]]) -> Impact:
     rivals, implied = [], []
     for target, (mixture, anchors, alone) in judged:
         implied += [(target.name, item, *each.summary()) for item, each in alone.items()]
-        peaks = [under for under in mixture.modes() if mixture.weights @ under >= RIVAL] if alone else []
+        peaks = [under for under in mixture.camps() if mixture.weights @ under >= RIVAL] if alone else []
         for under in peaks if len(peaks) > 1 else ():
             part = mixture.where(under)
             kept = " ".join(item for item, is_anchor in anchors.items() if part.weights @ is_anchor[under] > 0.5)
             rivals.append((target.name, kept, mixture.weights @ under, *part.summary()))
 
-    def table(records: list[tuple[object, ...]], *columns: str) -> pd.DataFrame:
+    def table(records: Sequence[tuple[object, ...]], *columns: str) -> pd.DataFrame:
         return pd.DataFrame(records, columns=["name", *columns, *INTERVAL]).astype(dict.fromkeys(INTERVAL, float))
 
     by_name = (

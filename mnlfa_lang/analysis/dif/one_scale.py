@@ -74,7 +74,7 @@ class OneScale:
             p = np.where(alike, np.nan_to_num([cell.test.p for cell in cells], nan=1), 1)
             if p.min() > CLEAR_DIF or alike.sum() <= 2:
                 return cells
-            alike[np.lexsort([[-cell.test.chisq for cell in cells], p])[0]] = False
+            alike[np.lexsort([-np.array([cell.test.chisq for cell in cells]), p])[0]] = False
 
     def _own(self, sizes: np.ndarray, errors: np.ndarray) -> Own:
         variances, axes = np.linalg.eigh(errors @ errors.T)

@@ -1,17 +1,25 @@
-"""The search of Bauer (2017, Table 2): each factor alone, then all together, trimming as it goes."""
+"""The search of Bauer (2017, Table 2): each factor alone, then all together, trimming as it goes.
+
+By default its items are those that `dif` would flag, so that it holds the false discovery rate.
+"""
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, FEW_ANCHORS, Candidates, Effect, Role
+from mnlfa_lang.analysis.dif.estimates import Cell
+from mnlfa_lang.analysis.dif.findings import NOT_TESTED, averaged
+from mnlfa_lang.analysis.dif.flags import Flags, flag
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
+from mnlfa_lang.analysis.dif.weak_levels import weak_levels
 from mnlfa_lang.errors import Diagnosis, listing
 from mnlfa_lang.inference.nested_tests import Kind, Tester, has_failed
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.inference.submodels import Names, Submodel
 from mnlfa_lang.progress import Advance
 
+Strategy = Literal["auto", "sequential", "simultaneous"]
 JOINT = "joint"
 INCOMPLETE = "search incomplete"
 SIMPLIFY = "Use fewer terms, or mend the model first."
@@ -31,19 +39,37 @@ class Decision(NamedTuple):
 class Stepwise:
     """After `run`, `log` has every decision and `diagnoses` what kept the search from its course."""
 
-    def __init__(self, simultaneous: bool, alpha: float, advance: Advance) -> None:
-        self.simultaneous, self.alpha, self.advance = simultaneous, alpha, advance
+    def __init__(self, strategy: Strategy, alpha: float, advance: Advance) -> None:
+        self.strategy, self.alpha, self.advance = strategy, alpha, advance
         self.log: list[Decision] = []
         self.diagnoses: list[Diagnosis] = []
-        self._stage = ""
+        self._stage, self._tests = "", dict[str, Test]()
 
     def run(self, candidates: Candidates) -> Names:
         correlations = candidates.names(["correlation"])
-        parts = candidates.only({effect.name for effect in candidates.effects}.difference(correlations)).parts()
-        free = frozenset().union(*(self._alone(part) for part in parts))
-        return self._together(candidates, free, correlations)
+        apart, pooled = candidates.without(correlations), weak_levels(candidates, with_priors=False).pooled
+        weak = weak_levels(candidates, with_priors=self.strategy == "auto")
+        self.diagnoses += weak.diagnoses()
+        flags = self._flags(apart, weak.reasons) if self.strategy == "auto" else None
+        free = frozenset().union(*(self._alone(part, flags) for part in apart.without(pooled).parts()))
+        return self._together(candidates, free, [name for name in correlations if name not in pooled])
 
-    def _alone(self, part: Candidates) -> Names:
+    def _flags(self, candidates: Candidates, untested: Collection[str]) -> Flags:
+        """The rate is held over all the factors' items together."""
+        tests, cells = dict[str, Test](), dict[str, list[Cell]]()
+        for part in candidates.parts():
+            self._stage, found = " + ".join(part.indicators), averaged(part, untested, self.advance)
+            if found.models.base.converged:  # else the next stage says why
+                for each in (*found.diagnoses, *found.failures()):
+                    if each.untrustworthy:
+                        self._stop(each.cause)
+            tests |= {item: each.overall for item, each in found.tests.items()}
+            cells |= found.cells
+        flags = flag({item: test.p for item, test in tests.items()}, cells, "bh", self.alpha)
+        self._tests, self.diagnoses = tests, self.diagnoses + flags.outnumbered(candidates)
+        return flags
+
+    def _alone(self, part: Candidates, flags: Flags | None) -> Names:
         self._stage = " + ".join(part.indicators)
         items = ItemTester(part, "lrt", self.advance)
         if not items.base.converged:
@@ -51,9 +77,21 @@ class Stepwise:
             self._stop(f"no DIF was sought, as the model without it cannot be trusted: {causes}")
             return items.base.free
         self._record("add", "impact", None, "kept at this stage whatever its significance")
-        start = self._flag_declared(items)
-        current = self._flag_together(items, start) if self.simultaneous else self._flag_in_turn(items, start)
+        if flags:
+            current = self._flag_by_average(items, flags)
+        else:
+            in_turn = self._flag_in_turn if self.strategy == "sequential" else self._flag_together
+            current = in_turn(items, self._flag_declared(items))
         return self._trim(part, items.tester, current, [*DIF_ROLES, "residual"]).free
+
+    def _flag_by_average(self, items: ItemTester, flags: Flags) -> Submodel:
+        tests = {item: self._tests[item] for item in items.candidates.items if item in self._tests}
+        for item in sorted(tests, key=lambda item: evidence(tests[item])):
+            by = ", ".join(cell.column for cell in flags.cells if cell.item == item)
+            note = f"adjusted p {flags.p_adjusted[item]:.3f}" + f", by {by}" * bool(by)
+            self._record("add" if item in flags.items else "anchor", item, tests[item], tests[item].note or note)
+        free = items.base.free
+        return items.models.fit(free | items.models.estimable(flags.effects(items.candidates), free), items.base)
 
     def _flag_declared(self, items: ItemTester) -> Submodel:
         """An item with some DIF in the model may have more. Trimming removes what it has not."""
@@ -120,7 +158,7 @@ class Stepwise:
 
     def _trim(self, candidates: Candidates, tester: Tester, current: Submodel, roles: Collection[Role]) -> Submodel:
         """Drop the least significant effect that no other contains, until all are significant."""
-        kind: Kind = "wald" if self.simultaneous else "lrt"
+        kind: Kind = "wald" if self.strategy == "simultaneous" else "lrt"
         while current.converged:
             groups = _removable([effect for effect in candidates.effects if effect.name in current.free], roles)
             rough = {
@@ -143,7 +181,7 @@ class Stepwise:
                 if failed := [name for name, test in kept.items() if has_failed(test)]:
                     cause = f"{listing(failed)} stayed in the stage {self._stage}, as {kept[failed[0]].note}"
                     self.diagnoses.append(
-                        Diagnosis("not tested", cause, "Check it in the final fit.", untrustworthy=False)
+                        Diagnosis(NOT_TESTED, cause, "Check it in the final fit.", untrustworthy=False)
                     )
                 return current
         self._stop("the effects were not trimmed, as the fit did not converge")

@@ -42,7 +42,7 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
         count = int(rows.sum())
         return f"{count} row{'s' * (count > 1)}" if count < fewest else "one cluster" * one_cluster(rows)
 
-    reasons, pooled_with = {}, {}
+    reasons, pooled_with = dict[str, str](), dict[str, str]()
     for term in {each.term.text: each.term for each in candidates.effects if not each.term.latent}.values():
         columns = term.columns | term.reference_columns
         present = dict(zip(columns, sample.covariates.design(list(columns.values())) != 0))

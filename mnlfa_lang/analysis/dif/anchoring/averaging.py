@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from mnlfa_lang.analysis.dif.anchoring.contrast import Cells, Contrast
-from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, WideFit
+from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, NARROW, WideFit
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.estimates import TINY, Cell, Function, Mixture, Own, Reading, t_stretch
 from mnlfa_lang.estimation.covariance import ClusterScores
@@ -18,7 +18,6 @@ from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.ir.graph import components
 from mnlfa_lang.progress import Advance
 
-FIRST_STAND_IN = 0.05
 LEAST_VARIANCE = 0.05  # of the uncorrected one; the corrections are of first order, and could overshoot
 MOST_SETS, FEWEST_SETS = 1024, 128
 SETS_BUDGET = 1e8  # sets times the cubes of the contrasts' sizes
@@ -32,22 +31,22 @@ class AnchorAverage:
         for far in (0.0, np.inf):  # with the factors' origin at the covariates' means, their coding cannot matter
             self.models = candidates.tester([], far).models
             self.fit = fit = WideFit(candidates, self.models, advance)
-            if not self.models.base.converged:
+            if not fit.converged:
                 return
-            fit.maximise(0 * fit.broad, exactly=False)
             if self.models.can_restore(fit.vector):
                 break
         self._cells = list(self._divide(untested))
         self._variances = fit.broad.copy()
         for cells in self._cells:
-            self._variances[cells.positions - fit.first] = FIRST_STAND_IN
+            self._variances[cells.positions - fit.first] = NARROW
         cost = sum(len(cells.positions) ** 3 for cells in self._cells)
         most = int(np.clip(SETS_BUDGET / max(cost, 1), FEWEST_SETS, MOST_SETS))
         self._excess: np.ndarray | None = None
         for _ in range(1 + (len(self._cells) > 1)):
             self._weigh(FEWEST_SETS)
-        # The ridge is curved, so the approximation is taken again where the anchors put the scale.
-        fit.maximise(self._mean[fit.first :], exactly=True)
+        fit.refit(self._mean)
+        if not fit.converged:
+            return
         self._excess = fit.excess()
         self._weigh(most)
 
@@ -145,8 +144,7 @@ class AnchorAverage:
         for item in self.candidates.items:
             own = self._own(effects := self._effects(item))
             values[self.fit.first + np.array(effects, int)] = own.axes @ own.estimate
-        is_dif = np.r_[np.zeros(self.fit.first, bool), [each.role in DIF_ROLES for each in self.fit.effects]]
-        return self._given(values[None], is_dif, 0 * values[None])[:, 0]
+        return self._given(values[None], self.fit.is_dif, 0 * values[None])[:, 0]
 
     def _own(self, effects: list[int]) -> Own:
         """What the data and the other items say about some of one item's effects, which are given no prior."""

@@ -1,7 +1,7 @@
 """One fit in which every item has all its DIF, and the normal approximation to the likelihood there.
 
-That model is not identified, since DIF that the items share is the same as impact. Broad normal priors pick one point
-on the ridge and keep a separated item's estimates finite. They are taken out again before anything is inferred.
+That model is not identified, since DIF that the items share is the same as impact. Normal priors pick one point on the
+ridge and keep a separated item's estimates finite. They are taken out again before anything is inferred.
 """
 
 from functools import cached_property
@@ -21,6 +21,9 @@ from mnlfa_lang.progress import Advance
 BROAD = 4.0
 BROAD_MEAN = 100.0
 BROAD_LOG_VARIANCE = 9.0
+NARROW = 0.05  # on DIF, in the first fit
+CONFOUNDED = 10  # by how much freeing all DIF must multiply the variance of some impact
+TRACE = 0.01
 ROUGHLY = 0.5  # squared standard errors from the maximum
 CLOSELY = 1e-3
 
@@ -49,7 +52,7 @@ class WithPriors:
 class WideFit:
     """Coordinates are the base model's directions, then the standardised `effects`, which start at `first`.
 
-    After `maximise`, the log-likelihood near `position` is `linear` @ x - x @ `information` @ x / 2.
+    The log-likelihood near `position` is `linear` @ x - x @ `information` @ x / 2.
     """
 
     def __init__(self, candidates: Candidates, models: Submodels, advance: Advance) -> None:
@@ -59,28 +62,54 @@ class WideFit:
         self.basis, self._readings = beside_base(models, moves * self.signs), self.signs[:, None] * readings
         self.first = self.basis.shape[1] - len(effects)
         self.broad = np.array([_broad_variance(effect) for effect in effects])
-        self.vector, self.converged = models.base.vector, False
+        self.is_dif = np.r_[np.zeros(self.first, bool), [each.role in DIF_ROLES for each in effects]]
+        self._impact = np.eye(models.parameters.size)[_impact_entries(models, effects)]
+        self.vector, self.converged, self._along = models.base.vector, False, self.basis
         self.position = self.linear = np.zeros(self.basis.shape[1])
         self.information = np.eye(0)
+        if models.base.converged:
+            narrow = np.where(self.is_dif[self.first :], NARROW, self.broad)
+            self._maximise(WithPriors(models.likelihood, self._readings, 0 * narrow, narrow), self.vector, None)
 
-    def maximise(self, centre: np.ndarray, exactly: bool) -> None:
-        """With the priors centred on these standardised effects."""
-        likelihood, basis = self.models.likelihood, self.basis
-        objective = WithPriors(likelihood, self._readings, centre, self.broad)
-        known = self.information + np.diag(self.precisions(self.broad)) if self.information.size else None
-        start = self.at(self.given_effects(self.broad, centre)) if self.information.size else self.vector
-        goal = CLOSELY if exactly else ROUGHLY
+    def refit(self, position: np.ndarray) -> None:
+        """With the impact held near that of a position, and the DIF nearly free. The ridge is curved, so it matters."""
+        readings, start = np.vstack([self._readings, self._impact]), self.at(position)
+        variances = np.r_[self.broad, np.ones(len(self._impact))]
+        along = readings @ self.basis
+        objective = WithPriors(self.models.likelihood, readings, readings @ start, variances)
+        self._maximise(objective, start, self.information + along.T / variances @ along)
+
+    def _maximise(self, objective: WithPriors, start: np.ndarray, known: np.ndarray | None) -> None:
+        likelihood, basis, goal = self.models.likelihood, self.basis, ROUGHLY if known is None else CLOSELY
         run = newton.maximise(objective, start, basis, self.advance, roughly=goal, information=known)
         if not run.decrement < goal:
             run = newton.maximise(objective, self.vector, basis, self.advance)
-        self.converged = run.decrement < goal
-        self.vector = run.vector
-        vars(self).pop("by_cluster", None)
-        point = likelihood.evaluate(self.vector, basis, "observed" if exactly else likelihood.positive_curvature)
-        if not newton.is_above(point.information + np.diag(self.precisions(self.broad)), 0.0):
-            point = likelihood.evaluate(self.vector, basis, likelihood.positive_curvature)
+        self.vector, self.converged = run.vector, run.decrement < goal
         self.position = np.r_[np.zeros(self.first), self._readings @ self.vector]
-        self.information, self.linear = point.information, point.gradient + point.information @ self.position
+        kinds: list[Curvature] = ["observed", likelihood.positive_curvature]
+        for kind in kinds[known is None :]:
+            point = likelihood.evaluate(self.vector, basis, kind)
+            across = self._across_ridge(point.information)
+            self._along, self.information = basis @ across, across.T @ point.information @ across
+            self.linear = point.gradient @ across + self.information @ self.position
+            if newton.is_above(self.information + np.diag(self.precisions(self.broad)) / 2, 0.0):
+                break
+
+    def _across_ridge(self, information: np.ndarray) -> np.ndarray:
+        """The projection that leaves the likelihood exactly flat wherever DIF could stand in for impact.
+
+        With a continuous covariate, or with two, it is not quite flat: loading DIF times impact bends the items' means.
+        Left in, that would take a curved effect of age for evidence about the anchors.
+        """
+        information, kept = information + TRACE * np.eye(len(information)), ~self.is_dif
+        reading = (self._impact @ self.basis)[:, kept]
+        sizes, axes = np.linalg.eigh(reading @ np.linalg.solve(information[np.ix_(kept, kept)], reading.T))
+        self._impact = (axes / np.sqrt(np.abs(sizes).clip(min=1e-300))).T @ self._impact  # in SEs, were there no DIF
+        reading = self._impact @ self.basis
+        ridge = np.linalg.solve(information, reading.T)
+        inflation, axes = np.linalg.eigh(reading @ ridge)
+        flat = (inflation > CONFOUNDED) | (inflation < 0)
+        return np.eye(len(information)) - ridge @ (axes[:, flat] / inflation[flat]) @ axes[:, flat].T @ reading
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """[..., coordinate] to vectors [..., entry]."""
@@ -90,26 +119,36 @@ class WideFit:
         """Of priors on the effects, for every coordinate. A trace for the others holds a variance that is at 0."""
         return np.r_[np.full(self.first, 1e-4), 1 / variances]
 
-    def given_effects(self, variances: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """The mode under normal priors."""
-        precisions = self.precisions(variances)
-        pulls = precisions * np.r_[np.zeros(self.first), means]
-        return np.linalg.solve(self.information + np.diag(precisions), self.linear + pulls)
+    def mode(self) -> np.ndarray:
+        """Under broad priors about `position`."""
+        precisions = self.precisions(self.broad)
+        return np.linalg.solve(self.information + np.diag(precisions), self.linear + precisions * self.position)
 
     @cached_property
     def by_cluster(self) -> ClusterScores | None:
         likelihood = self.models.likelihood
         if likelihood.sample.clusters is None:
             return None
-        return cluster_scores(likelihood, self.vector, self.basis, likelihood.persons.design)
+        return cluster_scores(likelihood, self.vector, self._along, likelihood.persons.design)
 
     def excess(self) -> np.ndarray | None:
         """How far the scores' covariance exceeds the information, if errors are to be robust."""
         likelihood = self.models.likelihood
         if not likelihood.model.options.robust:
             return None
-        meat = self.by_cluster.covariance if self.by_cluster else score_covariance(likelihood, self.vector, self.basis)
+        meat = self.by_cluster.covariance if self.by_cluster else score_covariance(likelihood, self.vector, self._along)
         return meat - self.information
+
+
+def _impact_entries(models: Submodels, effects: list[Effect]) -> list[int]:
+    """Of the effects on the factors' means and variances, the model's own too."""
+    factors, terms = models.original.model.factors, {each.term.text: each.term for each in effects}.values()
+    return models.entries(
+        row.name
+        for row in models.original.rows
+        if row.slot and row.slot.target in factors and row.slot.kind in ("intercept", "variance")
+        if row.free is not None and any(term.has_column(row.term) for term in terms)
+    )
 
 
 def _broad_variance(effect: Effect) -> float:
