@@ -17,10 +17,19 @@ BINARY = (".xlsx", ".xls", ".ods", ".sav", ".dta", ".parquet", ".pdf", ".docx")
 IN_MEMORY = 2**26  # bytes; more wait in a file that the system removes however the process ends
 
 
+def paths_among(*given: object) -> Inputs:
+    """Those of a call's arguments that name files."""
+    return [each for each in given if isinstance(each, str | os.PathLike)]
+
+
+def check_is_path(path: object) -> None:
+    if not paths_among(path):
+        raise OptionError(f"a file's path cannot be a {type(path).__name__}", "Pass text or a Path.")
+
+
 def check_output(path: str | os.PathLike[str], inputs: Inputs = ()) -> None:
     """Called before long work too, so that none is lost to a path that cannot be written."""
-    if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"a file's path cannot be a {type(path).__name__}", "Pass text or a Path.")
+    check_is_path(path)
     if "\0" in os.fspath(path):
         raise OptionError(f"{path!r} is not a file's name", "Check the path.")
     target = Path(path)

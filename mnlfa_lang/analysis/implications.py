@@ -10,19 +10,12 @@ import pandas as pd
 from mnlfa_lang.analysis.covariate_rows import At, covariate_rows
 from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, effect_sizes
 from mnlfa_lang.analysis.impact import check_linked, dif_rows
-from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution
-from mnlfa_lang.analysis.population import Population
-from mnlfa_lang.analysis.scoring.precision import (
-    along,
-    factor_ranges,
-    information_matrix,
-    main_factors,
-    marginal_reliability,
-)
+from mnlfa_lang.analysis.measurement import ItemCurve, factor_distribution, measured_factors, pooled_moments
+from mnlfa_lang.analysis.record import Record
+from mnlfa_lang.analysis.scoring.precision import along, information_matrix, main_factors, marginal_reliability
 from mnlfa_lang.compiler.implied import SlotValues, slot_values
 from mnlfa_lang.data.sample import Covariates
 from mnlfa_lang.errors import ModelError
-from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.inference.tables import beside, slot_table
 from mnlfa_lang.ir.validation import active_slots, moderators
 from mnlfa_lang.syntax.formatter import quote
@@ -33,8 +26,8 @@ GRID_POINTS, GRID_SDS = 61, 3.0
 class Implications:
     """A covariate that is given no value takes each of its levels or two values, or else its mean."""
 
-    def __init__(self, solution: Solution, population: Population) -> None:
-        self.solution, self.model, self.population = solution, solution.model, population
+    def __init__(self, record: Record) -> None:
+        self.solution, self.model, self.population = record.solution, record.model, record.population
 
     def rows(self, at: At, values: Mapping[str, Any]) -> tuple[pd.DataFrame, Covariates]:
         population, given = self.population, {*values, *(at if isinstance(at, Mapping | pd.DataFrame) else ())}
@@ -107,15 +100,16 @@ class Implications:
     def _grids(self) -> dict[str, np.ndarray]:
         """For each factor that has items, the values that nearly everyone lies between."""
         people = self.population.thinned(200)
-        measured = {
-            slot.sources[0]
-            for slot in active_slots(self.model)
-            if slot.kind == "loading" and slot.target not in self.model.factors
-        }
+        measured = measured_factors(self.model)
         if not measured:
             raise ModelError("the model has no factor with items", "Add a statement such as `f =~ y1 + y2 + y3`.")
-        ranges = factor_ranges(self.model, self._values(people.covariates), people.weights, GRID_SDS)
-        return {name: np.linspace(*ends, GRID_POINTS) for name, ends in ranges.items() if name in measured}
+        means, covariances = factor_distribution(self.model, self._values(people.covariates))
+        moments = zip(self.model.factors, *pooled_moments(means[:, 0], covariances[:, 0], people.weights))
+        return {
+            name: np.linspace(mean - GRID_SDS * sd, mean + GRID_SDS * sd, GRID_POINTS)
+            for name, mean, sd in moments
+            if name in measured
+        }
 
     def _on_grids(
         self, frame: pd.DataFrame, grids: Mapping[str, np.ndarray], found: Mapping[str, list[np.ndarray]]

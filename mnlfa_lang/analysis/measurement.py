@@ -146,3 +146,16 @@ def score_covariance(
     """Of two items' scores given the factors, from their residuals' correlation, by Mehler's series."""
     series = zip(*(curve.hermite_coefficients(curve.predictor(factors)) for curve in (first, second)))
     return sum((correlation**degree * a * b for degree, (a, b) in enumerate(series, start=1)), np.zeros(()))
+
+
+def measured_factors(model: Model) -> list[str]:
+    """The factors with items of their own."""
+    loadings = [row.slot for row in model.parameters if row.slot and row.slot.kind == "loading" and row.value != 0]
+    sources = {slot.sources[0] for slot in loadings if slot.target not in model.factors}
+    return [name for name in model.factors if name in sources]
+
+
+def pooled_moments(means: np.ndarray, covariances: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each factor's mean and SD over a population, from its rows' [row, factor] and [row, factor, factor]."""
+    mean = shares @ means
+    return mean, np.sqrt(shares @ (np.einsum("rff->rf", covariances) + (means - mean) ** 2))

@@ -65,7 +65,7 @@ def draw(
     model = parameters.model
     items = {item.name: item for item in model.items}
     given = read_covariates(model, table, [each for each in conditioned_on(model) if each.name not in items])
-    complete = np.flatnonzero(~np.isnan([np.zeros(len(table)), *given.values.values()]).any(axis=0))
+    complete = np.flatnonzero(given.complete)
     drawn = {name: np.full(len(table), np.nan) for name in [*items, *model.factors]}
     for start in range(0, len(complete), ROWS_AT_ONCE):
         rows = complete[start : start + ROWS_AT_ONCE]

@@ -12,7 +12,6 @@ from mnlfa_lang.analysis.classification.arguments import (
     build_composite,
     check_rule,
     extrapolation,
-    item_names,
     named_numbers,
     read_factor_weights,
     read_groups,
@@ -32,15 +31,16 @@ from mnlfa_lang.analysis.classification.tables import (
 from mnlfa_lang.analysis.classification.weights import (
     each_factor_alone,
     item_keys,
-    measured_factors,
     without_each_item,
 )
 from mnlfa_lang.analysis.impact import check_linked
+from mnlfa_lang.analysis.measurement import measured_factors
 from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import FitWarning, ModelError, OptionError, listing, located
 from mnlfa_lang.inference.tables import critical_value
 from mnlfa_lang.ir.reading import ModelText
 from mnlfa_lang.keywords import FitOptions
+from mnlfa_lang.output import paths_among
 from mnlfa_lang.results.classification import Classification
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.syntax.tree import Tree
@@ -141,7 +141,8 @@ def classify(
         implied = Implied(parameters, population.covariates, vector[:, None])
         weights = read_factor_weights(model, factor_weights)
         keys = item_keys(model, implied, population.weights, list(weights))
-        given = {} if item_weights is None else named_numbers(item_weights, item_names(model), "item_weights", "item")
+        items = [item.name for item in model.items]
+        given = {} if item_weights is None else named_numbers(item_weights, items, "item_weights", "item")
         composite = build_composite(model, weights, keys, given)
         tests = {("full", ""): composite}
         if drop_items:
@@ -166,13 +167,9 @@ def classify(
         level=level,
         trustworthy=solution is None or solution.trustworthy,
         diagnoses=(*(solution.diagnoses if solution else ()), *diagnoses),
-        _inputs=fit.record.inputs if isinstance(fit, Fit) else (model.source.path, model.options.data, *_paths(data)),
+        _inputs=fit.record.inputs if isinstance(fit, Fit) else paths_among(model.source.path, model.options.data, data),
     )
     for diagnosis in result.diagnoses:
         if diagnosis.untrustworthy or diagnosis in diagnoses:
             warnings.warn(diagnosis.render(model.source), FitWarning, stacklevel=2)
     return result
-
-
-def _paths(data: Any) -> list[str | os.PathLike[str]]:
-    return [data] if isinstance(data, str | os.PathLike) else []

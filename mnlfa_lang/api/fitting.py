@@ -1,6 +1,5 @@
 """Fitting, compiling and comparing."""
 
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
@@ -20,6 +19,7 @@ from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.keywords import FitOptions
+from mnlfa_lang.output import paths_among
 from mnlfa_lang.results.fit import Fit
 
 
@@ -70,8 +70,7 @@ def quiet_fit(model: ModelText | Model, data: Any, options: Mapping[str, Any], o
         table = table_for(model, data)
     with located(model.source), computing():
         fitted = solve(build(model, make_sample(model, table)), optimizer)
-    paths = [each for each in (data, origin, model.options.data) if isinstance(each, str | os.PathLike)]
-    return Fit(Record.of(fitted, table, options, [*paths, model.source.path]))
+    return Fit(Record.of(fitted, table, options, paths_among(data, origin, model.options.data, model.source.path)))
 
 
 def warned(result: Fit) -> Fit:

@@ -1,7 +1,6 @@
 """The invariance sequence in one call."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
@@ -29,6 +28,7 @@ from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.ir.reading import ModelText, read
 from mnlfa_lang.keywords import FitOptions
+from mnlfa_lang.output import paths_among
 from mnlfa_lang.progress import progress
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.results.invariance import Invariance
@@ -100,7 +100,7 @@ def invariance(
         else:
             found = _over_groups(sequencer, measurement, make_sample(lowered, table), exempt)
     steps, anchors, exempt_names = found
-    inputs = [each for each in (data, lowered.options.data, tree.source.path) if isinstance(each, str | os.PathLike)]
+    inputs = paths_among(data, lowered.options.data, tree.source.path)
     fits = {step.name: warned(Fit(Record.of(step.fitted, table, keywords, inputs))) for step in steps}
     frame = pd.DataFrame([_record(step, fits) for step in steps], index=list(fits))
     frame = frame.astype({"df": "Int64", "df_diff": "Int64"})

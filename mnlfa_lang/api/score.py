@@ -8,9 +8,9 @@ import pandas as pd
 from mnlfa_lang.analysis.scoring.fixed import fixed_scores
 from mnlfa_lang.analysis.scoring.score_table import ScoreMethod
 from mnlfa_lang.api.fitting import quiet_fit, warned
-from mnlfa_lang.errors import OptionError
 from mnlfa_lang.ir.reading import ModelText
 from mnlfa_lang.keywords import ModelOptions
+from mnlfa_lang.output import check_is_path
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.results.saved import decode
 
@@ -40,8 +40,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
     >>> mnlfa.load("visual.json").n_parameters
     12
     """
-    if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"a file's path cannot be a {type(path).__name__}", "Pass text or a Path.")
+    check_is_path(path)
     return warned(Fit(decode(path)))
 
 

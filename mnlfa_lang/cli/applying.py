@@ -11,13 +11,13 @@ from mnlfa_lang.cli.common import (
     is_saved,
     model_path,
     obtain_fit,
+    output_of,
     reading_options,
     status,
     write_table,
 )
-from mnlfa_lang.cli.streams import standard_output, tell
+from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.ir.options import READING_OPTIONS
-from mnlfa_lang.output import write_text
 from mnlfa_lang.syntax.limits import item_bank_limits
 
 
@@ -99,9 +99,6 @@ def report(arguments: Namespace) -> int:
         tests = mnlfa.dif(model_path(arguments), by=arguments.by, anchors=arguments.anchors, **given_options(arguments))
     fit = obtain_fit(arguments.models[0], arguments)
     page = fit.report(dif=tests)
-    if arguments.output:
-        write_text(arguments.output, page)
-    else:
-        with standard_output() as stream:
-            stream.write(page)
+    with output_of(arguments) as file:
+        file.write(page)
     return max(fit_status(fit), status(tests.diagnoses if tests else ()))

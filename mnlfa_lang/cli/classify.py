@@ -1,7 +1,7 @@
 """The `classify` command."""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.common import (
@@ -19,9 +19,6 @@ from mnlfa_lang.cli.common import (
 )
 from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.errors import OptionError, Source
-
-if TYPE_CHECKING:
-    from mnlfa_lang.results.classification import Classification
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -61,7 +58,7 @@ def classify(arguments: Namespace) -> int:
     return fit_status(fit)
 
 
-def _present(result: "Classification", arguments: Namespace, source: Source | None = None) -> int:
+def _present(result: "mnlfa.Classification", arguments: Namespace, source: Source | None = None) -> int:
     with keeping((arguments.plot, lambda path: save_figure(result.plot(), path))):
         show(arguments, result)
         status(result.diagnoses, source)

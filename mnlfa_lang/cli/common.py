@@ -4,9 +4,9 @@ import json
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.streams import standard_output, tell
@@ -123,10 +123,14 @@ def show(
         stream.write(printed)
 
 
+def output_of(arguments: Namespace) -> AbstractContextManager[TextIO]:
+    return writing(arguments.output) if arguments.output else standard_output()
+
+
 def write_table(frame: "pd.DataFrame", arguments: Namespace) -> None:
     from mnlfa_lang.report.export import write_csv
 
-    with writing(arguments.output) if arguments.output else standard_output() as file:
+    with output_of(arguments) as file:
         write_csv(frame, file)
 
 

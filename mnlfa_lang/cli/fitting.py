@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import mnlfa_lang as mnlfa
 from mnlfa_lang.cli.common import (
@@ -20,10 +19,6 @@ from mnlfa_lang.cli.common import (
 )
 from mnlfa_lang.cli.streams import tell
 from mnlfa_lang.errors import OptionError
-
-if TYPE_CHECKING:
-    from mnlfa_lang.results.dif_along import DifAlong
-    from mnlfa_lang.results.overall_fit import OverallFit
 
 SCORE_TESTS_SHOWN = 20
 
@@ -69,7 +64,7 @@ def _show_fit(result: "mnlfa.Fit", points: list[dict[str, str]], arguments: Name
         texts.append(f"{title}\n{frame_text(frame[:shown])}")
         data[key] = json_ready(frame)
 
-    def add_result(key: str, found: "OverallFit | DifAlong") -> None:
+    def add_result(key: str, found: "mnlfa.OverallFit | mnlfa.DifAlong") -> None:
         texts.append(str(found))
         data[key] = found.to_dict()
         tables.update(found.tables() if arguments.format != "csv" else list(found.tables().items())[:1])

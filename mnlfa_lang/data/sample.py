@@ -42,6 +42,11 @@ class Covariates:
         values = {name: column[rows] for name, column in self.values.items()}
         return Covariates(values, self.levels, len(np.arange(self.n_rows)[rows]))
 
+    @property
+    def complete(self) -> np.ndarray:
+        """Whether each row has every covariate."""
+        return ~np.isnan([np.zeros(self.n_rows), *self.values.values()]).any(axis=0)
+
     def distinct(self) -> tuple[Covariates, np.ndarray]:
         """The distinct rows, and each row's position among them."""
         classes = row_classes(np.array([np.zeros(self.n_rows), *self.values.values()]))

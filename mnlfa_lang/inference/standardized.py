@@ -65,7 +65,7 @@ def _standardised_group(
     """By position among the model's parameters."""
     model, natural = solution.model, solution.parameters.values(vectors)
     rows = [(at, row.slot, row.term) for at, row in enumerate(model.parameters) if row.slot and row.group == group]
-    variables, root = _variables(model), _design_root(model, members)
+    variables, root = model.variables, _design_root(model, members)
     term_roots = {term.name: root[at] for at, term in enumerate(model.terms)}
     effects = np.zeros((vectors.shape[1], len(variables), root.shape[1]))
     for at, slot, term in rows:
@@ -89,10 +89,6 @@ def _design_root(model: Model, members: Sample) -> np.ndarray:
     return triangular_root((centred * np.sqrt(share)).T).T
 
 
-def _variables(model: Model) -> list[str]:
-    return [*model.factors, *(item.name for item in model.items)]
-
-
 def _total_sd(model: Model, values: SlotValues, effects: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """Each variable's SD. `effects` [..., variable, k] is a root of the covariance of the direct covariate effects.
 
@@ -100,13 +96,12 @@ def _total_sd(model: Model, values: SlotValues, effects: np.ndarray | None = Non
     """
     if any(slot.kind == "product" for slot in values):
         raise ModelError("a model with products of factors has no standardised solution", "Use `@std_lv` instead.")
-    variables = _variables(model)
     noise = {item.name: LINK_VARIANCE[model.options.link] for item in model.items if item.traits.cumulative}
-    total, covariance = linear_system(values, variables, noise)
+    total, covariance = linear_system(values, model.variables, noise)
     variances = np.einsum("...ii->...i", covariance)
     if effects is not None:
         variances = variances + ((total @ effects) ** 2).sum(axis=-1)
-    sd = dict(zip(variables, np.sqrt(np.moveaxis(variances, -1, 0))))
+    sd = dict(zip(model.variables, np.sqrt(np.moveaxis(variances, -1, 0))))
     unscaled = (item.name for item in model.items if not (item.traits.cumulative or item.traits.in_response_units))
     return sd | {name: np.ones_like(sd[name]) for name in unscaled}
 

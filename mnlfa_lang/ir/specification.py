@@ -167,6 +167,11 @@ class Specification(Struct, frozen=True):
         return self.group.levels if self.group else (None,)
 
     @property
+    def variables(self) -> list[str]:
+        """The factors' names, then the items'."""
+        return [*self.factors, *(item.name for item in self.items)]
+
+    @property
     def slots(self) -> tuple[Slot, ...]:
         """The values that each person has of their own: intercepts, loadings, variances and so on."""
         return tuple(dict.fromkeys(row.slot for row in self.parameters if row.slot))

@@ -35,7 +35,7 @@ def positive_blocks(model: Model) -> list[list[str]]:
         return []
     pairs = [(slot.target, slot.sources[0]) for slot in active_slots(model) if slot.kind == "covariance"]
     blocks = []
-    for block in components([*model.factors, *(item.name for item in model.items)], pairs):
+    for block in components(model.variables, pairs):
         rows = [row for row in model.parameters if row.slot and row.slot.kind == "covariance"]
         rows = [row for row in rows if row.slot and row.slot.target in block]
         complete = 2 * sum(first in block for first, _ in pairs) == len(block) * (len(block) - 1)

@@ -76,7 +76,7 @@ def _lines(model: Model, table: pd.DataFrame) -> list[_Line]:
             later = row.group != model.groups[0]
             tied = later and row.free is not None and in_first_group.get((row.slot, row.term)) == row.free
             lines[row.slot].cells[row.term, row.group] = f"{'=':14}" if tied else _cell(row, est, se, p)
-    variables = {name: at for at, name in enumerate([*model.factors, *(item.name for item in model.items)])}
+    variables = {name: at for at, name in enumerate(model.variables)}
 
     def order(slot: Slot) -> tuple[int, int, int]:
         threshold = _threshold_number(slot)

@@ -241,7 +241,7 @@ class Fit(Tabular):
         pandas.DataFrame
             A row for each of them at each combination of values, with its interval.
         """
-        return self._implications.impact(at, level, values)
+        return Implications(self.record).impact(at, level, values)
 
     def reliability(self, at: At = None, **values: Any) -> pd.DataFrame:
         """Each factor's marginal reliability among people with the given covariate values.
@@ -259,7 +259,7 @@ class Fit(Tabular):
         pandas.DataFrame
             The `reliability` of each factor (`name`) at each combination of values.
         """
-        return self._implications.reliability(at, values)
+        return Implications(self.record).reliability(at, values)
 
     def information(self, at: At = None, **values: Any) -> pd.DataFrame:
         """The test information along each factor, at covariate values.
@@ -277,7 +277,7 @@ class Fit(Tabular):
         pandas.DataFrame
             The `information` at each `value` of each factor (`name`), over 3 SDs each way.
         """
-        return self._implications.information(at, values)
+        return Implications(self.record).information(at, values)
 
     def effect_sizes(self) -> pd.DataFrame:
         """How far the model's DIF moves the expected scores on each item, each factor's items and the whole test.
@@ -287,7 +287,7 @@ class Fit(Tabular):
         pandas.DataFrame
             The `signed` and `unsigned` differences and `d_macs`, for each contrast of a covariate with DIF.
         """
-        return self._implications.effect_sizes()
+        return Implications(self.record).effect_sizes()
 
     def score_shifts(self) -> pd.DataFrame:
         """How far the scores move, in their SDs, when the model is refitted without its DIF.
@@ -542,10 +542,6 @@ class Fit(Tabular):
     @property
     def _inputs(self) -> Inputs:
         return self.record.inputs
-
-    @property
-    def _implications(self) -> Implications:
-        return Implications(self.record.solution, self.record.population)
 
     def _with(self, additions: str) -> tuple[Model, Sample]:
         tree, declared = read(extended(self.model.source, additions), self.record.options)

@@ -27,7 +27,7 @@ class Plots:
 
     def __init__(self, record: Record, shifts: ScoreShifts | None = None) -> None:
         self._shifts = shifts or ScoreShifts(record)
-        self._record, self._implications = record, Implications(record.solution, record.population)
+        self._record, self._implications = record, Implications(record)
         self._typical = TypicalValues(record.model, record.population)
 
     def factors(self, by: str | None = None, level: float = 0.95, **values: Any) -> Figure:

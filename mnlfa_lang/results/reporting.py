@@ -37,7 +37,7 @@ class Parts:
 
     def __init__(self, record: Record) -> None:
         self.record, self.shifts = record, ScoreShifts(record)
-        self.implications = Implications(record.solution, record.population)
+        self.implications = Implications(record)
         self.typical = TypicalValues(record.model, record.population)
         self.plots = Plots(record, self.shifts)
 

@@ -47,7 +47,7 @@ def check_numbers(content: object) -> None:
 
 def check_model(model: Model) -> None:
     """That every name refers to something, and that every variable has the parameters that it needs."""
-    variables = [*model.factors, *(item.name for item in model.items)]
+    variables = model.variables
     require(model.items and _distinct(variables), "its list of items and factors")
     for item in model.items:
         _check_item(item)

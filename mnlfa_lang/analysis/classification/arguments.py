@@ -12,7 +12,8 @@ import pandas as pd
 from mnlfa_lang.analysis.classification.composite import Composite
 from mnlfa_lang.analysis.classification.design import Comparison
 from mnlfa_lang.analysis.classification.support import check_structure
-from mnlfa_lang.analysis.classification.weights import Key, measured_factors
+from mnlfa_lang.analysis.classification.weights import Key
+from mnlfa_lang.analysis.measurement import measured_factors
 from mnlfa_lang.analysis.population import FEW_VALUES, Population, describe_population
 from mnlfa_lang.analysis.simulation import MissingValues, given_vector
 from mnlfa_lang.compiler.parameters import Parameters
@@ -53,7 +54,7 @@ def typed_values(
         covariates = read_covariates(model, table)
         weights = np.ones(len(table)) if table.frequencies is None else table.frequencies
         weights = table.numbers(model.options.weights) if model.options.weights else weights
-        keep = (weights > 0) & ~np.isnan([weights, *covariates.values.values()]).any(axis=0)
+        keep = (weights > 0) & covariates.complete
         if not keep.any() or (weights < 0).any():
             raise DataError("no row has every covariate, or a weight is negative", "Check the data and `@missing`.")
         check_terms(model, covariates.take(keep), table.subset(keep))
@@ -174,10 +175,6 @@ def check_rule(select: Any, cut: Any) -> None:
         raise OptionError(f"the cut score cannot be {cut}", "Give a finite number.")
 
 
-def item_names(model: Model) -> list[str]:
-    return [item.name for item in model.items]
-
-
 def read_factor_weights(model: Model, given: Mapping[str, float] | None) -> dict[str, float]:
     if given is None:
         return dict.fromkeys(measured_factors(model), 1.0)
@@ -191,7 +188,7 @@ def build_composite(
     model: Model, weights: dict[str, float], keys: dict[str, Key], given: dict[str, float]
 ) -> Composite:
     by_item = {name: weights[key.factor] for name, key in keys.items()} | given
-    composite = Composite(model, weights, {name: by_item[name] for name in item_names(model) if by_item.get(name)})
+    composite = Composite(model, weights, {name: by_item[name] for name in model.variables if by_item.get(name)})
     if not composite.item_weights:
         raise OptionError("every item's weight is 0", "Give weights to the items that are summed.")
     check_structure(composite)

@@ -19,8 +19,8 @@ class Pool:
 
     weights: np.ndarray  # [cell]
     factor_rows: np.ndarray  # [cell]
-    item_rows: np.ndarray  # [cell, value of `by`]
-    shares: np.ndarray  # [value of `by`]
+    item_rows: np.ndarray  # [cell, value of the covariate]
+    shares: np.ndarray  # [value of the covariate]
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,8 @@ class Comparison:
         return Design(distinct, (scenario(fitted, matched), scenario(invariant, np.full(count, self.reference))))
 
     def _group(self, value: float) -> Population:
-        return (
-            self.population.where(self.population.covariates.values[self.covariate] == value)
-            if self.covariate
-            else self.population
-        )
+        everyone = self.population
+        return everyone.where(everyone.covariates.values[self.covariate] == value) if self.covariate else everyone
 
 
 def _merged(population: Population, names: list[str]) -> Population:
@@ -107,9 +104,9 @@ class _Rows:
         self.blocks: list[Covariates] = []
 
     def add(self, group: Population, value: float | None = None) -> np.ndarray:
-        self.blocks.append(
-            (group.setting({self.covariate: value}) if self.covariate and value is not None else group).covariates
-        )
+        if self.covariate and value is not None:
+            group = group.setting({self.covariate: value})
+        self.blocks.append(group.covariates)
         self.count += len(group.weights)
         return np.arange(self.count - len(group.weights), self.count)
 

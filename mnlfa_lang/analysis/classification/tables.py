@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 from mnlfa_lang.analysis.classification.arguments import Groups
 from mnlfa_lang.analysis.classification.composite import Composite, Implied
 from mnlfa_lang.analysis.classification.indices import INDICES, Accuracy
+from mnlfa_lang.analysis.measurement import pooled_moments
 
 MODELS = ("fitted", "invariant")
 CONSTANT = 1e-9  # a smaller standard error is the rounding of a constant
@@ -24,10 +25,9 @@ def factors_table(composite: Composite, implied: Implied, shares: np.ndarray) ->
     """With each factor's mean and SD over everyone, which state the scale that its weight applies on."""
     names = list(composite.factor_weights)
     used = [composite.model.factors.index(name) for name in names]
-    means, variances = implied.mean[:, 0, used], implied.covariance[:, 0, used, used]
-    mean = shares @ means
-    columns = {"weight": list(composite.factor_weights.values()), "mean": mean}
-    return pd.DataFrame({"name": names, **columns, "sd": np.sqrt(shares @ (variances + (means - mean) ** 2))}, names)
+    mean, sd = pooled_moments(implied.mean[:, 0], implied.covariance[:, 0], shares)
+    columns = {"name": names, "weight": list(composite.factor_weights.values()), "mean": mean[used], "sd": sd[used]}
+    return pd.DataFrame(columns, names)
 
 
 def estimates_table(test: tuple[str, str], found: Accuracy, groups: Groups, critical: float) -> pd.DataFrame:

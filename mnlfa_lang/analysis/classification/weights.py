@@ -16,16 +16,9 @@ class Key(NamedTuple):
     loading: float  # negative where the item's score falls as the factor rises
 
 
-def measured_factors(model: Model) -> list[str]:
-    """Those with items of their own."""
-    loadings = [row.slot for row in model.parameters if row.slot and row.slot.kind == "loading" and row.value != 0]
-    sources = {slot.sources[0] for slot in loadings if slot.target not in model.factors}
-    return [name for name in model.factors if name in sources]
-
-
 def item_keys(model: Model, implied: Implied, shares: np.ndarray, factors: list[str]) -> dict[str, Key]:
     """Of these factors, the one on which each item loads most per SD, directly or through lower-order factors."""
-    names = [*model.factors, *(item.name for item in model.items)]
+    names = model.variables
     loadings = {slot: shares @ values[:, 0] for slot, values in implied.slots.items() if slot.kind == "loading"}
     used = [names.index(name) for name in factors]
     sd = np.sqrt(shares @ implied.covariance[:, 0, used, used])

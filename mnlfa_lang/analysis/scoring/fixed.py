@@ -70,7 +70,7 @@ def fixed_scores(
 def _implied_spreads(model: Model, vector: np.ndarray, table: Table) -> dict[str, Spread]:
     """Of the continuous items, in place of a fitted range, so that a code such as -999 is not scored."""
     covariates = read_covariates(model, table)
-    complete = np.flatnonzero(~np.isnan([np.zeros(len(table)), *covariates.values.values()]).any(axis=0))
+    complete = np.flatnonzero(covariates.complete)
     normal = [item.name for item in model.items if item.normal]
     if not (normal and len(complete)) or any(slot.kind == "product" for slot in model.slots):
         return {}

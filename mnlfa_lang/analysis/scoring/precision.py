@@ -51,14 +51,6 @@ def along(model: Model, values: SlotValues, factor: str, grid: np.ndarray) -> di
     return dict(zip(model.factors, np.moveaxis(points, -1, 0)))
 
 
-def factor_ranges(model: Model, values: SlotValues, weights: np.ndarray, sds: float) -> dict[str, tuple[float, float]]:
-    """That many SDs on each side of the mean, over a population whose rows have these slot values."""
-    means, covariances = (each[:, 0] for each in factor_distribution(model, values))
-    mean = weights @ means
-    sd = np.sqrt(weights @ (np.einsum("rff->rf", covariances) + (means - mean) ** 2))
-    return {name: (centre - sds * width, centre + sds * width) for name, centre, width in zip(model.factors, mean, sd)}
-
-
 def main_factors(model: Model) -> dict[str, str]:
     """Each indicator's first factor."""
     items = {item.name for item in model.items}

@@ -30,11 +30,8 @@ class Scored(NamedTuple):
 
 class Scorer:
     def __init__(self, likelihood: Likelihood, vector: np.ndarray, method: str) -> None:
-        self.likelihood, self.structure, self.n_factors = (
-            likelihood,
-            likelihood.structure,
-            len(likelihood.model.factors),
-        )
+        self.likelihood, self.structure = likelihood, likelihood.structure
+        self.n_factors = len(likelihood.model.factors)
         if not self.n_factors:
             raise ModelError("the model has no factor to score", "Add a statement such as `f =~ y1 + y2 + y3`.")
         if self.structure.n_conditioned and method != "eap":
