@@ -45,7 +45,7 @@ class Covariates:
     @property
     def complete(self) -> np.ndarray:
         """Whether each row has every covariate."""
-        return ~np.isnan([np.zeros(self.n_rows), *self.values.values()]).any(axis=0)
+        return np.isnan([np.zeros(self.n_rows), *self.values.values()]).sum(axis=0) == 0
 
     def distinct(self) -> tuple[Covariates, np.ndarray]:
         """The distinct rows, and each row's position among them."""
