@@ -68,11 +68,8 @@ def overall_test(fitted: Fitted) -> Overall:
         scores = column_basis(parameter_scores(fitted) * np.sqrt(sample.weights)[:, None])
     df = max(ends[-1] - (scores if moderated else fitted_axes).shape[1], 0)
 
-    sums, residual, slopes = (
-        [MomentSums(cell) for cell in cells],
-        np.zeros(ends[-1]),
-        np.zeros((scores.shape[1], ends[-1])),
-    )
+    sums = [MomentSums(cell) for cell in cells]
+    residual, slopes = np.zeros(ends[-1]), np.zeros((scores.shape[1], ends[-1]))
     kept, keep = [], sum(len(cell.rows) * cell.size for cell in cells) < KEPT
     for cell, span, totals in zip(cells, spans, sums):
         for block, residuals, implied in cell.residuals():
