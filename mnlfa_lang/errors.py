@@ -108,6 +108,11 @@ class DiagnosisKind(StrEnum):
     FEW_CLUSTERS = "few clusters"
     REVERSED_ITEMS = "reversed items"
     EXTRAPOLATION = "extrapolation"
+    NOT_TESTED = "not tested"
+    WEAK_LEVELS = "weak levels"
+    FEW_ANCHORS = "too few anchors"
+    DOUBTFUL_ANCHORS = "doubtful anchors"
+    SEARCH_INCOMPLETE = "search incomplete"
 
     __repr__ = str.__repr__
 

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Unpack, get_args
 
 import pandas as pd
 
@@ -22,6 +22,7 @@ from mnlfa_lang.inference.nested_tests import KINDS, Kind
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.arguments import check_choice, check_proportion, split_commas
 from mnlfa_lang.ir.reading import ModelText
+from mnlfa_lang.keywords import FitOptions
 from mnlfa_lang.progress import Advance, progress
 from mnlfa_lang.results.dif import Dif
 
@@ -42,35 +43,35 @@ def dif(
     alpha: float = 0.05,
     anchor_share: float | None = None,
     follow_ups: bool = True,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> Dif:
     """Test each item's intercept and loadings for DIF, and estimate the impact that is left.
 
     Parameters
     ----------
-    model : str or Path
+    model
         Model text, or the path of a `.mnl` file.
-    data : DataFrame, mapping or path, optional
+    data
         By default the model's `@data`.
-    by : str or sequence of str, optional
+    by
         Terms such as `male`, `site` or `male*age`. By default the model's covariates.
-    anchors : str or sequence of str, optional
+    anchors
         "auto" averages over the sets of anchors. It is the default, unless `test`, `method` or `anchor_share` asks for
         one set, which "rank" then chooses. The others are "alignment", "iterative", "others" and item names.
-    test : {"lrt", "score", "wald"}, optional
-        By default "lrt" against a set of anchors. "auto" and "alignment" have Wald tests only.
-    method : {"mnlfa", "lms", "pi"}
-        Whether variances are moderated too, are constant, or product indicators stand in for the interactions.
-    adjust : {"bh", "holm"}
-        Whether flags hold the false discovery rate or the family-wise error rate.
-    alpha : float
+    test
+        "lrt" (the default), "score" or "wald", against a set of anchors. "auto" and "alignment" have Wald tests only.
+    method
+        "mnlfa" moderates variances too, "lms" keeps them constant, and "pi" uses product indicators.
+    adjust
+        With "bh" the flags hold the false discovery rate, and with "holm" the family-wise error rate.
+    alpha
         That rate.
-    anchor_share : float, optional
+    anchor_share
         The share of each factor's items that "rank" takes, by default 0.2.
-    follow_ups : bool
+    follow_ups
         Whether to test uniform and non-uniform DIF apart too.
     **options
-        Any of the model's directives, such as `cluster="school"`.
+        Any directive as a keyword, such as `cluster="school"`. `FitOptions` lists them.
 
     Returns
     -------
@@ -84,7 +85,6 @@ def dif(
 
     Examples
     --------
-    >>> import mnlfa_lang as mnlfa
     >>> tests = mnlfa.dif("trait =~ x1..x10", "examples/two_groups.csv", by="focal")
     >>> list(tests.impact.index)
     ['trait~focal', 'var(trait)~focal']
@@ -115,7 +115,9 @@ def dif(
             tester = ItemTester(_by_products(examined, pooled) if method == "pi" else pooled, kind, advance)
             found = _against_anchors(tester, pooled, strategy, names, (share, alpha), follow_ups, advance)
         flags = flag({item: each.overall.p for item, each in found.tests.items()}, found.cells, adjust, alpha)
-        impact = impact_tables(found.estimates, examined.terms, weak.reasons) if found.estimates else Impact.none()
+        impact = (
+            impact_tables(found.estimates, examined.terms, weak.reasons, flags) if found.estimates else Impact.none()
+        )
         effects = size_table(found, largest, examined.terms)
         free = _final_effects(found, pooled, flags, anchor_free)
 

@@ -20,8 +20,8 @@ from mnlfa_lang.syntax.formatter import quote
 
 
 class Examined:
-    def __init__(self, model: ModelText, data: Any, by: str | Sequence[str] | None, options: dict[str, Any]) -> None:
-        self.options = options
+    def __init__(self, model: ModelText, data: Any, by: str | Sequence[str] | None, options: Mapping[str, Any]) -> None:
+        self.options = dict(options)
         self.tree, self.declared = read(model, options)
         self.model, self.table = bind(self.tree, data, self.declared)
         self.data_path = (

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, Unpack, get_args
 
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, moderated_candidates
-from mnlfa_lang.analysis.dif.regularised import regularise
-from mnlfa_lang.analysis.dif.stepwise import Decision, Stepwise, Strategy
+from mnlfa_lang.analysis.dif.search.regularised import regularise
+from mnlfa_lang.analysis.dif.search.stepwise import Decision, Stepwise, Strategy
 from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.api.fitting import quiet_fit, warned
 from mnlfa_lang.engine.runtime.runner import computing
@@ -16,6 +16,7 @@ from mnlfa_lang.errors import FitWarning, OptionError, located
 from mnlfa_lang.estimation.optimizers.penalty import Penalty
 from mnlfa_lang.ir.arguments import check_choice, check_proportion
 from mnlfa_lang.ir.reading import ModelText, extended
+from mnlfa_lang.keywords import FitOptions
 from mnlfa_lang.progress import progress
 from mnlfa_lang.results.search import Search
 
@@ -31,7 +32,7 @@ def search(
     penalty: Penalty | None = None,
     alpha: float = 0.05,
     steps: int = 100,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> Search:
     """Find the impact and DIF of the terms in `by` (by default the model's covariates), and fit the result.
 
@@ -39,23 +40,23 @@ def search(
 
     Parameters
     ----------
-    model : str or Path
+    model
         Model text, or the path of a `.mnl` file.
-    data : DataFrame, mapping or path, optional
+    data
         By default the model's `@data`.
-    by : str or sequence of str, optional
+    by
         Terms such as `male`, `site` or `male*age`.
-    strategy : {"auto", "sequential", "simultaneous"}, optional
-        "auto", the default, frees the DIF that `dif` would flag, and so holds the false discovery rate. The others
-        are Bauer's and Curran and colleagues' unadjusted tests.
-    penalty : {"lasso", "mcp", "group"}, optional
-        Choose by this penalty and BIC, in place of a strategy.
-    alpha : float
+    strategy
+        "auto", the default, frees the DIF that `dif` would flag, and so holds the false discovery rate. "sequential"
+        is Bauer's unadjusted procedure, and "simultaneous" Curran and colleagues'.
+    penalty
+        "lasso", "mcp" or "group": choose by this penalty and BIC, in place of a strategy.
+    alpha
         The false discovery rate, and the level of the tests that trim the model.
-    steps : int
+    steps
         The number of strengths on a penalty's path.
     **options
-        Any of the model's directives, such as `cluster="school"`.
+        Any directive as a keyword, such as `cluster="school"`. `FitOptions` lists them.
 
     Returns
     -------
@@ -69,7 +70,6 @@ def search(
 
     Examples
     --------
-    >>> import mnlfa_lang as mnlfa
     >>> mnlfa.search("trait =~ x1..x10", "examples/two_groups.csv", by="focal").dif[:2]
     ('x2~focal', 'x4~focal')
     """

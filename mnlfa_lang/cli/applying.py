@@ -87,8 +87,8 @@ def simulate(arguments: Namespace) -> int:
 
 
 def report_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--by", help="also test every item for DIF on these terms")
-    parser.add_argument("--anchors", default="rank", help="for those tests, as in `mnlfa dif`")
+    parser.add_argument("--by", help="test every item for DIF on these terms, and report the model that allows for it")
+    parser.add_argument("--anchors", help="for those tests, as in `mnlfa dif`")
     add_output(parser, "write the page there (default: standard output)")
 
 
@@ -97,7 +97,7 @@ def report(arguments: Namespace) -> int:
     tests = None
     if arguments.by:
         tests = mnlfa.dif(model_path(arguments), by=arguments.by, anchors=arguments.anchors, **given_options(arguments))
-    fit = obtain_fit(arguments.models[0], arguments)
+    fit = mnlfa.fit(tests.model) if tests and tests.verdict else obtain_fit(arguments.models[0], arguments)
     page = fit.report(dif=tests)
     with output_of(arguments) as file:
         file.write(page)

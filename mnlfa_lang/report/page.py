@@ -31,6 +31,7 @@ class Block(NamedTuple):
 
 def render_page(
     title: str,
+    verdict: Sequence[str],
     overview: Mapping[str, Sequence[str]],
     diagnoses: Sequence[Diagnosis],
     sections: Mapping[str, Sequence[Block]],
@@ -45,6 +46,7 @@ def render_page(
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.render(
         title=title,
+        verdict=verdict,
         version=__version__,
         overview={name: lines for name, lines in overview.items() if any(lines)},
         diagnoses=diagnoses,

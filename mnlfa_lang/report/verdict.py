@@ -1,13 +1,14 @@
 """The outcome of DIF tests, in a few plain sentences."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from mnlfa_lang.analysis.dif.effect_sizes import WHOLE_TEST
+from mnlfa_lang.analysis.dif.effect_sizes import INTERVALS, WHOLE_TEST
 from mnlfa_lang.errors import listing
-from mnlfa_lang.report.text import number
+from mnlfa_lang.report.text import number, p_value
 
 NEGLIGIBLE, SMALL = 0.1, 0.2  # d MACS of a total score, in SDs
 MOST_NAMED = 4
@@ -34,9 +35,31 @@ def verdict(
     return found + [sureness] * bool(len(impact))
 
 
+def declared_verdict(with_dif: Sequence[str], effects: pd.DataFrame | None, impact: pd.DataFrame) -> list[str]:
+    """Of a model's own DIF, where no item was tested."""
+    has = f"This model gives DIF to {listing(with_dif, 12)}" if with_dif else "This model gives no item any DIF"
+    found = [f"{has}; the items were not tested for {'more' if with_dif else 'it'}."]
+    found += [] if effects is None else _consequence(effects.assign(**dict.fromkeys(INTERVALS, math.nan)))
+    named = [f"{name} = {_interval(row)}" for name, row in impact.iterrows()]
+    return found + [f"If so, the impact is {listing(named, 2 * MOST_NAMED)}, with 95% intervals."] * bool(named)
+
+
+def fit_verdict(indices: Mapping[str, float]) -> str:
+    """By Maydeu-Olivares and Joe's (2014) bounds on the RMSEA and SRMSR."""
+    if pd.isna(indices["p"]):
+        return "The model has too few items for a test of its fit."
+    rmsea, srmsr = indices["rmsea"], indices["srmsr"]
+    grade = "closely" if rmsea <= 0.05 else "adequately" if rmsea <= 0.089 else "poorly"
+    grade = "only in part" if srmsr > 0.05 and grade != "poorly" and indices["p"] < 0.05 else grade
+    test = (
+        f"a test of exact fit {'rejects' if indices['p'] < 0.05 else 'does not reject'} it (p {p_value(indices['p'])})"
+    )
+    return f"The model fits {grade}, with RMSEA {rmsea:.3f} and SRMSR {srmsr:.3f}; {test}."
+
+
 def _span(est: float, lower: float, upper: float) -> str:
     est_text, low, high = (
-        f"{each:z.2f}" if 0.05 < upper - lower < 1e4 else number(each) for each in (est, lower, upper)
+        f"{each:z.2f}" if not (upper - lower < 0.05 or abs(est) > 1e4) else number(each) for each in (est, lower, upper)
     )
     return est_text if pd.isna(lower) else f"{est_text} ({low} to {high})"
 
@@ -63,7 +86,7 @@ def _biased(items: pd.DataFrame, contrasts: pd.DataFrame, settings: Mapping[str,
     if flagged.empty:
         return f"None of the {tested} items tested shows DIF by {' or '.join(settings['by'])}."
     groups = flagged.groupby("by", sort=False)["name"]
-    named = "; ".join(listing(names, 12) + f" by {by}" * bool(by) for by, names in groups)
+    named = "; ".join(listing(names, 12) + f" by {terms}" * bool(terms) for terms, names in groups)
     return f"{len(flagged)} of the {tested} items tested show{'s' * (len(flagged) == 1)} DIF: {named}."
 
 

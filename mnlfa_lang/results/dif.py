@@ -21,33 +21,33 @@ class Dif(WithModel):
 
     Attributes
     ----------
-    items : DataFrame
+    items
         Each tested item's statistics, its flag, the terms that it is biased `by`, and its largest effect size.
-    anchors : tuple of str
+    anchors
         The chosen set or, for "auto" and "alignment", the items without any DIF.
-    contrasts : DataFrame
+    contrasts
         Each item's standardised DIF and test on each level or continuous term.
-    effects : DataFrame
+    effects
         Every effect size, with 95% intervals for the totals.
-    impact : DataFrame
+    impact
         The effects on the factors' means and log variances, by parameter name, with 95% intervals.
-    levels : DataFrame
+    levels
         For covariates of three or more levels, each one's factor means against the average person's.
-    rivals : DataFrame
+    rivals
         Sets of anchors that fit about equally and give different impact. It is empty if there are none.
-    implied : DataFrame
+    implied
         The impact that each item would give as the only anchor.
-    screening : DataFrame
+    screening
         The tests by which "rank" or "iterative" chose.
-    settings : dict
+    settings
         The arguments in force.
-    n_obs : int
+    n_obs
         The number of rows used.
-    dropped : dict
+    dropped
         The number left out, by reason.
-    diagnoses : tuple of Diagnosis
+    diagnoses
         What is wrong or doubtful.
-    model : str
+    model
         The model's text with the impact and the flagged DIF.
     """
 

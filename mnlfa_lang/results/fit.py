@@ -453,7 +453,7 @@ class Fit(Tabular):
         path
             A file to write it to as well.
         dif
-            What `mnlfa.dif` returned, to add its tests.
+            What `mnlfa.dif` returned, to lead with its verdict and add its tests. Fit its `model` first.
 
         Returns
         -------

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -13,33 +15,48 @@ from mnlfa_lang.analysis.implications import Implications
 from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.analysis.scoring.precision import main_factors
 from mnlfa_lang.analysis.typical_values import TypicalValues
-from mnlfa_lang.errors import MnlfaError, OptionError
-from mnlfa_lang.ir.model import Model
+from mnlfa_lang.data.sample import conditioned_on
+from mnlfa_lang.errors import MnlfaError, OptionError, listing
+from mnlfa_lang.ir.model import Model, Slot
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.output import check_output, write_text
 from mnlfa_lang.progress import progress
 from mnlfa_lang.report.checks import overall_lines, worst_residuals
-from mnlfa_lang.report.dif import EFFECT_SIZES, dif_overview, shown_items
+from mnlfa_lang.report.dif import EFFECT_SIZES, dif_overview, shown_items, shown_tables
 from mnlfa_lang.report.effects import effect_tables, legend
 from mnlfa_lang.report.page import Block, render_page
 from mnlfa_lang.report.plots.checks import plot_covariances, plot_means
 from mnlfa_lang.report.summary import overview
+from mnlfa_lang.report.verdict import declared_verdict, fit_verdict
 from mnlfa_lang.results.dif import Dif
-from mnlfa_lang.results.overall_fit import overall_fit
+from mnlfa_lang.results.overall_fit import OverallFit, overall_fit
 from mnlfa_lang.results.plotting import Plots
 from mnlfa_lang.results.saved import without_folders
 
 MAX_COVARIATES = 4  # that get figures of their own
+MAX_OPEN_ROWS = 20
 
 
 class Parts:
     """What the sections share, so that nothing is computed twice."""
 
-    def __init__(self, record: Record) -> None:
-        self.record, self.shifts = record, ScoreShifts(record)
+    def __init__(self, record: Record, dif: Dif | None) -> None:
+        self.record, self.dif, self.shifts = record, dif, ScoreShifts(record)
+        self.with_dif = list(dict.fromkeys(row.slot.target for row in dif_rows(record.model) if row.slot))
         self.implications = Implications(record)
         self.typical = TypicalValues(record.model, record.population)
         self.plots = Plots(record, self.shifts)
+
+    @cached_property
+    def overall_fit(self) -> OverallFit | MnlfaError:
+        try:
+            return overall_fit(self.record.fitted, self.record.inputs)
+        except MnlfaError as error:
+            return error
+
+    @cached_property
+    def effect_sizes(self) -> pd.DataFrame:
+        return self.implications.effect_sizes()
 
 
 Section = Callable[[Parts], Iterator[Block]]
@@ -50,7 +67,7 @@ def report(record: Record, path: str | os.PathLike[str] | None, dif: Dif | None)
         raise OptionError(f"`dif` cannot be a {type(dif).__name__}", "Pass what `mnlfa.dif` returned.")
     if path is not None:
         check_output(path, record.inputs)
-    parts, sections = Parts(record), {"Model": list(_model(record.model))}
+    parts, sections = Parts(record, dif), {"Model": list(_model(record.model))}
     with progress("Report", len(SECTIONS)) as advance:
         for title, section in SECTIONS.items():
             sections[title] = (
@@ -61,12 +78,30 @@ def report(record: Record, path: str | os.PathLike[str] | None, dif: Dif | None)
         sections["DIF"] = _as_far_as_possible(_dif_tests(dif)) + sections["DIF"]
     name = Path(record.model.source.path).stem if record.model.source.path else ", ".join(record.model.factors)
     head = overview(record.solution, record.counts, record.indices)
-    page = render_page(
-        f"MNLFA report: {name}", head, [*record.solution.diagnoses, *(dif.diagnoses if dif else ())], sections
-    )
+    diagnoses = [*record.solution.diagnoses, *(dif.diagnoses if dif else ())]
+    page = render_page(f"MNLFA report: {name}", list(_verdict(parts)), head, diagnoses, sections)
     if path is not None:
         write_text(path, page, record.inputs)
     return page
+
+
+def _verdict(parts: Parts) -> Iterator[str]:
+    record, dif = parts.record, parts.dif
+    if dif:
+        yield from dif.verdict
+        if lacking := [item for item in dif.flagged if item not in parts.with_dif]:
+            yield f"The fit below leaves out the DIF of {listing(lacking)}; the tests' `model` has it."
+    if not record.solution.trustworthy:
+        return
+    if not dif and record.model.factors and conditioned_on(record.model):
+        effects, table = None, record.parameters
+        with suppress(MnlfaError):  # the section on DIF says why
+            effects = parts.effect_sizes if parts.with_dif else None
+        means = {Slot("intercept", factor) for factor in record.model.factors}
+        rows = [row for row in record.model.parameters if row.slot in means and (row.term or row.group)]
+        yield from declared_verdict(parts.with_dif, effects, table.loc[[r.name for r in rows if r.free is not None]])
+    if isinstance(parts.overall_fit, OverallFit):
+        yield fit_verdict(parts.overall_fit.indices)
 
 
 def _as_far_as_possible(section: Iterator[Block]) -> list[Block]:
@@ -114,14 +149,24 @@ def _dif_tests(dif: Dif) -> Iterator[Block]:
     head = dif_overview(dif.items, dif.anchors, dif.settings, dif.n_obs, dif.dropped)
     yield Block(" ".join(f"{title}: {line}." for title, (line,) in head.items()), shown_items(dif.items, dif.effects))
     yield Block("The size of each tested item's DIF; * marks those flagged.", figure=dif.plot())
+    if len(dif.implied):
+        caption = "The impact that each item would imply as the only anchor. Items that agree could be the anchors."
+        yield Block(caption, figure=dif.plot_anchors())
+    if dif.contrasts["contrast"].nunique() > 1:
+        yield Block("Each item's DIF, by level or term", figure=dif.plot_contrasts())
+    for title, table in shown_tables(dif.contrasts, dif.effects, dif.impact, dif.levels, dif.rivals).items():
+        yield Block(title, table, folded=len(table) > MAX_OPEN_ROWS)
+    if len(dif.levels):
+        yield Block("The levels' factor means, with 95% intervals", figure=dif.plot_levels())
 
 
 def _dif(parts: Parts) -> Iterator[Block]:
     record = parts.record
     if not (rows := dif_rows(record.model)):
-        yield Block("The model has no DIF: it takes every item to work alike for everyone.")
+        opening = "The fit leaves that DIF out" if parts.dif and parts.dif.flagged else "The model has no DIF"
+        yield Block(f"{opening}: it takes every item to work alike for everyone.")
         return
-    effects, tests = parts.implications.effect_sizes(), []
+    effects, tests = parts.effect_sizes, []
     for item in record.model.items:
         names = [
             row.name for row in rows if row.term and row.free is not None and row.slot and row.slot.target == item.name
@@ -159,11 +204,9 @@ def _scores(parts: Parts) -> Iterator[Block]:
     yield Block("Each person's change", figure=parts.plots.score_shifts())
 
 
-def _overall_fit(record: Record) -> Iterator[Block]:
-    try:
-        found = overall_fit(record.fitted, record.inputs)
-    except MnlfaError as error:
-        yield Block(f"There is no overall test: {error.cause}.")
+def _overall_fit(found: OverallFit | MnlfaError) -> Iterator[Block]:
+    if isinstance(found, MnlfaError):
+        yield Block(f"There is no overall test: {found.cause}.")
         return
     yield Block(f"Overall fit: {'; '.join(overall_lines(found.indices, found.adjusted))}.")
     for title, table in worst_residuals(found.items, found.pairs, found.covariates).items():
@@ -172,7 +215,7 @@ def _overall_fit(record: Record) -> Iterator[Block]:
 
 def _checks(parts: Parts) -> Iterator[Block]:
     record = parts.record
-    yield from _overall_fit(record)
+    yield from _overall_fit(parts.overall_fit)
     for at, name in enumerate(parts.typical.binned()[:MAX_COVARIATES]):
         if (table := record.residuals(name)).empty:
             yield Block(f"Too few people share each value of {name} to check the fit by it.")

@@ -21,23 +21,23 @@ class Search(WithModel):
 
     Attributes
     ----------
-    fit : Fit
+    fit
         The final model's.
-    model : str
+    model
         Its text.
-    dif : tuple of str
+    dif
         The names of its DIF effects.
-    anchors : tuple of str
+    anchors
         The items without any.
-    log : DataFrame
+    log
         Each decision, with its test.
-    notes : tuple of str
+    notes
         What to bear in mind when reading the fit.
-    path : DataFrame or None
+    path
         With a penalty, the BIC at each strength.
-    path_effects : DataFrame or None
+    path_effects
         The standardised effects there.
-    diagnoses : tuple of Diagnosis
+    diagnoses
         What is wrong or doubtful, in the search or the fit.
     """
 

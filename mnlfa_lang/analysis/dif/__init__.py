@@ -1,1 +1,1 @@
-"""Finding DIF: tests against anchors, stepwise and penalised searches, and effect sizes."""
+"""Finding DIF: each item's tests, the impact that is left, and effect sizes."""

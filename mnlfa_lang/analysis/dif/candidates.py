@@ -12,7 +12,7 @@ import numpy as np
 from mnlfa_lang.analysis.dif.moderators import Moderator, check_varying
 from mnlfa_lang.analysis.impact import fixed_at_zero, location_slots, mean_carriers, moderation, structural_slots
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.errors import Diagnosis, ModelError, OptionError, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, OptionError, listing
 from mnlfa_lang.estimation.origin import FAR
 from mnlfa_lang.inference.nested_tests import Scaling, Tester
 from mnlfa_lang.inference.nesting import row_key
@@ -28,7 +28,6 @@ Role = Literal["impact", "residual", "correlation", "uniform", "nonuniform"]
 Extend = Callable[[str], tuple[Model, Sample]]  # the user's model with further statements
 
 DIF_ROLES: tuple[Role, ...] = ("uniform", "nonuniform")
-FEW_ANCHORS = "too few anchors"
 PER_STATEMENT = 6
 TITLES = {
     "impact": "Impact: the factors' means and variances",
@@ -92,7 +91,10 @@ class Candidates:
         remedy = "The data cannot tell which of the two has it. Add items, or name an anchor that you trust."
         return [
             Diagnosis(
-                FEW_ANCHORS, f"{factor} has DIF between its only items, {listing(names)}", remedy, untrustworthy=False
+                DiagnosisKind.FEW_ANCHORS,
+                f"{factor} has DIF between its only items, {listing(names)}",
+                remedy,
+                untrustworthy=False,
             )
             for factor, names in self.indicators.items()
             if len(names) == 2 and set(names) & set(flagged)

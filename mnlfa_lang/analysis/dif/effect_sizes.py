@@ -43,7 +43,7 @@ def effect_sizes(
     parameters: Parameters,
     vectors: Mapping[str, np.ndarray],
     indicators: Mapping[str, Sequence[str]],
-    by: Sequence[str],
+    covariates: Sequence[str],
     population: Population,
     draws: np.ndarray | None = None,
 ) -> pd.DataFrame:
@@ -65,7 +65,7 @@ def effect_sizes(
     sd = {name: _pooled_sd(plain, weights, curves, everyone.people) for name, (_, weights) in scales.items()}
 
     records = []
-    for contrast in _contrasts(by, population, MAX_ROWS):
+    for contrast in _contrasts(covariates, population, MAX_ROWS):
         scores = {name: _scores(*parts, contrast) for name, parts in _curves(parameters, vectors, *_pair(contrast))}
         for name, (kind, weights) in scales.items():
             records.append((name, kind, contrast.title, *_sizes(scores, weights, contrast.people, sd[name])[:, 0]))
@@ -74,7 +74,7 @@ def effect_sizes(
     if draws is None:
         return table
     table[INTERVALS] = np.nan
-    for contrast in _contrasts(by, population, ROWS_A_DRAW):
+    for contrast in _contrasts(covariates, population, ROWS_A_DRAW):
         scores = _drawn_scores(parameters, draws, list(vectors), contrast)
         for name, weights in ((name, weights) for name, (kind, weights) in scales.items() if kind != "item"):
             sizes = np.quantile(_sizes(scores, weights, contrast.people, sd[name]), [0.5, 0.025, 0.975], axis=1)
@@ -117,8 +117,8 @@ def _drawn_scores(
     }
 
 
-def _contrasts(by: Sequence[str], population: Population, most: int) -> Iterator[_Contrast]:
-    for name in by:
+def _contrasts(covariates: Sequence[str], population: Population, most: int) -> Iterator[_Contrast]:
+    for name in covariates:
         if name not in population.covariates.values:
             yield _Contrast(name, population.thinned(most), name, None, True)
         elif not population.is_discrete(name):

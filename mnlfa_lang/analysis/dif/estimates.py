@@ -18,7 +18,7 @@ TINY = 1e-9
 FEW_CLUSTERS = "too few clusters bear on it"
 
 
-class Mixture(NamedTuple):
+class OverSets(NamedTuple):
     """Normal distributions with one SD: one for each set of anchors."""
 
     weights: np.ndarray
@@ -26,7 +26,7 @@ class Mixture(NamedTuple):
     sd: float
 
     @classmethod
-    def normal(cls, mean: float, sd: float) -> "Mixture":
+    def normal(cls, mean: float, sd: float) -> "OverSets":
         return cls(np.ones(1), np.array([mean]), max(sd, TINY))
 
     def summary(self) -> tuple[float, float, float, float]:
@@ -49,8 +49,8 @@ class Mixture(NamedTuple):
             left &= ~camps[-1]
         return camps
 
-    def where(self, keep: np.ndarray) -> "Mixture":
-        return Mixture(self.weights[keep] / self.weights[keep].sum(), self.means[keep], self.sd)
+    def where(self, keep: np.ndarray) -> "OverSets":
+        return OverSets(self.weights[keep] / self.weights[keep].sum(), self.means[keep], self.sd)
 
     def _grid(self) -> np.ndarray:
         return np.linspace(self.means.min() - 3 * self.sd, self.means.max() + 3 * self.sd, GRID)
@@ -62,12 +62,12 @@ class Reading(NamedTuple):
     `anchors` says which items are anchors in each, and `implied` has its distribution with each item as the only one.
     """
 
-    mixture: Mixture
+    mixture: OverSets
     anchors: dict[str, np.ndarray]
-    implied: dict[str, Mixture]
+    implied: dict[str, OverSets]
 
 
-class Cell(NamedTuple):
+class ItemContrast(NamedTuple):
     """One item's DIF on one design column. The sizes are standardised."""
 
     item: str
@@ -79,7 +79,7 @@ class Cell(NamedTuple):
     weight: float = 1.0
 
     @classmethod
-    def of(cls, effects: Sequence[Effect], column: str, own: "Own", signs: np.ndarray | float = 1.0) -> "Cell":
+    def of(cls, effects: Sequence[Effect], column: str, own: "Own", signs: np.ndarray | float = 1.0) -> "ItemContrast":
         """Of several loadings or groups, it keeps the largest effect."""
         sizes, test = signs * (own.axes @ own.estimate), own.test()
         intercept, loading = (
@@ -89,10 +89,10 @@ class Cell(NamedTuple):
         return cls(effects[0].slot.target, effects[0].term, column, intercept, loading, test, own.weight)
 
 
-class Estimates(Protocol):
+class Anchored(Protocol):
     models: Submodels
 
-    def cells(self, item: str) -> list[Cell]:
+    def cells(self, item: str) -> list[ItemContrast]:
         """For every column on which the item can have DIF."""
 
     def read(self, function: Function, columns: Sequence[str]) -> list[Reading]:

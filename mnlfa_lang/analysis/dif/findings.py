@@ -8,7 +8,7 @@ import numpy as np
 from mnlfa_lang.analysis.dif.anchoring.averaging import AnchorAverage
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
 from mnlfa_lang.analysis.dif.candidates import Candidates
-from mnlfa_lang.analysis.dif.estimates import Cell, Estimates
+from mnlfa_lang.analysis.dif.estimates import Anchored, ItemContrast
 from mnlfa_lang.analysis.dif.flags import wald_tests
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, ItemTests
 from mnlfa_lang.analysis.dif.one_scale import OneScale
@@ -18,8 +18,6 @@ from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.inference.submodels import Submodels
 from mnlfa_lang.progress import Advance
 
-NOT_TESTED = "not tested"
-
 
 @dataclass
 class Findings:
@@ -28,8 +26,8 @@ class Findings:
     models: Submodels
     diagnoses: list[Diagnosis]
     tests: dict[str, ItemTests] = field(default_factory=dict)
-    cells: dict[str, list[Cell]] = field(default_factory=dict)
-    estimates: Estimates | None = None
+    cells: dict[str, list[ItemContrast]] = field(default_factory=dict)
+    estimates: Anchored | None = None
     vectors: Callable[[], dict[str, np.ndarray | None]] = dict
     anchors: list[str] = field(default_factory=list)
     screening: list[dict[str, Test]] = field(default_factory=list)
@@ -54,7 +52,7 @@ class Findings:
             if failed := {item: test.note for item, test in pairs if has_failed(test)}:
                 cause = f"there is no {stage} for {listing(failed)}, as {next(iter(failed.values()))}"
                 remedy = "Use fewer terms, more anchors, or another test."
-                yield Diagnosis(NOT_TESTED, cause, remedy, untrustworthy=stage == "test")
+                yield Diagnosis(DiagnosisKind.NOT_TESTED, cause, remedy, untrustworthy=stage == "test")
 
 
 def averaged(candidates: Candidates, untested: Collection[str], advance: Advance) -> Findings:
@@ -85,7 +83,7 @@ def _after_wide_fit(fit: WideFit) -> Findings:
     found = Findings.of(fit.models)
     if fit.models.base.converged and not fit.converged:
         cause = "the model in which every item has DIF did not converge"
-        found.diagnoses.append(Diagnosis(NOT_TESTED, cause, "Use fewer terms, or name anchors."))
+        found.diagnoses.append(Diagnosis(DiagnosisKind.NOT_TESTED, cause, "Use fewer terms, or name anchors."))
     return found
 
 

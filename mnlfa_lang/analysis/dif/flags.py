@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, FEW_ANCHORS, Candidates, Effect
-from mnlfa_lang.analysis.dif.estimates import Cell, Own
+from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
+from mnlfa_lang.analysis.dif.estimates import ItemContrast, Own
 from mnlfa_lang.analysis.dif.item_tests import ItemTests, evidence
-from mnlfa_lang.errors import Diagnosis, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.inference.nested_tests import NOTHING_TO_TEST
 
 MANY_CELLS = 3
@@ -22,7 +22,7 @@ class Flags(NamedTuple):
 
     p_adjusted: dict[str, float]
     items: list[str]
-    cells: list[Cell]
+    cells: list[ItemContrast]
 
     def effects(self, candidates: Candidates) -> list[str]:
         """The names of those cells' effects, with any lower ones that they need."""
@@ -43,10 +43,10 @@ class Flags(NamedTuple):
         found = [f"{f} by {c}" for (f, c), count in counts.items() if 2 * count >= len(candidates.indicators[f]) > 2]
         cause = f"half or more of the items have DIF in {listing(found)}, so the scale rests on the few that agree"
         remedy = "Check that their content makes them fit anchors, or name anchors that you trust."
-        return [Diagnosis(FEW_ANCHORS, cause, remedy, untrustworthy=False)] * bool(found)
+        return [Diagnosis(DiagnosisKind.FEW_ANCHORS, cause, remedy, untrustworthy=False)] * bool(found)
 
 
-def wald_tests(effects: Sequence[Effect], own: Own, cells: Sequence[Cell]) -> ItemTests:
+def wald_tests(effects: Sequence[Effect], own: Own, cells: Sequence[ItemContrast]) -> ItemTests:
     """Among many contrasts, a joint test misses DIF in one. So Liu and Xie's rule combines it with the clearest."""
     overall, is_loading = own.test(), np.array([each.role == "nonuniform" for each in effects], bool)
     p = np.array([cell.test.p for cell in cells])
@@ -61,13 +61,13 @@ def wald_tests(effects: Sequence[Effect], own: Own, cells: Sequence[Cell]) -> It
     return ItemTests(overall, own.test(held=is_loading), own.test(free=~is_loading))
 
 
-def weight_of(cells: Sequence[Cell]) -> float:
+def weight_of(cells: Sequence[ItemContrast]) -> float:
     """The cells' weights, by their shares of the evidence."""
     shares = np.nan_to_num([cell.test.chisq for cell in cells])
     return float(shares @ [cell.weight for cell in cells] / shares.sum()) if shares.any() else 1.0
 
 
-def flag(p: Mapping[str, float], cells: Mapping[str, Sequence[Cell]], method: str, alpha: float) -> Flags:
+def flag(p: Mapping[str, float], cells: Mapping[str, Sequence[ItemContrast]], method: str, alpha: float) -> Flags:
     """First the items, then each flagged item's cells at Benjamini and Bogomolov's level. One at least is to blame."""
     weighted = np.array([p[item] / weight_of(cells[item]) for item in p])
     p_adjusted = dict(zip(p, adjusted(weighted, method)))

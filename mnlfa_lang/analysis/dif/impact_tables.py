@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.dif.estimates import TINY, Estimates, Mixture, Reading
+from mnlfa_lang.analysis.dif.estimates import TINY, Anchored, OverSets, Reading
+from mnlfa_lang.analysis.dif.flags import Flags
 from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.ir.model import Parameter
 
@@ -22,7 +23,7 @@ class Impact(NamedTuple):
 
     @classmethod
     def none(cls) -> "Impact":
-        return _tables([], [], [])
+        return _tables(set(), [], [], [])
 
 
 class _Target(NamedTuple):
@@ -34,7 +35,7 @@ class _Target(NamedTuple):
     n: int | None = None
 
 
-def impact_tables(estimates: Estimates, terms: Sequence[Moderator], untested: Collection[str]) -> Impact:
+def impact_tables(estimates: Anchored, terms: Sequence[Moderator], untested: Collection[str], flags: Flags) -> Impact:
     """On the scale that the model gives each factor."""
     models = estimates.models
     rows = {
@@ -64,11 +65,14 @@ def impact_tables(estimates: Estimates, terms: Sequence[Moderator], untested: Co
     ]
     on_levels, of_means = {name for term in by_level for name in term.columns}, {row.name for row in means.values()}
     judged = [pair for pair in found if pair[0].n or (pair[0].name in of_means and pair[0].column not in on_levels)]
-    return _tables([pair for pair in found if pair[0].n is None], [pair for pair in found if pair[0].n], judged)
+    flagged = {(cell.item, cell.column) for cell in flags.cells}
+    return _tables(
+        flagged, [pair for pair in found if pair[0].n is None], [pair for pair in found if pair[0].n], judged
+    )
 
 
 def _level_means(
-    estimates: Estimates, term: Moderator, means: dict[int, Parameter], untested: Collection[str]
+    estimates: Anchored, term: Moderator, means: dict[int, Parameter], untested: Collection[str]
 ) -> list[_Target]:
     """Each level against the average person, which does not depend on the reference level."""
     sample, columns = estimates.models.likelihood.sample, term.reference_columns | term.columns
@@ -85,11 +89,11 @@ def _level_means(
     return targets
 
 
-def _interval(mixture: Mixture) -> tuple[float, ...]:
+def _interval(mixture: OverSets) -> tuple[float, ...]:
     return (mixture.weights @ mixture.means, *[np.nan] * 3) if np.isnan(mixture.sd) else mixture.summary()
 
 
-def _tables(*found: list[tuple[_Target, Reading]]) -> Impact:
+def _tables(flagged: Collection[tuple[str, str]], *found: list[tuple[_Target, Reading]]) -> Impact:
     effects, levels, judged = found
     rivals, implied = [], []
     for target, (mixture, anchors, alone) in judged:
@@ -97,8 +101,10 @@ def _tables(*found: list[tuple[_Target, Reading]]) -> Impact:
         peaks = [under for under in mixture.camps() if mixture.weights @ under >= RIVAL] if alone else []
         for under in peaks if len(peaks) > 1 else ():
             part = mixture.where(under)
-            kept = " ".join(item for item, is_anchor in anchors.items() if part.weights @ is_anchor[under] > 0.5)
-            rivals.append((target.name, kept, mixture.weights @ under, *part.summary()))
+            kept = [item for item, is_anchor in anchors.items() if part.weights @ is_anchor[under] > 0.5]
+            if under is peaks[0]:  # the flags are from this answer, on the whole
+                kept = [item for item in kept if (item, target.column) not in flagged]
+            rivals.append((target.name, " ".join(kept), mixture.weights @ under, *part.summary()))
 
     def table(records: Sequence[tuple[object, ...]], *columns: str) -> pd.DataFrame:
         return pd.DataFrame(records, columns=["name", *columns, *INTERVAL]).astype(dict.fromkeys(INTERVAL, float))

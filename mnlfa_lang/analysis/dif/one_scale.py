@@ -6,7 +6,7 @@ import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Effect
 from mnlfa_lang.analysis.dif.effect_units import by_entry, standardised
-from mnlfa_lang.analysis.dif.estimates import Cell, Function, Mixture, Own, Reading, t_stretch
+from mnlfa_lang.analysis.dif.estimates import Function, ItemContrast, OverSets, Own, Reading, t_stretch
 from mnlfa_lang.estimation.covariance import ClusterScores, sandwich
 from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.inference.statistics import FLAT
@@ -50,31 +50,33 @@ class OneScale:
         own = [at for at, each in enumerate(self._effects) if each.slot.target == name]
         return [self._effects[at] for at in own], self._own(self._sizes[own], self._errors[own])
 
-    def cells(self, item: str) -> list[Cell]:
+    def cells(self, item: str) -> list[ItemContrast]:
         by_term: dict[str, dict[str, list[int]]] = {}
         for at, each in sorted(enumerate(self._effects), key=lambda pair: (pair[1].role, pair[1].name)):
             if each.slot.target == item:
                 by_term.setdefault(each.term.text, {}).setdefault(each.column or each.term.text, []).append(at)
         return [cell for members in by_term.values() for cell in self._term_cells(members)]
 
-    def _term_cells(self, members: dict[str, list[int]]) -> list[Cell]:
+    def _term_cells(self, members: dict[str, list[int]]) -> list[ItemContrast]:
         """As Asparouhov and Muthén do, a level is compared with those that are left once the clearly odd are out."""
         effects = {column: [self._effects[at] for at in own] for column, own in members.items()}
         parts = {column: np.c_[self._sizes[own], self._errors[own]] for column, own in members.items()}
         first, shapes = next(iter(effects.values())), {part.shape for part in parts.values()}
         if not (first[0].term.is_main and first[0].term.reference_columns and len(shapes) == 1 < len(parts)):
-            return [Cell.of(effects[name], name, self._own(part[:, 0], part[:, 1:])) for name, part in parts.items()]
+            return [
+                ItemContrast.of(effects[name], name, self._own(part[:, 0], part[:, 1:])) for name, part in parts.items()
+            ]
         parts = {next(iter(first[0].term.reference_columns)): np.zeros(shapes.pop())} | parts
-        stacked, alike = np.array(list(parts.values())), np.ones(len(parts), bool)
+        stacked, invariant = np.array(list(parts.values())), np.ones(len(parts), bool)
         weights = 1 / ((stacked - np.median(stacked, axis=0))[:, :, 1:] ** 2).sum(axis=(1, 2)).clip(min=1e-12)
         while True:
-            others = weights * alike * (1 - np.eye(len(parts)))
+            others = weights * invariant * (1 - np.eye(len(parts)))
             differences = stacked - np.tensordot(others / others.sum(axis=1, keepdims=True), stacked, 1)
-            cells = [Cell.of(first, name, self._own(d[:, 0], d[:, 1:])) for name, d in zip(parts, differences)]
-            p = np.where(alike, np.nan_to_num([cell.test.p for cell in cells], nan=1), 1)
-            if p.min() > CLEAR_DIF or alike.sum() <= 2:
+            cells = [ItemContrast.of(first, name, self._own(d[:, 0], d[:, 1:])) for name, d in zip(parts, differences)]
+            p = np.where(invariant, np.nan_to_num([cell.test.p for cell in cells], nan=1), 1)
+            if p.min() > CLEAR_DIF or invariant.sum() <= 2:
                 return cells
-            alike[np.lexsort([-np.array([cell.test.chisq for cell in cells]), p])[0]] = False
+            invariant[np.lexsort([-np.array([cell.test.chisq for cell in cells]), p])[0]] = False
 
     def _own(self, sizes: np.ndarray, errors: np.ndarray) -> Own:
         variances, axes = np.linalg.eigh(errors @ errors.T)
@@ -88,7 +90,7 @@ class OneScale:
         values, errors = slopes(function, self.vector, self._root / lengths)
         scores = None if self._leverage is None else ClusterScores(np.eye(len(self._leverage)), self._leverage)
         sds = [np.linalg.norm(each) * t_stretch(scores, each) for each in errors * lengths]
-        return [Reading(Mixture.normal(value, float(sd)), {}, {}) for value, sd in zip(values, sds)]
+        return [Reading(OverSets.normal(value, float(sd)), {}, {}) for value, sd in zip(values, sds)]
 
     def draws(self, count: int) -> np.ndarray:
         return self.vector[:, None] + self._root @ np.random.default_rng(0).normal(size=(self._root.shape[1], count))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, INTERVALS, effect_sizes
-from mnlfa_lang.analysis.dif.estimates import Cell
+from mnlfa_lang.analysis.dif.estimates import ItemContrast
 from mnlfa_lang.analysis.dif.findings import Findings
 from mnlfa_lang.analysis.dif.flags import Flags, weight_of
 from mnlfa_lang.analysis.dif.moderators import Moderator
@@ -63,7 +63,7 @@ def contrast_table(found: Findings, flags: Flags) -> pd.DataFrame:
     return pd.DataFrame(records, columns=columns).astype({"flagged": bool})
 
 
-def _place(cell: Cell, cells: Sequence[Cell]) -> tuple[int, int]:
+def _place(cell: ItemContrast, cells: Sequence[ItemContrast]) -> tuple[int, int]:
     """Its term's, and its level's within that."""
     columns = [*cell.term.reference_columns, *cell.term.columns, cell.column]
     return [each.term.text for each in cells].index(cell.term.text), columns.index(cell.column)

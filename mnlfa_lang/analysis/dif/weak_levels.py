@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import Candidates, Effect
-from mnlfa_lang.errors import Diagnosis
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind
 
 FEW_ROWS = 10
 FEW_ROWS_FOR_ML = 30  # with categorical items; in a smaller level, some estimate is nearly always infinite
@@ -21,7 +21,9 @@ class WeakLevels(NamedTuple):
     def diagnoses(self) -> list[Diagnosis]:
         named = "; ".join(f"{column} ({reason})" for column, reason in self.reasons.items())
         remedy = "The other levels' tests stand. To test these too, merge them with similar levels."
-        return [Diagnosis("weak levels", f"DIF was not tested in {named}", remedy, untrustworthy=False)] * bool(named)
+        return [
+            Diagnosis(DiagnosisKind.WEAK_LEVELS, f"DIF was not tested in {named}", remedy, untrustworthy=False)
+        ] * bool(named)
 
 
 def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:

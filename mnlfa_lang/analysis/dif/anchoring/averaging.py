@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mnlfa_lang.analysis.dif.anchoring.contrast import Cells, Contrast
+from mnlfa_lang.analysis.dif.anchoring.contrast import Contrast, ContrastEffects
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, NARROW, WideFit
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
-from mnlfa_lang.analysis.dif.estimates import TINY, Cell, Function, Mixture, Own, Reading, t_stretch
+from mnlfa_lang.analysis.dif.estimates import TINY, Function, ItemContrast, OverSets, Own, Reading, t_stretch
 from mnlfa_lang.estimation.covariance import ClusterScores
 from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.ir.graph import components
@@ -50,7 +50,7 @@ class AnchorAverage:
         self._excess = fit.excess()
         self._weigh(most)
 
-    def _divide(self, untested: Collection[str]) -> Iterator[Cells]:
+    def _divide(self, untested: Collection[str]) -> Iterator[ContrastEffects]:
         indicators, effects = self.candidates.indicators, self.fit.effects
         links = [(factor, name) for factor, names in indicators.items() for name in names]
         linked = components([*indicators, *self.candidates.items], links)
@@ -64,7 +64,7 @@ class AnchorAverage:
             targets = np.array([effects[at].slot.target for at in own])
             items = {str(name): np.flatnonzero(targets == name) for name in dict.fromkeys(targets)}
             is_loading = np.array([effects[at].role == "nonuniform" for at in own])
-            yield Cells(column, self.fit.first + np.array(own), items, is_loading)
+            yield ContrastEffects(column, self.fit.first + np.array(own), items, is_loading)
 
     def _weigh(self, most: int) -> None:
         fit, variances = self.fit, self._variances
@@ -93,7 +93,7 @@ class AnchorAverage:
     def _solved(self, contrast: Contrast, values: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self._spread[np.ix_(*[contrast.cells.positions] * 2)], values)
 
-    def _design_effects(self, cells: Cells, across: np.ndarray) -> np.ndarray:
+    def _design_effects(self, cells: ContrastEffects, across: np.ndarray) -> np.ndarray:
         """One for the intercepts and one for the loadings, as each effect's own would be too noisy."""
         if self._excess is None:
             return np.ones(across.shape[1])
@@ -127,14 +127,14 @@ class AnchorAverage:
         effects = self._effects(name)
         return [self.fit.effects[at] for at in effects], self._own(effects)
 
-    def cells(self, item: str) -> list[Cell]:
+    def cells(self, item: str) -> list[ItemContrast]:
         """DIF that the model declares in other words, as on center(age), counts with its term's first column."""
         effects, members = self.fit.effects, dict[str, list[int]]()
         for at in self._effects(item):
             term, column = effects[at].term, effects[at].column
             members.setdefault(column if term.has_column(column) else next(iter(term.columns)), []).append(at)
         return [
-            Cell.of([effects[at] for at in own], column, self._own(own), self.fit.signs[own])
+            ItemContrast.of([effects[at] for at in own], column, self._own(own), self.fit.signs[own])
             for column, own in members.items()
         ]
 
@@ -166,9 +166,9 @@ class AnchorAverage:
         """Vectors [entry, point] with the `given` coordinates of `values` [point, coordinate], and the rest to suit."""
         fit, positions = self.fit, values.copy()
         precision = (fit.information + np.diag(fit.precisions(self._variances)))[np.ix_(~given, ~given)]
-        pulls = fit.linear[~given] - values[:, given] @ fit.information[np.ix_(given, ~given)]
-        pulls += noise[:, ~given] @ np.linalg.cholesky(precision).T
-        positions[:, ~given] = np.linalg.solve(precision, pulls.T).T
+        linear = fit.linear[~given] - values[:, given] @ fit.information[np.ix_(given, ~given)]
+        linear += noise[:, ~given] @ np.linalg.cholesky(precision).T
+        positions[:, ~given] = np.linalg.solve(precision, linear.T).T
         return fit.at(positions).T
 
     def draws(self, count: int) -> np.ndarray:
@@ -195,16 +195,16 @@ class AnchorAverage:
             stretch, floor = t_stretch(self.fit.by_cluster, across[at]), max(LEAST_VARIANCE * plain[at], TINY**2)
             related = [k for k, each in enumerate(self.contrasts) if each.cells.column == columns[at]]
             if not related:
-                return Reading(Mixture.normal(values[at], stretch * max(variances[at], floor) ** 0.5), {}, {})
+                return Reading(OverSets.normal(values[at], stretch * max(variances[at], floor) ** 0.5), {}, {})
             own = max(related, key=lambda k: np.abs(moves[k][:, at]).sum())
             contrast, move, within = self.contrasts[own], moves[own][:, at], variances[at] - between[own, at]
             weights, (shifts, spread) = contrast.sets.weights, contrast.averaged
             centre, items = values[at] - weights @ shifts @ move, contrast.cells.items
             implied = {
-                item: Mixture.normal(centre + shift @ move, max(within + move @ (alone - spread) @ move, floor) ** 0.5)
+                item: OverSets.normal(centre + shift @ move, max(within + move @ (alone - spread) @ move, floor) ** 0.5)
                 for item, shift, alone in zip(items, *contrast.each_as_anchor())
             }
-            mixture = Mixture(weights, centre + shifts @ move, stretch * max(within, floor) ** 0.5)
+            mixture = OverSets(weights, centre + shifts @ move, stretch * max(within, floor) ** 0.5)
             return Reading(mixture, dict(zip(items, ~contrast.sets.has_dif.T)), implied)
 
         return [reading(at) for at in range(len(values))]

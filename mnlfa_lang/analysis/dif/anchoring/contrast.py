@@ -16,7 +16,7 @@ NEAR_THE_BAR = 3.0  # standard errors: a weight matters only for an item whose e
 MOST_LOG_RATIO = 3.0
 
 
-class Cells(NamedTuple):
+class ContrastEffects(NamedTuple):
     """Each item's effects in one contrast. `positions` are among all the coordinates."""
 
     column: str
@@ -37,7 +37,7 @@ class Contrast:
     """`precision` and `linear` describe the likelihood of these effects, with priors on every other."""
 
     def __init__(
-        self, cells: Cells, precision: np.ndarray, linear: np.ndarray, design_effects: np.ndarray, most: int
+        self, cells: ContrastEffects, precision: np.ndarray, linear: np.ndarray, design_effects: np.ndarray, most: int
     ) -> None:
         sizes, axes = np.linalg.eigh(precision)
         self.cells, self.design_effects = cells, design_effects

@@ -7,13 +7,13 @@ import math
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, FEW_ANCHORS, Candidates, Effect, Role
-from mnlfa_lang.analysis.dif.estimates import Cell
-from mnlfa_lang.analysis.dif.findings import NOT_TESTED, averaged
+from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect, Role
+from mnlfa_lang.analysis.dif.estimates import ItemContrast
+from mnlfa_lang.analysis.dif.findings import averaged
 from mnlfa_lang.analysis.dif.flags import Flags, flag
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
 from mnlfa_lang.analysis.dif.weak_levels import weak_levels
-from mnlfa_lang.errors import Diagnosis, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.inference.nested_tests import Kind, Tester, has_failed
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.inference.submodels import Names, Submodel
@@ -21,7 +21,6 @@ from mnlfa_lang.progress import Advance
 
 Strategy = Literal["auto", "sequential", "simultaneous"]
 JOINT = "joint"
-INCOMPLETE = "search incomplete"
 SIMPLIFY = "Use fewer terms, or mend the model first."
 
 
@@ -56,7 +55,7 @@ class Stepwise:
 
     def _flags(self, candidates: Candidates, untested: Collection[str]) -> Flags:
         """The rate is held over all the factors' items together."""
-        tests, cells = dict[str, Test](), dict[str, list[Cell]]()
+        tests, cells = dict[str, Test](), dict[str, list[ItemContrast]]()
         for part in candidates.parts():
             self._stage, found = " + ".join(part.indicators), averaged(part, untested, self.advance)
             if found.models.base.converged:  # else the next stage says why
@@ -87,8 +86,8 @@ class Stepwise:
     def _flag_by_average(self, items: ItemTester, flags: Flags) -> Submodel:
         tests = {item: self._tests[item] for item in items.candidates.items if item in self._tests}
         for item in sorted(tests, key=lambda item: evidence(tests[item])):
-            by = ", ".join(cell.column for cell in flags.cells if cell.item == item)
-            note = f"adjusted p {flags.p_adjusted[item]:.3f}" + f", by {by}" * bool(by)
+            columns = ", ".join(cell.column for cell in flags.cells if cell.item == item)
+            note = f"adjusted p {flags.p_adjusted[item]:.3f}" + f", by {columns}" * bool(columns)
             self._record("add" if item in flags.items else "anchor", item, tests[item], tests[item].note or note)
         free = items.base.free
         return items.models.fit(free | items.models.estimable(flags.effects(items.candidates), free), items.base)
@@ -130,11 +129,11 @@ class Stepwise:
     def _leave_as_anchors(self, tests: dict[str, Test]) -> None:
         held = [item for item, test in tests.items() if test.p < self.alpha]
         for item in sorted(tests, key=lambda item: evidence(tests[item])):
-            self._record("anchor", item, tests[item], FEW_ANCHORS if item in held else tests[item].note)
+            self._record("anchor", item, tests[item], DiagnosisKind.FEW_ANCHORS if item in held else tests[item].note)
         if held:
             cause = f"{self._stage} has too few anchors left to free the DIF of {listing(held)}"
             remedy = "The scale rests on items with DIF, so the impact may be biased. Add items, or use fewer terms."
-            self.diagnoses.append(Diagnosis(FEW_ANCHORS, cause, remedy, untrustworthy=False))
+            self.diagnoses.append(Diagnosis(DiagnosisKind.FEW_ANCHORS, cause, remedy, untrustworthy=False))
         if failed := [item for item, test in tests.items() if has_failed(test)]:
             self._stop(f"{listing(failed)} could not be tested, as {tests[failed[0]].note}")
 
@@ -152,7 +151,7 @@ class Stepwise:
                 cause = "the correlations stay constant, as moderating them gave no sound fit"
                 remedy = "Try `@correlations positive`." if len(candidates.indicators) > 2 else "Use fewer terms."
                 self._record("stop", "correlations", None, cause)
-                self.diagnoses.append(Diagnosis(INCOMPLETE, cause, remedy, untrustworthy=False))
+                self.diagnoses.append(Diagnosis(DiagnosisKind.SEARCH_INCOMPLETE, cause, remedy, untrustworthy=False))
         self._stop("the effects were not trimmed, as the fit cannot be trusted")
         return free
 
@@ -181,7 +180,7 @@ class Stepwise:
                 if failed := [name for name, test in kept.items() if has_failed(test)]:
                     cause = f"{listing(failed)} stayed in the stage {self._stage}, as {kept[failed[0]].note}"
                     self.diagnoses.append(
-                        Diagnosis(NOT_TESTED, cause, "Check it in the final fit.", untrustworthy=False)
+                        Diagnosis(DiagnosisKind.NOT_TESTED, cause, "Check it in the final fit.", untrustworthy=False)
                     )
                 return current
         self._stop("the effects were not trimmed, as the fit did not converge")
@@ -193,7 +192,9 @@ class Stepwise:
 
     def _stop(self, cause: str) -> None:
         self._record("stop", self._stage, None, cause)
-        self.diagnoses.append(Diagnosis(INCOMPLETE, f"in the stage {self._stage}, {cause}", SIMPLIFY))
+        self.diagnoses.append(
+            Diagnosis(DiagnosisKind.SEARCH_INCOMPLETE, f"in the stage {self._stage}, {cause}", SIMPLIFY)
+        )
 
 
 def _removable(present: list[Effect], roles: Collection[Role]) -> dict[str, Names]:

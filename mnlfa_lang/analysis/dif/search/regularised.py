@@ -9,8 +9,8 @@ import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.effect_units import beside_base, by_entry, design_of, unit_moves
-from mnlfa_lang.analysis.dif.stepwise import INCOMPLETE, SIMPLIFY, Decision
-from mnlfa_lang.errors import Diagnosis, OptionError
+from mnlfa_lang.analysis.dif.search.stepwise import SIMPLIFY, Decision
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, OptionError
 from mnlfa_lang.estimation.optimizers.penalty import PenalisedProblem, Penalty
 from mnlfa_lang.inference.statistics import efficient_directions
 from mnlfa_lang.inference.submodels import Names, Submodels
@@ -43,7 +43,10 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
     if not (base.converged and effects):
         reason = "there is no DIF to estimate" if base.converged else "the model without DIF cannot be trusted"
         no_path = Diagnosis(
-            INCOMPLETE, f"no path was computed, as {reason}", SIMPLIFY, untrustworthy=not base.converged
+            DiagnosisKind.SEARCH_INCOMPLETE,
+            f"no path was computed, as {reason}",
+            SIMPLIFY,
+            untrustworthy=not base.converged,
         )
         return Regularised(base.free, pd.DataFrame(), pd.DataFrame(), [], [no_path])
 
@@ -76,7 +79,7 @@ def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Ad
         beyond = "too few anchors may remain" if point.converged else "the fit did not converge"
         cause = f"BIC is lowest at the end of the path, beyond which {beyond}"
         remedy = "Centre covariates that are in powers or products, or search by tests."
-        diagnoses.append(Diagnosis(INCOMPLETE, cause, remedy, untrustworthy=not point.converged))
+        diagnoses.append(Diagnosis(DiagnosisKind.SEARCH_INCOMPLETE, cause, remedy, untrustworthy=not point.converged))
     selected = list(itertools.compress(effects, kept[best])) if points else []
     log = [_decision(penalty, "select", each, f"standardised {table.at[best, each.name]:.3f}") for each in selected]
 

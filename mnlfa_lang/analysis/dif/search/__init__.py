@@ -1,0 +1,1 @@
+"""Searches for a model with the DIF that the data support: by tests, or by a penalty."""
