@@ -12,6 +12,8 @@ from typing import cast
 import numpy as np
 from msgspec.structs import replace
 
+from mnlfa_lang.errors import Diagnosis
+from mnlfa_lang.estimation.tuning import Clusters
 from mnlfa_lang.data.compression import independent_columns
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
@@ -149,9 +151,23 @@ class Submodels:
         self.basis = shape.basis
         # [direction, entry]: the inverse of `basis`
         self.coordinates = np.linalg.inv(np.hstack([shape.basis, shape.aliased]))[: shape.basis.shape[1]]
-        self.base = Submodel(self, free, vector, loglik, fitted.solution.trustworthy)
+        self.base = Submodel(self, free, vector, loglik, not any(each.untrustworthy for each in self.diagnoses))
         self._fits = {free: self.base}
         self.frame.cache_clear()
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        """The base model's, less those about estimates that no test reports: a baseline, or one level's own."""
+        sample, found = self.likelihood.sample, self.fitted.solution.diagnoses
+        about_a_level = False
+        if sample.clusters is not None and sample.clusters.max() + 1 >= Clusters.in_all:
+            about_a_level = np.bincount(np.unique([sample.groups, sample.clusters], axis=1)[0]).min() > 1
+        return [
+            each
+            for each in found
+            if each.untrustworthy or each.kind != DiagnosisKind.FAR_BASELINE
+            if not (each.untrustworthy and each.kind == DiagnosisKind.FEW_CLUSTERS and about_a_level)
+        ]
 
     @cached_property
     def _interior(self) -> np.ndarray:

@@ -21,7 +21,6 @@ SURENESS = {
 
 def verdict(
     items: pd.DataFrame,
-    contrasts: pd.DataFrame,
     effects: pd.DataFrame,
     impact: pd.DataFrame,
     levels: pd.DataFrame,
@@ -30,7 +29,7 @@ def verdict(
 ) -> list[str]:
     if not items["p"].notna().any():
         return []
-    found = [*_rivals(rivals), _biased(items, contrasts, settings), *_consequence(effects), *_impact(impact, levels)]
+    found = [*_rivals(rivals), _biased(items, len(rivals) > 0, settings), *_consequence(effects), *_impact(impact, levels)]
     sureness = SURENESS.get(settings["strategy"], "The intervals are 95% ones, and take the anchors to be right.")
     return found + [sureness] * bool(len(impact))
 
@@ -81,8 +80,10 @@ def _rivals(rivals: pd.DataFrame) -> Iterator[str]:
         yield f"{more}Only the items' content can decide between them."
 
 
-def _biased(items: pd.DataFrame, contrasts: pd.DataFrame, settings: Mapping[str, Any]) -> str:
+def _biased(items: pd.DataFrame, disputed: bool, settings: Mapping[str, Any]) -> str:
     flagged, tested = items[items["flagged"]], int(items["p"].notna().sum())
+    if flagged.empty and disputed:
+        return "No item is flagged, as the answers differ on which ones have DIF."
     if flagged.empty:
         return f"None of the {tested} items tested shows DIF by {' or '.join(settings['by'])}."
     groups = flagged.groupby("by", sort=False)["name"]

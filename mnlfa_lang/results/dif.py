@@ -78,15 +78,25 @@ class Dif(WithModel):
     @property
     def verdict(self) -> list[str]:
         """A few plain sentences: any rival anchors, the biased items, whether that matters, and the impact."""
-        return verdict(self.items, self.contrasts, self.effects, self.impact, self.levels, self.rivals, self.settings)
+        return verdict(self.items, self.effects, self.impact, self.levels, self.rivals, self.settings)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables by title, as `to_html` and the like write them."""
+        """The tables by title, as `to_html` and the like write them.
+
+        Returns
+        -------
+        dict of DataFrame
+        """
         more = {"Impact": self.impact, "Levels": self.levels, "Rival anchors": self.rivals}
         return {"DIF tests": self.items, "Effect sizes": self.effects} | {k: v for k, v in more.items() if len(v)}
 
     def plot(self) -> "Figure":
-        """Plot the effect sizes, by item and covariate."""
+        """Plot the effect sizes, by item and covariate.
+
+        Returns
+        -------
+        Figure
+        """
         from mnlfa_lang.report.plots.dif import plot_effect_sizes
 
         return plot_effect_sizes(self.effects, self.flagged)
@@ -95,25 +105,44 @@ class Dif(WithModel):
         """Plot the impact that each item would imply as the only anchor, against the estimate and its rivals.
 
         It needs `anchors="auto"`. Of many effects it shows twelve, those with rivals first.
+
+        Returns
+        -------
+        Figure
         """
         from mnlfa_lang.report.plots.anchors import plot_anchors
 
         return plot_anchors(self.implied, pd.concat([self.impact, self.levels]), self.rivals, self.contrasts)
 
     def plot_contrasts(self) -> "Figure":
-        """Plot a heat map of each item's DIF by level or term, with the flagged cells marked."""
+        """Plot a heat map of each item's DIF by level or term, with the flagged cells marked.
+
+        Returns
+        -------
+        Figure
+        """
         from mnlfa_lang.report.plots.anchors import plot_contrasts
 
         return plot_contrasts(self.contrasts)
 
     def plot_levels(self) -> "Figure":
-        """Plot each level's factor means in order, with their intervals."""
+        """Plot each level's factor means in order, with their intervals.
+
+        Returns
+        -------
+        Figure
+        """
         from mnlfa_lang.report.plots.anchors import plot_levels
 
         return plot_levels(self.levels)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as JSON has it, under the same names."""
+        """The result as JSON has it, under the same names.
+
+        Returns
+        -------
+        dict
+        """
         tables = ("items", "contrasts", "effects", "impact", "levels", "rivals", "implied", "screening")
         parts = ("verdict", "anchors", "flagged", *tables, "model", "n_obs", "dropped", "trustworthy")
         diagnoses = [each.record() for each in self.diagnoses]

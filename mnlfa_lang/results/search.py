@@ -56,11 +56,21 @@ class Search(WithModel):
         return not any(diagnosis.untrustworthy for diagnosis in self.diagnoses)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables by title, as `to_html` and the like write them."""
+        """The tables by title, as `to_html` and the like write them.
+
+        Returns
+        -------
+        dict of DataFrame
+        """
         return {"Decisions": self.log, "DIF": self.fit.parameters.filter(items=self.dif, axis=0)}
 
     def plot(self) -> "Figure":
-        """Plot the penalty path, with the BIC."""
+        """Plot the penalty path, with the BIC.
+
+        Returns
+        -------
+        Figure
+        """
         if self.path is None or self.path_effects is None or self.path.empty:
             raise OptionError("there is no path to plot", "Search with a penalty, or plot the search's `fit`.")
         from mnlfa_lang.report.plots.dif import plot_path
@@ -68,7 +78,12 @@ class Search(WithModel):
         return plot_path(self.path, self.path_effects)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as JSON has it, under the same names."""
+        """The result as JSON has it, under the same names.
+
+        Returns
+        -------
+        dict
+        """
         parts = {
             name: getattr(self, name) for name in ("model", "dif", "anchors", "log", "notes", "path", "trustworthy")
         }

@@ -18,10 +18,17 @@ class WithModel(Tabular):
 
     @property
     def model(self) -> str:
+        """The model's text, with any `@data` relative to the working folder."""
         return self._kept_in(".")
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write `model` as a `.mnl` file, with its `@data` relative to that file."""
+        """Write `model` as a `.mnl` file, with its `@data` relative to that file.
+
+        Parameters
+        ----------
+        path
+            Where to write it. The model's own file and its data are never replaced.
+        """
         write_text(path, self._kept_in(Path(path).parent), self._inputs)
 
     def _kept_in(self, folder: str | Path) -> str:

@@ -101,7 +101,7 @@ def test_adjusted_p_values():
 
 def test_rank_anchors_have_the_least_evidence_against_all_the_others(data):
     others = mnlfa.dif(MODEL, data, "g,x", "others").items["chisq"]
-    found = mnlfa.dif(MODEL, data, "g,x", adjust="holm")
+    found = mnlfa.dif(MODEL, data, "g,x", "rank", adjust="holm")
     assert list(found.screening["chisq"]) == close(list(others))
     assert set(found.anchors) == set(others.nsmallest(2).index)
     assert found.flagged == ("y2", "y3")
@@ -131,7 +131,7 @@ def test_an_item_that_one_site_never_gave(data):
     data = data.assign(y4=data["y4"].where(data["site"] != "B"))
     found = mnlfa.dif(MODEL, data, "site", ANCHORS)
     assert list(found.items["df"]) == [4, 4, 4, 2]
-    assert "y4" not in mnlfa.dif(MODEL, data, "site").anchors
+    assert "y4" not in mnlfa.dif(MODEL, data, "site", "rank").anchors
     with pytest.raises(mnlfa.OptionError, match="do not link the scales"):
         mnlfa.dif(MODEL, data, "site", "y4")
 
@@ -165,16 +165,17 @@ def test_it_warns_of_anchors_that_differ_or_stand_alone(data):
     with pytest.warns(mnlfa.FitWarning, match="doubtful anchors"):
         mnlfa.dif(MODEL, data, "g,x", anchor_share=0.9)
     with pytest.warns(mnlfa.FitWarning, match="cannot tell which"):
-        mnlfa.dif("f =~ y1 + y2", data, "g,x")
+        mnlfa.dif("f =~ y1 + y2", data, "g,x", "rank")
 
 
 def test_separation():
     data = people(800, binary=True)
     one = data.assign(y4=data["y4"] * (data["site"] != "B"))
-    lrt, wald = (mnlfa.dif(MODEL, one, "site", test=test, std_lv=True).items.loc["y4"] for test in ("lrt", "wald"))
+    lrt, wald = (mnlfa.dif(MODEL, one, "site", "rank", test, std_lv=True).items.loc["y4"] for test in ("lrt", "wald"))
     assert wald["chisq"] == close(lrt["chisq"])
     assert wald["flagged"]
     assert "likelihood-ratio" in wald["note"]
+    assert "y4" in mnlfa.dif(MODEL, one, "site").flagged
     with pytest.warns(mnlfa.FitWarning) as caught:
         found = mnlfa.search(MODEL, one, "site", std_lv=True)
     assert "y4~site[B]" in found.dif
@@ -247,7 +248,7 @@ def test_a_general_factor_gets_anchors_of_its_own(data):
     rng = np.random.default_rng(0)
     shared = 0.8 * data[ITEMS[3:]].mean(axis=1) + rng.normal(size=len(data))
     more = data.assign(**{f"z{k}": shared + 0.7 * rng.normal(size=len(data)) for k in range(1, 5)})
-    found = mnlfa.dif("f =~ y1..y6 + z1..z4; s =~ z1..z4; f ~~ 0*s", more, "g,x")
+    found = mnlfa.dif("f =~ y1..y6 + z1..z4; s =~ z1..z4; f ~~ 0*s", more, "g,x", "rank")
     assert sorted(name[0] for name in found.anchors) == list("yyzz")
     assert {"y2", "y3"} <= set(found.flagged)
 

@@ -24,7 +24,7 @@ def test_planted_dif_is_recovered(data, how):
 
 
 def test_the_log_has_the_statistics_of_explicit_fits(data):
-    log = mnlfa.search(MODEL, data, "g,x", cluster="school").log
+    log = mnlfa.search(MODEL, data, "g,x", "sequential", cluster="school").log
     added = log.query("action == 'add' and name in @ITEMS")
     for count in (1, 2):
         names = list(added["name"][:count])
@@ -50,8 +50,8 @@ def test_a_penaltys_refit_gains_the_lower_terms(data):
 
 def test_factors_are_searched_alone_and_then_together(pupils):
     model = "visual =~ x1..x3; textual =~ x4..x6"
-    found = mnlfa.search(model, pupils, "male", alpha=0.01)
-    alone = mnlfa.search("visual =~ x1..x3", pupils, "male", alpha=0.01).log.query("stage == 'visual'")
+    found = mnlfa.search(model, pupils, "male", "sequential", alpha=0.01)
+    alone = mnlfa.search("visual =~ x1..x3", pupils, "male", "sequential", alpha=0.01).log.query("stage == 'visual'")
     assert list(found.log["stage"].unique()) == ["visual", "textual", "joint"]
     pd.testing.assert_frame_equal(found.log.query("stage == 'visual'"), alone, rtol=1e-4)
     assert "cor(visual,textual)~male" in found.fit.parameters.index

@@ -73,7 +73,7 @@ def executor(request):
 
 def test_an_executor_gives_the_same_study_and_bootstrap(executor):
     fit = mnlfa.fit(MODEL, simulate(1))
-    analyse = functools.partial(mnlfa.dif, MODEL, by="g", follow_ups=False)
+    analyse = functools.partial(mnlfa.dif, MODEL, by="g", anchors="rank", follow_ups=False)
     here, there = (mnlfa.monte_carlo(simulate, analyse, 4, 1, each) for each in (None, executor))
     assert len(here.results) == 16
     pd.testing.assert_frame_equal(here.results, there.results, check_exact=True)

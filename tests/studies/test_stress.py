@@ -5,6 +5,7 @@ import pytest
 # The first structures that compile quickly; then four factors that are nearly collinear, mislead an interpolated grid,
 # or have markers.
 SEEDS = [*range(10), *range(20, 40), 288, 622, 743]
+SEEDS += [1010, 1020, 1050, 5562, 5565]  # structural models, and bifactor ones with a maximum for each item
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -46,10 +46,11 @@ def effect_sizes(
     covariates: Sequence[str],
     population: Population,
     draws: np.ndarray | None = None,
+    medians: bool = False,
 ) -> pd.DataFrame:
     """`vectors` has, for each item, the estimates of a model in which its DIF is free.
 
-    With `draws` [entry, draw] of the estimates, the totals are their medians and have intervals.
+    With `draws` [entry, draw] of the estimates, the totals have intervals, and can be the draws' `medians`.
     """
     everyone = _Contrast("", population.thinned(MAX_ROWS), "", None, False)
     curves = dict(_curves(parameters, vectors, everyone.people, None))
@@ -79,7 +80,8 @@ def effect_sizes(
         for name, weights in ((name, weights) for name, (kind, weights) in scales.items() if kind != "item"):
             sizes = np.quantile(_sizes(scores, weights, contrast.people, sd[name]), [0.5, 0.025, 0.975], axis=1)
             row = (table["name"] == name) & (table["kind"] != "item") & (table["contrast"] == contrast.title)
-            table.loc[row, COLUMNS[3:] + INTERVALS] = [*sizes[0], *sizes[1:, 0], *sizes[1:, 2]]
+            table.loc[row, INTERVALS] = [*sizes[1:, 0], *sizes[1:, 2]]
+            table.loc[row & medians, COLUMNS[3:]] = sizes[0]
     return table
 
 

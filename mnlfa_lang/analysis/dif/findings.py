@@ -32,12 +32,6 @@ class Findings:
     anchors: list[str] = field(default_factory=list)
     screening: list[dict[str, Test]] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, models: Submodels) -> "Findings":
-        """No baseline is reported, so it does not matter where that lies."""
-        found = models.fitted.solution.diagnoses
-        return cls(models, [each for each in found if each.untrustworthy or each.kind != DiagnosisKind.FAR_BASELINE])
-
     def failures(self) -> Iterator[Diagnosis]:
         """Only an item's own overall test is essential."""
         tests = self.tests.items()
@@ -69,9 +63,9 @@ def by_alignment(candidates: Candidates, untested: Collection[str], advance: Adv
 
     check_alignable(candidates)
     fit = WideFit(candidates, candidates.tester([], np.inf).models, advance)
-    for _ in range(2):  # priors about the last estimates hardly shrink the next
+    for shrunk in (True, False):
         if fit.converged:
-            fit.refit(fit.mode())
+            fit.refit(fit.mode(), shrunk)
     found = _after_wide_fit(fit)
     if fit.converged:
         _test_each(found, scale := aligned(fit, candidates, frozenset(untested)), candidates.items)
@@ -80,7 +74,7 @@ def by_alignment(candidates: Candidates, untested: Collection[str], advance: Adv
 
 
 def _after_wide_fit(fit: WideFit) -> Findings:
-    found = Findings.of(fit.models)
+    found = Findings(fit.models, fit.models.diagnoses)
     if fit.models.base.converged and not fit.converged:
         cause = "the model in which every item has DIF did not converge"
         found.diagnoses.append(Diagnosis(DiagnosisKind.NOT_TESTED, cause, "Use fewer terms, or name anchors."))
@@ -99,7 +93,7 @@ def against_anchors(
     follow_ups: bool,
 ) -> Findings:
     """With no anchors chosen, each item is tested against all the others. `sizer` has the model that is described."""
-    found = Findings.of(tester.models)
+    found = Findings(tester.models, tester.models.diagnoses)
     if not tester.base.converged:
         return found
     found.anchors, found.screening = choose()

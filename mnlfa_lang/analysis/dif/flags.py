@@ -70,7 +70,7 @@ def weight_of(cells: Sequence[ItemContrast]) -> float:
 def flag(p: Mapping[str, float], cells: Mapping[str, Sequence[ItemContrast]], method: str, alpha: float) -> Flags:
     """First the items, then each flagged item's cells at Benjamini and Bogomolov's level. One at least is to blame."""
     weighted = np.array([p[item] / weight_of(cells[item]) for item in p])
-    p_adjusted = dict(zip(p, adjusted(weighted, method)))
+    p_adjusted = dict(zip(p, np.maximum(adjusted(weighted, method), list(p.values()))))
     items, chosen = [item for item in p if p_adjusted[item] < alpha], []
     for item in items:
         own = sorted(cells[item], key=lambda cell: evidence(cell.test))

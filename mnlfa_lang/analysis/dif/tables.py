@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.dif.anchoring.averaging import AnchorAverage
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.effect_sizes import COLUMNS, INTERVALS, effect_sizes
 from mnlfa_lang.analysis.dif.estimates import ItemContrast
@@ -28,6 +29,7 @@ def size_table(found: Findings, candidates: Candidates, terms: Sequence[Moderato
         list(dict.fromkeys(name for term in terms for name in term.covariates)),
         describe_population(sample.covariates, sample.population_weights),
         on_one_scale.draws(DRAWS) if on_one_scale else None,
+        medians=isinstance(on_one_scale, AnchorAverage),  # each item's own vector has its noise, which would add up
     ).reindex(columns=COLUMNS + INTERVALS)
     if failed := [item for item, vector in vectors.items() if vector is None]:
         table.loc[table["name"].isin(failed) | (table["kind"] != "item"), COLUMNS[3:]] = np.nan

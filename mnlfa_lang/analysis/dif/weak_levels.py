@@ -35,7 +35,7 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
     ]
 
     def one_cluster(rows: np.ndarray) -> bool:
-        return sample.clusters is not None and np.ptp(sample.clusters[rows]) == 0
+        return sample.clusters is not None and not np.ptp(sample.clusters[rows])
 
     def reason(rows: np.ndarray) -> str:
         spreads = [np.fmax.reduce(each[:, rows], axis=1) - np.fmin.reduce(each[:, rows], axis=1) for each in answers]

@@ -62,7 +62,7 @@ def plot_contrasts(contrasts: pd.DataFrame) -> Figure:
             flagged["name"].map(items.index),
             flagged["contrast"].map(columns.index),
             "k*",
-            markersize=5,
+            markersize=8,
             mec="w",
             mew=0.3,
         )

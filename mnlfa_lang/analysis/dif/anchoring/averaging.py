@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from mnlfa_lang.analysis.dif.anchoring.contrast import Contrast, ContrastEffects
-from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, NARROW, WideFit
+from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, WideFit
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.estimates import TINY, Function, ItemContrast, OverSets, Own, Reading, t_stretch
 from mnlfa_lang.estimation.covariance import ClusterScores
@@ -18,6 +18,8 @@ from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.ir.graph import components
 from mnlfa_lang.progress import Advance
 
+FIRST_STAND_IN = 0.05
+MOST_REFITS, NEAR_ENOUGH = 3, 2.0
 LEAST_VARIANCE = 0.05  # of the uncorrected one; the corrections are of first order, and could overshoot
 MOST_SETS, FEWEST_SETS = 1024, 128
 SETS_BUDGET = 1e8  # sets times the cubes of the contrasts' sizes
@@ -38,17 +40,20 @@ class AnchorAverage:
         self._cells = list(self._divide(untested))
         self._variances = fit.broad.copy()
         for cells in self._cells:
-            self._variances[cells.positions - fit.first] = NARROW
+            self._variances[cells.positions - fit.first] = FIRST_STAND_IN
         cost = sum(len(cells.positions) ** 3 for cells in self._cells)
         most = int(np.clip(SETS_BUDGET / max(cost, 1), FEWEST_SETS, MOST_SETS))
         self._excess: np.ndarray | None = None
         for _ in range(1 + (len(self._cells) > 1)):
             self._weigh(FEWEST_SETS)
-        fit.refit(self._mean)
-        if not fit.converged:
-            return
-        self._excess = fit.excess()
-        self._weigh(most)
+        for _ in range(MOST_REFITS):
+            fit.refit(self._mean)
+            if not fit.converged:
+                return
+            self._excess = fit.excess()
+            self._weigh(most)
+            if fit.distance(self._mean) < NEAR_ENOUGH:
+                return
 
     def _divide(self, untested: Collection[str]) -> Iterator[ContrastEffects]:
         indicators, effects = self.candidates.indicators, self.fit.effects

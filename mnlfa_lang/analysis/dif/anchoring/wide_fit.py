@@ -21,8 +21,9 @@ from mnlfa_lang.progress import Advance
 BROAD = 4.0
 BROAD_MEAN = 100.0
 BROAD_LOG_VARIANCE = 9.0
-NARROW = 0.05  # on DIF, in the first fit
-CONFOUNDED = 10  # by how much freeing all DIF must multiply the variance of some impact
+NARROW = 1e-4  # on DIF, in the first fit
+HELD = 0.01  # on impact in later ones, in squared standard errors
+CONFOUNDED = 1.5  # by how much freeing all DIF must multiply the variance of some impact
 TRACE = 0.01
 ROUGHLY = 0.5  # squared standard errors from the maximum
 CLOSELY = 1e-3
@@ -71,13 +72,21 @@ class WideFit:
             narrow = np.where(self.is_dif[self.first :], NARROW, self.broad)
             self._maximise(WithPriors(models.likelihood, self._readings, 0 * narrow, narrow), self.vector, None)
 
-    def refit(self, position: np.ndarray) -> None:
-        """With the impact held near that of a position, and the DIF nearly free. The ridge is curved, so it matters."""
+    def refit(self, position: np.ndarray, shrunk: bool = True) -> None:
+        """With the impact held at that of a position, which matters as the ridge is curved.
+
+        Priors about 0 leave a separated item where it still has information. Those about the position shrink nothing.
+        """
         readings, start = np.vstack([self._readings, self._impact]), self.at(position)
-        variances = np.r_[self.broad, np.ones(len(self._impact))]
+        variances = np.r_[self.broad, np.full(len(self._impact), HELD)]
         along = readings @ self.basis
-        objective = WithPriors(self.models.likelihood, readings, readings @ start, variances)
+        means = np.r_[self._readings @ start * (not shrunk), self._impact @ start]
+        objective = WithPriors(self.models.likelihood, readings, means, variances)
         self._maximise(objective, start, self.information + along.T / variances @ along)
+
+    def distance(self, position: np.ndarray) -> float:
+        """How far a position's impact is from the fit's, in root mean square standard errors."""
+        return float(np.sqrt(np.sum((self._impact @ (self.at(position) - self.vector)) ** 2) / max(len(self._impact), 1)))
 
     def _maximise(self, objective: WithPriors, start: np.ndarray, known: np.ndarray | None) -> None:
         likelihood, basis, goal = self.models.likelihood, self.basis, ROUGHLY if known is None else CLOSELY
@@ -85,6 +94,7 @@ class WideFit:
         if not run.decrement < goal:
             run = newton.maximise(objective, self.vector, basis, self.advance)
         self.vector, self.converged = run.vector, run.decrement < goal
+        vars(self).pop("by_cluster", None)
         self.position = np.r_[np.zeros(self.first), self._readings @ self.vector]
         kinds: list[Curvature] = ["observed", likelihood.positive_curvature]
         for kind in kinds[known is None :]:

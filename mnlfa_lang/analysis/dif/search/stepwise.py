@@ -72,7 +72,7 @@ class Stepwise:
         self._stage = " + ".join(part.indicators)
         items = ItemTester(part, "lrt", self.advance)
         if not items.base.converged:
-            causes = "; ".join(each.cause for each in items.models.fitted.solution.diagnoses if each.untrustworthy)
+            causes = "; ".join(each.cause for each in items.models.diagnoses if each.untrustworthy)
             self._stop(f"no DIF was sought, as the model without it cannot be trusted: {causes}")
             return items.base.free
         self._record("add", "impact", None, "kept at this stage whatever its significance")
