@@ -100,7 +100,12 @@ def _onto_other_items(
             rows = [at, row, *(baselines.get((Slot("variance", each), group), -1) for each in (slot.target, name))]
             if min(rows) >= 0 and (parameters.index[rows] >= 0).all() and spread > 0:
                 changed, residual = values.copy(), values[rows[3]]
-                changed[rows] = values[at] / 20, np.sqrt(0.8 * residual / spread), spread * values[at] ** 2, residual / 5
+                changed[rows] = (
+                    values[at] / 20,
+                    np.sqrt(0.8 * residual / spread),
+                    spread * values[at] ** 2,
+                    residual / 5,
+                )
                 start = vector.copy()
                 with np.errstate(all="ignore"):
                     start[parameters.index[rows]] = parameters.vector(changed)[parameters.index[rows]]

@@ -12,13 +12,11 @@ from typing import cast
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.errors import Diagnosis
-from mnlfa_lang.estimation.tuning import Clusters
 from mnlfa_lang.data.compression import independent_columns
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes, with_shared_grid
-from mnlfa_lang.errors import DiagnosisKind, MnlfaError, ModelError
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, MnlfaError, ModelError
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
 from mnlfa_lang.estimation.geometry import geometry
@@ -28,7 +26,7 @@ from mnlfa_lang.estimation.optimizers.constrained import binding
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.problem import Problem, build
 from mnlfa_lang.estimation.solve import Fitted, solve
-from mnlfa_lang.estimation.tuning import Convergence, Flatness
+from mnlfa_lang.estimation.tuning import Clusters, Convergence, Flatness
 from mnlfa_lang.ir.model import Model
 
 Names = frozenset[str]

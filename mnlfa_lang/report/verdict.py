@@ -29,7 +29,12 @@ def verdict(
 ) -> list[str]:
     if not items["p"].notna().any():
         return []
-    found = [*_rivals(rivals), _biased(items, len(rivals) > 0, settings), *_consequence(effects), *_impact(impact, levels)]
+    found = [
+        *_rivals(rivals),
+        _biased(items, len(rivals) > 0, settings),
+        *_consequence(effects),
+        *_impact(impact, levels),
+    ]
     sureness = SURENESS.get(settings["strategy"], "The intervals are 95% ones, and take the anchors to be right.")
     return found + [sureness] * bool(len(impact))
 

@@ -58,8 +58,12 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
         sound = sorted((name for name in term.columns if name not in found), key=lambda name: -present[name].sum())
         pooled_with |= {name: found[each] for each in term.reference_columns if each in found for name in sound[:1]}
 
+    with_own_reference = {
+        each.slot for each in candidates.effects if each.column in reasons and each.term.is_reference(each.column)
+    }
+
     def is_pooled(effect: Effect) -> bool:
-        why = reasons.get(effect.column) or pooled_with.get(effect.column)
+        why = reasons.get(effect.column) or (effect.slot not in with_own_reference and pooled_with.get(effect.column))
         keeps_mean = effect.role == "impact" and effect.slot.kind == "intercept" and why != SEPARATED
         return bool(why) and not (keeps_mean or effect.declared)
 

@@ -86,7 +86,9 @@ class WideFit:
 
     def distance(self, position: np.ndarray) -> float:
         """How far a position's impact is from the fit's, in root mean square standard errors."""
-        return float(np.sqrt(np.sum((self._impact @ (self.at(position) - self.vector)) ** 2) / max(len(self._impact), 1)))
+        return float(
+            np.sqrt(np.sum((self._impact @ (self.at(position) - self.vector)) ** 2) / max(len(self._impact), 1))
+        )
 
     def _maximise(self, objective: WithPriors, start: np.ndarray, known: np.ndarray | None) -> None:
         likelihood, basis, goal = self.models.likelihood, self.basis, ROUGHLY if known is None else CLOSELY
