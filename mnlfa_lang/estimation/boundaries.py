@@ -81,7 +81,7 @@ def _ways_inside(
 def _onto_other_items(
     parameters: Parameters, vector: np.ndarray, edges: Collection[Slot], units: dict[str, float]
 ) -> Iterator[np.ndarray]:
-    """A factor that the data do not need collapses onto one item's residual. Each item then has a maximum of its own."""
+    """A factor that the data do not need collapses onto one item's residual. Each item then has its own maximum."""
     with np.errstate(all="ignore"):
         values, baselines = parameters.values(vector), parameters.baselines
     for (slot, group), at in baselines.items():

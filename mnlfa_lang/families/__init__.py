@@ -48,11 +48,11 @@ def register_family(
     >>> import jax.numpy as jnp
     >>> import numpy as np
     >>> mnlfa.register_family(
-    ...     "exponential",
+    ...     "waiting",
     ...     log_density=lambda y, predictor: -predictor - y * jnp.exp(-predictor),
     ...     sample=lambda rng, predictor: rng.exponential(np.exp(predictor)),
     ... )
-    >>> mnlfa.lower("@exponential x7..x9; speed =~ x7..x9", "examples/holzinger.csv").n_free
+    >>> mnlfa.lower("@waiting x7..x9; speed =~ x7..x9", "examples/holzinger.csv").n_free
     6
     """
     links = dict(parameters or {})

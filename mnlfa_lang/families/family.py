@@ -41,15 +41,17 @@ class Family:
     """
 
     name: str
-    extras: Callable[[int], tuple[Extra, ...]]
+    extras: Callable[[int], tuple[Extra, ...]]  # from the number of categories
+    # (y, predictor, extras, settings), elementwise in JAX
     log_density: Callable[[Array, Array, Sequence[Array], Settings], Array]
+    # (rng, predictor, extras, settings), in NumPy
     sample: Callable[[np.random.Generator, Array, Sequence[Array], Settings], Array]
     # (responses, number of categories, share of variance due to the factors, settings)
     start: Callable[[Array, int, float, Settings], Start] | None = None
     categorical: bool = False  # responses are coded 0, 1, ...; there are thresholds and no intercept
     cumulative: bool = False  # thresholds ascend, and `@link` applies
     in_response_units: bool = False  # the linear predictor has the units of the response
-    counts: bool = False
+    counts: bool = False  # responses are checked to be whole numbers from 0, and the predictor is a log mean
     limits: bool = False  # takes lower= and upper=
     # What raising the linear predictor by 1 does to each extra, in a family with no intercept.
     shift: Callable[[int], Sequence[float]] | None = None

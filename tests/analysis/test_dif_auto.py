@@ -26,7 +26,7 @@ def sites(sizes, seed=1, binary=True):
 
 
 def uniform(n, seed):
-    """y2's intercept depends on g, and y3's on x. Loading DIF would tell a fit more about the impact than `dif` uses."""
+    """y2's intercept depends on g, and y3's on x. Loading DIF would tell a fit more about impact than `dif` uses."""
     rng, data = np.random.default_rng(seed), people(n)
     trait = 0.4 * data["g"] + 0.3 * data["x"] + np.exp(0.15 * data["g"]) * rng.normal(size=n)
     data[ITEMS] = np.outer(trait, [1, 0.9, 1.1, 0.8, 1.2, 1]) + 0.8 * rng.normal(size=(n, 6))

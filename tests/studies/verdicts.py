@@ -1,7 +1,7 @@
 """How often `dif` is right: `python tests/studies/verdicts.py [SEED] [REPLICATIONS] [DESIGN ...]`.
 
 The data are drawn here in NumPy, not by the package. Each method's cell is false discovery rate / power / coverage of
-the group's effect on the factor's mean. "known" is `dif` told the true anchors, and "width" compares intervals with its.
+the group's effect on the factor's mean. "known" is `dif` told the true anchors, which sets the unit of "width".
 """
 
 import sys

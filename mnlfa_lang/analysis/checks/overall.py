@@ -101,7 +101,7 @@ def _check_supported(model: Model) -> None:
         "residual covariances of items that are not continuous": [
             slot.parameter_name() for slot in slots if slot.kind == "covariance" and others & set(slot.variables)
         ],
-        "items of a registered family": [
+        "items of a family without moments, such as a registered one": [
             name for name, item in items.items() if not (item.traits.moments or item.traits.probabilities)
         ],
     }

@@ -1,6 +1,6 @@
 """Asparouhov and Muthén's (2014) alignment: the levels' means and variances that leave the simplest DIF.
 
-The first level keeps its own. Standard errors are by the delta method, through the minimum.
+They are reported against the first level's. Standard errors are by the delta method, through the minimum.
 """
 
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import active_slots
 
 SMOOTHING = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)  # each minimum starts the next, which avoids most local ones
+BANDWIDTH = 0.03  # the smoothing for standard errors; the loss's own curvature rests on a few near ties, and is wild
 
 
 def check_alignable(candidates: Candidates) -> None:
@@ -68,7 +69,8 @@ def simplicity(shapes: jax.Array, configural: jax.Array, weights: jax.Array, smo
     """`shapes` has the later levels' means and log SDs, and `configural` intercepts and loadings [2, item, level]."""
     means, log_sds = jnp.pad(shapes.reshape(2, -1), ((0, 0), (1, 0)))
     loadings = configural[1] * jnp.exp(-log_sds)
-    both = jnp.stack([configural[0] - means * loadings, loadings])
+    # The SDs' product is 1 here. Were the first one 1, the rest would grow, to shrink every difference in loadings.
+    both = jnp.stack([configural[0] - means * loadings, loadings * jnp.exp(log_sds.mean())])
     losses = ((both[..., None] - both[..., None, :]) ** 2 + smoothing) ** 0.25
     return (weights[..., None] * weights[:, None] * losses).sum()
 
@@ -118,7 +120,7 @@ class _Factor(NamedTuple):
         here, shapes = self._configural(vector[:, None])[0][..., 0], np.zeros(self.impact.size)
         for smoothing in SMOOTHING:
             shapes = minimize(_descent, shapes, (here, self.weights, smoothing), "BFGS", True, tol=1e-8).x
-        hessian, mixed = map(np.asarray, _curvature(shapes, here, self.weights, SMOOTHING[-1]))
+        hessian, mixed = map(np.asarray, _curvature(shapes, here, self.weights, BANDWIDTH))
         response = -np.linalg.solve(hessian, mixed.reshape(len(shapes), -1))
 
         def change(vectors: np.ndarray) -> np.ndarray:
