@@ -12,6 +12,8 @@ from mnlfa_lang.analysis.invariance.covariates import CovariateSteps
 from mnlfa_lang.analysis.invariance.groups import GroupSteps
 from mnlfa_lang.analysis.invariance.measurement import MeasurementModel
 from mnlfa_lang.analysis.invariance.sequence import FitStep, Sequencer, Step
+from mnlfa_lang.analysis.invariance.text import step_text
+from mnlfa_lang.analysis.invariance.waves import RepeatedMeasurement, match_items, residual_covariances
 from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.api.fitting import warned
@@ -21,20 +23,23 @@ from mnlfa_lang.data.table import Table
 from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import ModelError, OptionError, located, suggest
 from mnlfa_lang.estimation.problem import build
-from mnlfa_lang.estimation.solve import solve
+from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.ir.arguments import check_proportion, split_commas
 from mnlfa_lang.ir.equality import Coefficient, partial_coefficients
-from mnlfa_lang.ir.model import Slot
-from mnlfa_lang.ir.options import Options
-from mnlfa_lang.ir.reading import ModelText, read
+from mnlfa_lang.ir.model import Model, Slot
+from mnlfa_lang.ir.options import Declared, Options
+from mnlfa_lang.ir.reading import ModelText, extended, read
 from mnlfa_lang.keywords import FitOptions
 from mnlfa_lang.output import paths_among
 from mnlfa_lang.progress import progress
 from mnlfa_lang.results.fit import Fit
 from mnlfa_lang.results.invariance import Invariance
+from mnlfa_lang.syntax.formatter import format_model
 from mnlfa_lang.syntax.tree import Name, walk
 
 INDICES = ("aic", "bic", "chisq", "chisq_scaled", "df", "cfi", "rmsea")
+
+Found = tuple[list[Step], list[str], list[str]]  # with the anchors and the names of the exempt
 
 
 def invariance(
@@ -43,6 +48,7 @@ def invariance(
     by: str | Sequence[str] | None = None,
     search: bool = False,
     alpha: float = 0.05,
+    over: str | Sequence[str] | Sequence[Sequence[str]] | None = None,
     **options: Unpack[FitOptions],
 ) -> Invariance:
     """Fit and compare the configural, metric, scalar and strict models.
@@ -59,21 +65,29 @@ def invariance(
         Whether a step that is rejected frees one item at a time until it is not.
     alpha
         The level at which the search rejects a step.
+    over
+        In wide data, the factors that are one construct at successive times, such as `["f1", "f2", "f3"]`, or a list of
+        such lists. Their items match by position, and each item's residuals covary over time. The steps then hold
+        across time, and across `by` if it is given.
     **options
         Any directive as a keyword, such as `std_lv=True`. `FitOptions` lists them.
 
     Returns
     -------
     Invariance
-        A table of the tests, and each step's fit.
+        A table of the tests, each step's fit and, with `over`, its text.
 
     Examples
     --------
     >>> steps = mnlfa.invariance("visual =~ x1..x3", "examples/holzinger.csv", by="school")
     >>> list(steps.fits)
     ['configural', 'metric', 'scalar', 'strict']
+    >>> waves = "early =~ y1..y4; late =~ y5..y8"
+    >>> mnlfa.invariance(waves, "examples/democracy.csv", over=["early", "late"]).table.df.tolist()
+    [15, 18, 21, 25]
     """
     check_proportion("alpha", alpha, 0.05)
+    constructs = _constructs(over)
     tree, declared = read(model, options)
     with located(tree.source):
         table = load_table(data, declared.options)
@@ -87,16 +101,32 @@ def invariance(
     else:
         keywords = untied
     lowered = bind(tree, table, read(tree, keywords)[1])[0]
-    if not terms and not lowered.group:
-        raise ModelError("invariance needs groups or covariates", "Add `@group`, or name them with `by`.")
+    if not (terms or lowered.group or constructs):
+        remedy = "Add `@group`, name them with `by`, or name the factors of successive times with `over`."
+        raise ModelError("invariance needs groups or covariates", remedy)
+    if constructs and terms and lowered.group:
+        cause = "`over` takes groups or covariates, but not both"
+        raise OptionError(cause, f"Remove `@group`, and add {lowered.group.name} to `by`.")
 
     with located(tree.source), computing(), progress("Invariance") as advance:
         measurement = MeasurementModel(lowered)
+        if constructs:
+            covarying = extended(tree.source, residual_covariances(match_items(measurement, constructs)))
+            declared = read(covarying, keywords)[1]
+            with located(covarying.source):
+                lowered = bind(covarying, table, declared)[0]
+                measurement = RepeatedMeasurement(lowered, constructs, time_alone=not (terms or lowered.group))
         names = {each: row.name.removesuffix(f"[{row.group}]") for each, row in measurement.rows.items()}
         exempt = partial_coefficients(partial, names, measurement.items)
         sequencer = functools.partial(Sequencer, measurement, alpha=alpha if search else 0.0, advance=advance)
-        if terms:
-            found = _over_covariates(sequencer, measurement, Examined(tree, table, terms, keywords), exempt)
+        examined = Examined(tree, table, terms, keywords) if terms else None
+        if isinstance(measurement, RepeatedMeasurement):
+            found = _over_time(sequencer, measurement, table, declared, examined, exempt)
+            keywords = {}  # the steps' texts have them
+        elif examined:
+            found = _over_covariates(
+                sequencer, measurement, examined, exempt, lambda _, __, text: examined.extend(text)
+            )
         else:
             found = _over_groups(sequencer, measurement, make_sample(lowered, table), exempt)
     steps, anchors, exempt_names = found
@@ -104,12 +134,14 @@ def invariance(
     fits = {step.name: warned(Fit(Record.of(step.fitted, table, keywords, inputs))) for step in steps}
     frame = pd.DataFrame([_record(step, fits) for step in steps], index=list(fits))
     frame = frame.astype({"df": "Int64", "df_diff": "Int64"})
-    return Invariance(frame, fits, tuple(anchors), tuple(dict.fromkeys(exempt_names)), tuple(terms))
+    matched = tuple(measurement.matched) if isinstance(measurement, RepeatedMeasurement) else ()
+    files = (next(iter(paths_among(lowered.options.data if data is None else data)), None), tree.source.path)
+    return Invariance(frame, fits, tuple(anchors), tuple(dict.fromkeys(exempt_names)), tuple(terms), matched, files)
 
 
 def _over_groups(
     sequencer: Callable[[FitStep], Sequencer], measurement: MeasurementModel, sample: Sample, exempt: list[Coefficient]
-) -> tuple[list[Step], list[str], list[str]]:
+) -> Found:
     models = GroupSteps(measurement, sample, exempt)
     steps = sequencer(lambda levels, freed: solve(build(models.model(levels, freed), sample))).run()
     return steps, [], [slot.parameter_name(term) for slot, term in models.exempt]
@@ -120,15 +152,61 @@ def _over_covariates(
     measurement: MeasurementModel,
     examined: Examined,
     exempt: list[Coefficient],
-) -> tuple[list[Step], list[str], list[str]]:
+    extend: Callable[[Sequence[str], Sequence[Slot], str], tuple[Model, Sample]],
+) -> Found:
+    """`extend` adds statements to a step's model."""
     impact = moderation([Slot("intercept", name) for name in measurement.loadings], examined.right_side)
     models = CovariateSteps(measurement, examined.extend("\n".join(impact))[1], examined.terms, exempt)
+
+    def fit(levels: Sequence[str], freed: Sequence[Slot]) -> Fitted:
+        return solve(build(*extend(levels, freed, models.statements(levels, freed))))
+
     while True:  # another anchor is another model, so freeing one starts the sequence again
         anchors = models.anchors(())
-        steps = sequencer(lambda levels, freed: solve(build(*examined.extend(models.statements(levels, freed))))).run()
+        steps = sequencer(fit).run()
         models.with_dif |= {slot.target for slot in steps[-1].freed if slot.kind != "variance"}
         if models.anchors(()) == anchors:
             return steps, [slot.target for slot in anchors], models.exempt
+
+
+def _over_time(
+    sequencer: Callable[[FitStep], Sequencer],
+    measurement: RepeatedMeasurement,
+    table: Table,
+    declared: Declared,
+    examined: Examined | None,
+    exempt: list[Coefficient],
+) -> Found:
+    """Each step is fitted from its text, so that the text is the model."""
+    exempt, sample = measurement.with_following(exempt), make_sample(measurement.model, table)
+
+    def written(levels: Sequence[str], freed: Sequence[Slot], statements: str = "") -> tuple[Model, Sample]:
+        step = measurement.step(levels, [*exempt, *measurement.coefficients(freed)])
+        if step.group:
+            step = GroupSteps(MeasurementModel(step), sample, exempt).model(levels, freed)
+        tree, options = read(format_model(f"{step_text(step, declared)}\n\n{statements}"), {})
+        model = bind(tree, table, options)[0]
+        return model, make_sample(model, table)
+
+    if examined:
+        return _over_covariates(sequencer, MeasurementModel(measurement.step((), ())), examined, exempt, written)
+    steps = sequencer(lambda levels, freed: solve(build(*written(levels, freed)))).run()
+    return steps, [], [slot.parameter_name(term) for slot, term in exempt]
+
+
+def _constructs(over: Any) -> list[list[str]]:
+    """One list of names is one construct. Otherwise each entry is."""
+    if over is None:
+        return []
+    entries = list(over) if isinstance(over, list | tuple) else [over]
+    single = all(isinstance(entry, str) and len(split_commas(entry, "over")) == 1 for entry in entries)
+    constructs = [
+        [name.strip("`") for name in split_commas(each, "over")] for each in ([entries] if single else entries)
+    ]
+    if any(len(waves) < 2 for waves in constructs):
+        remedy = 'Name its factor at each time, as in over=["f1", "f2"] or --over f1,f2.'
+        raise OptionError("a construct in `over` needs two or more factors", remedy)
+    return constructs
 
 
 def _terms(given: str | Sequence[str] | None, table: Table) -> list[str]:

@@ -6,10 +6,8 @@ from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.covarying import lacking_covariances
 from mnlfa_lang.ir.lowering.formulas import uses_data
 from mnlfa_lang.ir.model import Model, Slot
-from mnlfa_lang.ir.writing import directive
+from mnlfa_lang.ir.writing import directive, relation_lines
 from mnlfa_lang.syntax.formatter import format_model, quote
-
-PER_LINE = 3
 
 
 def fixed_text(model: Model, values: Sequence[float]) -> str:
@@ -34,31 +32,12 @@ def fixed_text(model: Model, values: Sequence[float]) -> str:
         if no_residual.isdisjoint((first, second)):
             settings[Slot("covariance", first, (second,)), ""] = ["0"]
 
-    written, statements = {term.name: term.written for term in model.terms}, dict[tuple[bool, str], list[str]]()
-    for (slot, term), each in settings.items():
-        left, right = _sides(slot, written.get(term, ""))
-        modifier = each[0] if len(set(each)) == 1 else f"c({', '.join(each)})"
-        statements.setdefault((slot.kind != "loading" or bool(term), left), []).append(f"{modifier}*{right}")
-    lines = [
-        f"{left} " + " +\n".join(" + ".join(terms[at : at + PER_LINE]) for at in range(0, len(terms), PER_LINE))
-        for (_, left), terms in sorted(statements.items(), key=lambda entry: entry[0][0])
-    ]
-    measured = {slot.sources[0] for slot in model.slots if slot.kind == "loading"}
-    lines = [f"{quote(factor)} =~ 0" for factor in model.factors if factor not in measured] + lines
+    modifiers = {
+        key: f"{each[0]}*" if len(set(each)) == 1 else f"c({', '.join(each)})*" for key, each in settings.items()
+    }
+    lines = relation_lines(model, modifiers, {term.name: term.written for term in model.terms})
     lines += [f"{quote(name)} :~ {algebra.show(expression)}" for name, expression in formulas.items()]
     return format_model("\n".join(["# A scoring model: no parameter is free.", *_directives(model), "", *lines]))
-
-
-def _sides(slot: Slot, term: str) -> tuple[str, str]:
-    """A statement's left side with its operator, and what the value multiplies."""
-    target, sources = quote(slot.target), ":".join(map(quote, slot.sources))
-    if slot.kind in ("path", "product"):
-        return f"{target} ~", f"{sources}:{term}" if term else sources
-    if term or slot.kind == "intercept":
-        return slot.parameter_name("x").removesuffix("x"), term or "1"
-    if slot.kind == "loading":
-        return f"{sources} =~", target
-    return f"{target} {'|' if slot.kind == 'extra' else '~~'}", sources or target
 
 
 def _directives(model: Model) -> Iterator[str]:

@@ -10,12 +10,19 @@ TESTS = ["name", "against", "chisq_diff", "df_diff", "p", "cfi_diff", "rmsea_dif
 
 
 def invariance_text(
-    table: pd.DataFrame, anchors: Sequence[str], exempt: Sequence[str], numeric: Sequence[str], robust: bool
+    table: pd.DataFrame,
+    anchors: Sequence[str],
+    exempt: Sequence[str],
+    numeric: Sequence[str],
+    matched: Sequence[Sequence[str]],
+    robust: bool,
 ) -> str:
     table = table.dropna(axis=1, how="all")
     chisq = "chisq_scaled" if "chisq_scaled" in table else "chisq"
     fits = table.filter(["name", "n_parameters", "loglik", "aic", "bic", chisq, "df", "cfi", "rmsea"])
     notes = []
+    if matched:
+        notes.append(f"Matched over time: {'; '.join(map(', '.join, matched))}")
     if numeric:
         notes.append(f"Taken as numbers, with linear effects: {', '.join(numeric)}")
     if anchors:

@@ -1,1 +1,1 @@
-"""The configural, metric, scalar and strict sequence, over groups or over covariates."""
+"""The configural, metric, scalar and strict sequence, over groups, covariates or time."""

@@ -25,9 +25,7 @@ class GroupSteps:
 
     def __init__(self, measurement: MeasurementModel, sample: Sample, exempt: Iterable[Coefficient]) -> None:
         self.measurement, self.sample, model = measurement, sample, measurement.model
-        exempt = measurement.with_ties(exempt)
-        tilted = [slot for slot, term in exempt if not term and measurement.levels.get((slot, term)) == "metric"]
-        self.exempt = list(dict.fromkeys([*exempt, *measurement.coefficients(measurement.with_intercepts(tilted))]))
+        self.exempt = measurement.with_following(exempt)
         self.groups = range(len(model.groups))
         self.written = {(row.slot, row.term, row.group): row for row in model.parameters}
 
@@ -73,7 +71,7 @@ class _Step:
         """Let the ties carry a unit or an origin between the groups, and see that each group has one."""
         tie, answered = self.measurement.tie, self.steps.answered
         linking = [each for each in scale.baselines if tie(each) in self.invariant and answered[tie(each)].sum() > 1]
-        coding = [each for each in self.original.constraints if self._sets(each, scale, marker_value)]
+        coding = [each for each in self.original.constraints if self.measurement.sets(each, scale, marker_value)]
         for group in self.steps.groups:
             linked = any(answered[tie(each)][group] for each in linking)
             own = [each for each in scale.baselines if answered[tie(each)][group]]
@@ -85,15 +83,6 @@ class _Step:
                     self.released[each, group] = tie(setting[0]), self.rows[each].value
         if linking and not scale.markers:
             self.lifted += coding
-
-    def _sets(self, constraint: Constraint, scale: Scale, marker_value: float) -> bool:
-        """Whether it is effects coding: an equation in loadings that rescaling breaks, or in intercepts a shift."""
-        labels = {label for each in scale.baselines for label in self.rows[each].labels}
-        used = {leaf.name for leaf in algebra.leaves(constraint.expression)}
-        if not (constraint.equality and used <= labels):
-            return False
-        at_zero, at_one = algebra.evaluate(constraint.expression, lambda leaf: np.array([0.0, 1.0]))
-        return bool(at_zero != 0 if marker_value else at_zero != at_one)
 
     def _fixed_variances(self, scale: Scale) -> list[Coefficient]:
         """Its factors', or else those of the factors that have fixed loadings on them, as a growth model's do."""

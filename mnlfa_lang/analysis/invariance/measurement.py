@@ -3,10 +3,13 @@
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from mnlfa_lang.errors import ModelError
+from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.equality import Coefficient, equality_words
 from mnlfa_lang.ir.graph import adjacency, components
-from mnlfa_lang.ir.model import Model, Parameter, Slot
+from mnlfa_lang.ir.model import Constraint, Model, Parameter, Slot
 
 LEVELS = {"metric": "loadings", "scalar": "intercepts", "strict": "residuals"}
 
@@ -68,6 +71,15 @@ class MeasurementModel:
             scales.append(Scale(factors, baselines, [each for each in baselines if self.rows[each].value is not None]))
         return scales
 
+    def sets(self, constraint: Constraint, scale: Scale, marker_value: float) -> bool:
+        """Whether it is effects coding: an equation in loadings that rescaling breaks, or in intercepts a shift."""
+        labels = {label for each in scale.baselines for label in self.rows[each].labels}
+        used = {leaf.name for leaf in algebra.leaves(constraint.expression)}
+        if not (constraint.equality and used <= labels):
+            return False
+        at_zero, at_one = algebra.evaluate(constraint.expression, lambda leaf: np.array([0.0, 1.0]))
+        return bool(at_zero != 0 if marker_value else at_zero != at_one)
+
     def tie(self, coefficient: Coefficient) -> Hashable:
         row = self.rows[coefficient]
         return row.formula or (self._markers.get(coefficient, coefficient) if row.free is None else row.free)
@@ -105,6 +117,12 @@ class MeasurementModel:
         tilted = [slot.target for slot in free if slot.kind in ("loading", "path") and slot.target in self.items]
         following = [each for name in tilted for each in self.tied_slots(Slot("intercept", name))]
         return list(dict.fromkeys([*free, *following]))
+
+    def with_following(self, exempt: Iterable[Coefficient]) -> list[Coefficient]:
+        """The exempt, with their ties and the intercepts that their loadings take along."""
+        exempt = self.with_ties(exempt)
+        tilted = [slot for slot, term in exempt if not term and self.levels.get((slot, term)) == "metric"]
+        return list(dict.fromkeys([*exempt, *self.coefficients(self.with_intercepts(tilted))]))
 
     @property
     def is_plain(self) -> bool:

@@ -1,0 +1,77 @@
+"""A step's model as text, with a label for each tie."""
+
+from collections.abc import Iterator
+
+from mnlfa_lang.ir import expression as algebra
+from mnlfa_lang.ir.equality import Coefficient
+from mnlfa_lang.ir.model import Model, Parameter
+from mnlfa_lang.ir.options import Declared
+from mnlfa_lang.ir.writing import directive, relation_lines
+from mnlfa_lang.syntax.formatter import quote
+
+REPLACED = ("data", "equal", "partial", "std_lv")  # the first is the caller's, and the statements say the rest
+
+
+def step_text(model: Model, declared: Declared) -> str:
+    """It leaves defaults unwritten, so that further statements can change them as in any model."""
+    labels, by_coefficient = _labels(model), dict[Coefficient, list[Parameter]]()
+    for row in model.parameters:
+        if row.slot:
+            by_coefficient.setdefault((row.slot, row.term), []).append(row)
+    loadings = [slot for slot, term in by_coefficient if slot.kind == "loading" and not term]
+    first_loadings = {slot.sources: slot for slot in reversed(loadings)}.values()
+
+    modifiers: dict[Coefficient, str] = {}
+    for (slot, term), rows in by_coefficient.items():
+        is_mean = slot.kind == "intercept" and slot.target in model.factors and not term
+        by_default = all(row.origin == "default" for row in rows)
+        written = "".join(_modifiers(rows, labels, must_free=slot in first_loadings and not term))
+        if not (by_default and written == ("0*" if is_mean else "")):
+            modifiers[slot, term] = written
+    lines = [*_directives(model, declared), "", *relation_lines(model, modifiers)]
+    for operator, definitions in ((":~", model.formulas), (":=", model.definitions)):
+        lines += [f"{quote(each.name)} {operator} {algebra.show(each.expression)}" for each in definitions]
+    lines += [f"{algebra.show(each.expression)} {'==' if each.equality else '>'} 0" for each in model.constraints]
+    return "\n".join(lines).strip()
+
+
+def _labels(model: Model) -> dict[str, tuple[str, ...]]:
+    """By row. A tie goes by a label that one of its rows has, or else by the first one's name."""
+    labels, ties = {row.name: row.labels for row in model.parameters}, dict[int, list[Parameter]]()
+    for row in model.parameters:
+        if row.free is not None:
+            ties.setdefault(row.free, []).append(row)
+    for rows in (rows for rows in ties.values() if len(rows) > 1):
+        name = rows[0].name.removesuffix(f"[{model.groups[0]}]").replace('"', "")
+        shared = next((label for row in rows for label in row.labels), name)
+        labels |= {row.name: tuple(dict.fromkeys([shared, *row.labels])) for row in rows}
+    return labels
+
+
+def _modifiers(rows: list[Parameter], labels: dict[str, tuple[str, ...]], must_free: bool) -> Iterator[str]:
+    """`rows` are one coefficient's, by group."""
+
+    def numbers(field: str) -> list[str]:
+        values = (getattr(row, field) for row in rows)
+        return ["NA" if value is None else algebra.show(algebra.number(value)) for value in values]
+
+    def by_group(settings: list[str]) -> str:
+        return settings[0] if len(set(settings)) == 1 else f"c({', '.join(settings)})"
+
+    if (values := by_group(numbers("value"))) != "NA" or must_free:
+        yield f"{values}*"
+    for field in ("start", "lower", "upper"):
+        if (values := by_group(numbers(field))) != "NA":
+            yield f"{field}({values})*"
+    for at in range(max(len(labels[row.name]) for row in rows)):
+        yield by_group(['"' + "".join(labels[row.name][at : at + 1]) + '"' for row in rows]) + "*"
+
+
+def _directives(model: Model, declared: Declared) -> Iterator[str]:
+    """Written thresholds would bring back a category that nobody chose, and `c()` needs the groups' order."""
+    levels = {item.name: item.categories for item in model.items if item.unused}
+    levels |= {model.group.name: model.group.levels} if model.group else {}
+    for use in declared.uses:
+        if use.words and use.name not in REPLACED and not (use.name == "levels" and use.words[0].text in levels):
+            yield directive(use.name, use.words)
+    yield from (directive("levels", [name, *each]) for name, each in levels.items())
