@@ -123,6 +123,13 @@ def test_the_scalar_text_extends_to_growth():
     assert extended.parameters.est["s~1"] == pytest.approx(0.3 * 0.8, abs=0.05)
 
 
+def test_removing_a_label_frees_that_copy_alone():
+    result = mnlfa.invariance(PLAIN, PANEL, over=OVER)
+    fit = mnlfa.fit(result.models["scalar"].replace('b1 ~ "intercept.b1"*1', "b1 ~ 1"), PANEL)
+    assert fit.n_parameters == result.fits["scalar"].n_parameters + 1
+    assert fit.parameters.est["b1~1"] != fit.parameters.est["b2~1"] == fit.parameters.est["b3~1"]
+
+
 def test_ordinal_and_binary_items():
     """Nobody chose the declared category 0, which written thresholds would bring back. Covariances are slow here."""
     cuts = {"a": [1.0, 2.0], "c": [1.0, 2.0], "d": [1.5]}

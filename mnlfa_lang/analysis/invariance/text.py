@@ -1,5 +1,7 @@
 """A step's model as text, with a label for each tie."""
 
+import itertools
+import re
 from collections.abc import Iterator
 
 from mnlfa_lang.ir import expression as algebra
@@ -36,16 +38,25 @@ def step_text(model: Model, declared: Declared) -> str:
 
 
 def _labels(model: Model) -> dict[str, tuple[str, ...]]:
-    """By row. A tie goes by a label that one of its rows has, or else by the first one's name."""
+    """By row. A tie goes by a label that one of its rows has, or else by a new one."""
     labels, ties = {row.name: row.labels for row in model.parameters}, dict[int, list[Parameter]]()
+    taken = {label for row in model.parameters for label in row.labels} | {each.name for each in model.definitions}
     for row in model.parameters:
         if row.free is not None:
             ties.setdefault(row.free, []).append(row)
     for rows in (rows for rows in ties.values() if len(rows) > 1):
-        name = rows[0].name.removesuffix(f"[{model.groups[0]}]").replace('"', "")
-        shared = next((label for row in rows for label in row.labels), name)
+        shared = next((label for row in rows for label in row.labels), None) or _new_label(rows[0], taken)
+        taken.add(shared)
         labels |= {row.name: tuple(dict.fromkeys([shared, *row.labels])) for row in rows}
     return labels
+
+
+def _new_label(row: Parameter, taken: set[str]) -> str:
+    """Such as `loading.y2`. A parameter's own name would keep it tied after the user had removed the label from it."""
+    slot = row.slot
+    parts = [slot.sources[0] if slot.kind == "extra" else slot.kind, slot.target, row.term] if slot else [row.name]
+    stem = ".".join(re.findall(r"\w+", " ".join(parts)))
+    return next(label for at in itertools.count(1) if (label := f"{stem}.{at}" if at > 1 else stem) not in taken)
 
 
 def _modifiers(rows: list[Parameter], labels: dict[str, tuple[str, ...]], must_free: bool) -> Iterator[str]:
