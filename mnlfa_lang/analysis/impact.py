@@ -72,6 +72,14 @@ def mean_carriers(model: Model, factors: Iterable[str], covariates: Collection[s
     return list(dict.fromkeys(name for factor in factors for name in carriers(factor, factor in held)))
 
 
+def impact_rows(model: Model) -> dict[int, Parameter]:
+    """The free effects on the factors' means and variances, by position."""
+    slots = {slot for name in model.factors for slot in (Slot("intercept", name), Slot("variance", name))}
+    return {
+        at: row for at, row in enumerate(model.parameters) if row.term and row.free is not None and row.slot in slots
+    }
+
+
 def moderation(slots: Iterable[Slot], terms: str, label: str = "") -> list[str]:
     """The statements that make the slots depend on the terms. A `label` needs a single column."""
     lefts, lines, modifier = [], [], f'"{label}"*' * bool(label)

@@ -14,7 +14,7 @@ from mnlfa_lang.analysis.dif.impact_tables import Impact, impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester
 from mnlfa_lang.analysis.dif.product_indicators import product_candidates
 from mnlfa_lang.analysis.dif.tables import contrast_table, item_table, size_table
-from mnlfa_lang.analysis.dif.weak_levels import weak_levels
+from mnlfa_lang.analysis.dif.weak_levels import weak_levels, without_unbounded
 from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import FitWarning, OptionError, located
@@ -102,11 +102,13 @@ def dif(
         raise OptionError(cause, "Leave out `test`, `method` and `anchor_share`, or choose the anchors rank.")
     kind: Kind = test or ("wald" if anchor_free else "lrt")
     examined = Examined(model, data, by, options)
+    examined = examined.with_levels(data) if strategy == "alignment" else examined
 
     with located(examined.tree.source), computing(), progress("Testing items") as advance:
         largest = moderated_candidates(
             examined.model, examined.terms, examined.extend, method == "mnlfa", every_level=strategy == "auto"
         )
+        largest, constant = without_unbounded(largest)
         weak = weak_levels(largest, with_priors=anchor_free)
         pooled = largest.without(weak_levels(largest, with_priors=False).pooled)
         if anchor_free:
@@ -118,12 +120,12 @@ def dif(
         impact = (
             impact_tables(found.estimates, examined.terms, weak.reasons, flags) if found.estimates else Impact.none()
         )
-        effects = size_table(found, largest, examined.terms)
+        effects = size_table(found, largest, examined.terms, weak.reasons)
         free = _final_effects(found, pooled, flags, anchor_free)
 
     items = item_table(found, flags, effects, follow_ups)
     items.loc[items["name"].isin(largest.held), "note"] = "its labelled or fixed DIF stays in, and is not tested"
-    diagnoses = [*found.diagnoses, *weak.diagnoses(), *found.failures()]
+    diagnoses = [*constant, *found.diagnoses, *weak.diagnoses(), *found.failures()]
     diagnoses += largest.undecidable(flags.items) if strategy != "named" else []
     diagnoses += flags.outnumbered(largest) if anchor_free else []
     for diagnosis in diagnoses:
@@ -147,6 +149,7 @@ def dif(
         screening=pd.DataFrame(screening, columns=["name", "step", "chisq", "df", "p"]),
         **examined.written(pooled.statements(free)),
         settings=settings | {"adjust": adjust, "alpha": alpha, "scaled": method == "pi" or largest.scaling != "none"},
+        _declared=tuple(item for item in largest.with_dif(largest.declared) if item not in flags.items),
         n_obs=largest.sample.n_obs,
         dropped=dict(largest.sample.dropped),
         diagnoses=tuple(diagnoses),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mnlfa_lang.analysis.dif.moderators import read_moderators
 from mnlfa_lang.data.binding import bind
-from mnlfa_lang.data.sample import Sample, make_sample
+from mnlfa_lang.data.sample import Sample, make_sample, unusable_rows, usable
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, located, suggest
 from mnlfa_lang.ir.arguments import split_commas
@@ -41,6 +41,23 @@ class Examined:
                 raise OptionError(f"`by` names {text}, which is not a column", suggest(text, known, "columns"))
         texts = [quote(text) if text in known else text for text in texts]
         self.terms = read_moderators(texts, self.model, self.tree, self.table.schema(), self.declared)
+        # A level that loses all its rows is not in the models.
+        reasons = unusable_rows(self.model, self.table)
+        names = (name for term in self.terms if not term.latent for name in term.covariates)
+        reasons |= {f"missing {name}": rows for name in names if (rows := self.table.absent(name)).any()}
+        if reasons:
+            used = self.table.subset(usable(reasons, self.table)).schema()
+            self.terms = read_moderators(texts, self.model, self.tree, used, self.declared)
+
+    def with_levels(self, data: Any) -> "Examined":
+        """With a two-valued term as categorical, unless it is a dummy code already."""
+        names = [name for term in self.terms if not term.latent for name in term.covariates]
+        numeric = [name for name in names if [*self.terms[0].columns] == [quote(name)]]
+        values = [set(np.unique(self.table.numbers(name)[~self.table.absent(name)])) for name in numeric]
+        if not (len(self.terms) == len(numeric) == 1 and len(values[0]) == 2 and values[0] != {0, 1}):
+            return self
+        categorical = [*self.declared.words("categorical"), *numeric]
+        return Examined(self.tree, data, names, self.options | {"categorical": categorical})
 
     @property
     def right_side(self) -> str:

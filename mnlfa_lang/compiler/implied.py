@@ -1,11 +1,14 @@
 """Each slot's value at given covariates, on its natural scale, in NumPy."""
 
+import functools
+
 import numpy as np
 
 from mnlfa_lang.compiler.coefficients import contribution, list_coefficients
 from mnlfa_lang.compiler.correlations import to_correlations
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.sample import Covariates
+from mnlfa_lang.ir.expression import Expr
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import positive_blocks
 
@@ -16,10 +19,12 @@ def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndar
     """[row, point] for vectors [entry, point]. A covariance's slot holds the correlation."""
     model, shape = parameters.model, (covariates.n_rows, vectors.shape[1])
     linked = {slot: np.zeros(shape) for slot in model.slots}
-    columns, coefficients = list_coefficients(parameters, linked, floors={})
+    columns, coefficients = _coefficients(parameters)
     design = covariates.design(columns)[:, :, None]
+    present = np.count_nonzero(design[:, :, 0], axis=1)  # of many levels, a few rows have few
     for slot, column, value in coefficients:
-        linked[slot] += contribution(value, column, vectors, design)
+        if present[column]:
+            linked[slot] += contribution(value, column, vectors, design)
     with np.errstate(over="ignore"):
         values = {slot: _natural(slot, value, parameters) for slot, value in linked.items()}
     for block in positive_blocks(model):
@@ -28,6 +33,11 @@ def slot_values(parameters: Parameters, covariates: Covariates, vectors: np.ndar
             if slot.kind == "covariance" and set(slot.variables) <= set(block):
                 values[slot] = correlations[tuple(map(block.index, slot.variables))]
     return values
+
+
+@functools.lru_cache(maxsize=1)
+def _coefficients(parameters: Parameters) -> tuple[list[Expr], list[tuple[Slot, int, Expr]]]:
+    return list_coefficients(parameters, set(parameters.model.slots), floors={})
 
 
 def _natural(slot: Slot, linked: np.ndarray, parameters: Parameters) -> np.ndarray:

@@ -127,15 +127,29 @@ class Submodels:
         return centred
 
     def restore(self, vectors: np.ndarray) -> np.ndarray:
-        """[entry, point] for `original`, whose factors have the origin and scale that the model gave them."""
-        return self._recentring.restore(vectors) if self._recentring else vectors
+        """[entry, point] for `original`, with the factors on the model's scales.
+
+        Those are set where every term is 0. A term that is far from there counts as at its mean.
+        """
+        if not self._recentring:
+            return vectors
+        far, rows, index = far_means(self.likelihood), self._recentring.rows, self._recentring.index
+        vectors, markers = vectors.copy(), self._recentring.markers
+        for at in (at for marker in markers.values() for at in marker.loadings):
+            for other, row in enumerate(rows):
+                if (row.slot, row.group) == (rows[at].slot, rows[at].group) and row.term in far and index[other] >= 0:
+                    vectors[index[at]] += far[row.term] * vectors[index[other]]
+        near = {rows[at].term: mean for at, mean in self._recentring.offsets.items() if rows[at].term not in far}
+        return Recentring(self.original, near, markers).restore(vectors)
 
     def can_restore(self, vector: np.ndarray) -> bool:
         """Where a model fixes more than a factor's origin and scale, centring makes it another model."""
         if not self._recentring:
             return True
         uncentred = Likelihood(self.original.model, self.likelihood.sample, self.likelihood.plan)
-        return abs(uncentred.loglik(self.restore(vector[:, None])[:, 0]) - self.likelihood.loglik(vector)) < 1
+        return (
+            abs(uncentred.loglik(self._recentring.restore(vector[:, None])[:, 0]) - self.likelihood.loglik(vector)) < 1
+        )
 
     def _settle(self, free: Names) -> None:
         fitted, vector = self.fitted, self._embedded(self.fitted.likelihood, self.fitted.solution.vector)

@@ -29,7 +29,8 @@ SHOWN = ["name", "chisq", "df", "p", "p_adjusted", "flagged", "by", "uniform_p",
 
 EFFECT_SIZES = (
     "signed and unsigned are differences in expected score at equal factor values, and d_macs is their root mean "
-    "square in SDs: a level against the reference level, or a continuous covariate against its mean."
+    "square in SDs: a level against the reference level (for the default anchors and three or more levels, against the "
+    "item without DIF), or a continuous covariate against its mean."
 )
 
 
@@ -79,7 +80,9 @@ def dif_text(verdict: Sequence[str], head: Mapping[str, list[str]], items: pd.Da
         return headed(head)
     table = shown_items(items, others[1])
     notes = [f"{name}: {note}." for name, note in items["note"].items() if note]
-    notes.append(textwrap.fill(EFFECT_SIZES + " Each item shows its largest contrast." * ("contrast" in table), WIDTH))
+    notes.append(
+        textwrap.fill(EFFECT_SIZES + " Each item shows its largest (flagged) contrast." * ("contrast" in table), WIDTH)
+    )
     tables = [
         f"{title}\n{frame_text(each, left=1 + (each.columns[1] in ('contrast', 'anchors')))}"
         for title, each in shown_tables(*others).items()

@@ -25,16 +25,19 @@ def verdict(
     impact: pd.DataFrame,
     levels: pd.DataFrame,
     rivals: pd.DataFrame,
+    declared: Sequence[str],
     settings: Mapping[str, Any],
 ) -> list[str]:
     if not items["p"].notna().any():
         return []
-    found = [
-        *_rivals(rivals),
-        _biased(items, len(rivals) > 0, settings),
-        *_consequence(effects),
-        *_impact(impact, levels),
-    ]
+    found = [*_rivals(rivals), _biased(items, len(rivals) > 0, settings)]
+    found += [f"The model also declares DIF in {listing(declared)}."] * bool(declared)
+    if items["flagged"].any() or len(rivals) or declared:
+        found += _consequence(effects)
+    elif (most := _totals(effects)["d_macs_upper"].max()) >= 0:
+        bound = max(math.ceil(20 * most), 1) / 20
+        found.append(f"Unless most items share it, DIF is unlikely to shift a total score by over {bound:g} SDs.")
+    found += _impact(impact, levels)
     sureness = SURENESS.get(settings["strategy"], "The intervals are 95% ones, and take the anchors to be right.")
     return found + [sureness] * bool(len(impact))
 
@@ -90,20 +93,26 @@ def _biased(items: pd.DataFrame, disputed: bool, settings: Mapping[str, Any]) ->
     if flagged.empty and disputed:
         return "No item is flagged, as the answers differ on which ones have DIF."
     if flagged.empty:
-        return f"None of the {tested} items tested shows DIF by {' or '.join(settings['by'])}."
+        return f"None of the {tested} items tested shows DIF by {listing(settings['by'])}."
     groups = flagged.groupby("by", sort=False)["name"]
     named = "; ".join(listing(names, 12) + f" by {terms}" * bool(terms) for terms, names in groups)
     return f"{len(flagged)} of the {tested} items tested show{'s' * (len(flagged) == 1)} DIF: {named}."
 
 
+def _totals(effects: pd.DataFrame) -> pd.DataFrame:
+    """The factors' own stand for a whole test that nobody may add up."""
+    kind = "factor" if (effects["kind"] == "factor").any() else "test"
+    return effects[effects["kind"] == kind].dropna(subset="d_macs")
+
+
 def _consequence(effects: pd.DataFrame) -> Iterator[str]:
-    """Of the total that DIF moves most. The factors' own stand for a whole test that nobody may add up."""
-    totals = effects[effects["kind"] == ("factor" if (effects["kind"] == "factor").any() else "test")]
-    if not (totals := totals.dropna(subset="d_macs")).empty:
+    """Of the total that DIF moves most."""
+    if not (totals := _totals(effects)).empty:
         row, most = totals.loc[totals["d_macs"].idxmax()], totals["d_macs_upper"].max()
         score = "the total score" if row["name"] == WHOLE_TEST else f"the total score on {row['name']}"
         size = "negligible" if row["d_macs"] < NEGLIGIBLE else "small" if row["d_macs"] < SMALL else "enough to matter"
         doubt = ", though a shift that matters cannot be ruled out" * bool(row["d_macs"] < SMALL <= most)
+        doubt += ", though it could be negligible" * bool(row["d_macs_lower"] < NEGLIGIBLE < SMALL <= row["d_macs"])
         points = _span(row["signed"], row["signed_lower"], row["signed_upper"])
         sds = _span(row["d_macs"], row["d_macs_lower"], row["d_macs_upper"])
         yield f"DIF shifts {score}{' most' * (len(totals) > 1)} for {row['contrast']}, by {points} points on average."
@@ -115,6 +124,8 @@ def _impact(impact: pd.DataFrame, levels: pd.DataFrame) -> Iterator[str]:
     if len(means):
         named = [f"{name} = {_interval(row)}" for name, row in means.iterrows()]
         yield f"With DIF allowed for, the impact is {listing(named, 2 * MOST_NAMED)}."
+        if means["name"].str.contains("[:^]").any():
+            yield "A term that is also in a product or power has that effect where the covariates are 0."
     if len(levels := levels.dropna()):
         low, high = (levels.loc[name] for name in (levels["est"].idxmin(), levels["est"].idxmax()))
         ends = f"from {_interval(low)} for {low['name']} to {_interval(high)} for {high['name']}"

@@ -62,6 +62,7 @@ class Dif(WithModel):
     screening: pd.DataFrame
     settings: dict[str, Any]
     n_obs: int
+    _declared: tuple[str, ...]  # the items whose DIF is the model's own, and is not flagged
     dropped: dict[str, int] = field(default_factory=dict)
     diagnoses: tuple[Diagnosis, ...] = ()
 
@@ -78,7 +79,7 @@ class Dif(WithModel):
     @property
     def verdict(self) -> list[str]:
         """A few plain sentences: any rival anchors, the biased items, whether that matters, and the impact."""
-        return verdict(self.items, self.effects, self.impact, self.levels, self.rivals, self.settings)
+        return verdict(self.items, self.effects, self.impact, self.levels, self.rivals, self._declared, self.settings)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables by title, as `to_html` and the like write them.
@@ -104,7 +105,7 @@ class Dif(WithModel):
     def plot_anchors(self) -> "Figure":
         """Plot the impact that each item would imply as the only anchor, against the estimate and its rivals.
 
-        It needs `anchors="auto"`. Of many effects it shows twelve, those with rivals first.
+        It needs `anchors="auto"`. Of many effects it shows twelve, first those with rivals or flags.
 
         Returns
         -------

@@ -91,6 +91,8 @@ def _verdict(parts: Parts) -> Iterator[str]:
         yield from dif.verdict
         if lacking := [item for item in dif.flagged if item not in parts.with_dif]:
             yield f"The fit below leaves out the DIF of {listing(lacking)}; the tests' `model` has it."
+        elif dif.settings["strategy"] == "auto" and dif.flagged:
+            yield "The tables below take the unflagged DIF to be exactly 0, so their impact can differ, and look surer."
     if not record.solution.trustworthy:
         return
     if not dif and record.model.factors and conditioned_on(record.model):

@@ -60,7 +60,7 @@ def test_where_the_anchors_are_clear_it_agrees_with_a_fit_that_knows_them(option
 
 @pytest.mark.parametrize("options", [{}, {"se": "robust"}, {"cluster": "school"}], ids=str)
 def test_against_named_anchors_the_impact_is_the_fits(options):
-    data = people().assign(x=lambda frame: frame["x"] + 3)
+    data = people().assign(x=lambda frame: frame["x"] + 1)
     tests = mnlfa.dif(MODEL, data, "g,x", ITEMS[3:], follow_ups=False, **options)
     expected = mnlfa.fit(with_dif(impact("g + x"), "g + x", ITEMS[:3]), data, **options).parameters
     assert list(tests.impact.index) == ["f~g", "f~x", "var(f)~g", "var(f)~x"]
@@ -235,3 +235,59 @@ def test_the_report_leads_with_the_verdict():
     )
     unadjusted = mnlfa.fit(MODEL, data).report(dif=tests)
     assert "leaves out the DIF of y2, y3" in unadjusted and "model has no DIF" not in unadjusted
+
+
+def test_an_anchor_that_the_model_asserts_is_taken_at_its_word():
+    data = uniform(2000, seed=4)
+    with pytest.warns(mnlfa.FitWarning, match="half or more"):
+        tests = mnlfa.dif(f"{MODEL}; y2 ~ 0*g", data, "g")
+    expected = mnlfa.fit(tests.model, data).parameters.loc["f~g"]
+    assert "y2" not in tests.flagged and expected["est"] > 1
+    assert tests.impact.loc["f~g", "est"] == pytest.approx(expected["est"], abs=0.5 * expected["se"])
+
+
+@pytest.mark.parametrize("anchors", ["auto", "alignment"])
+def test_the_impact_does_not_depend_on_codes_or_an_items_units(anchors):
+    data = uniform(1000, seed=4)
+    plain, other = (
+        mnlfa.dif(MODEL, each, "g", anchors).impact[["est", "se"]].to_numpy()
+        for each in (data, data.assign(g=data["g"] + 2019, y2=100 * data["y2"]))
+    )
+    assert other == pytest.approx(plain, abs=0.01)
+
+
+def test_the_levels_means_and_the_verdict_depend_on_no_origin_or_reference():
+    data = sites([400] * 3, binary=False).assign(age=lambda frame: np.arange(1200) % 40)
+    plain = mnlfa.dif("f =~ y1..y8", data, "site*age")
+    other = mnlfa.dif("f =~ y1..y8", data.assign(age=data["age"] + 50), "site*age", reference={"site": "s2"})
+    means = [(each.levels["est"] / each.levels["est"].std()).to_dict() for each in (plain, other)]  # in any unit
+    assert means[0] == pytest.approx(means[1], abs=0.01)
+    sizes = [each.effects.set_index(["name", "contrast"])["d_macs"].to_dict() for each in (plain, other)]
+    assert sizes[0] == pytest.approx(sizes[1], abs=0.01)
+
+
+def test_alignment_of_many_small_levels():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(25), 40)
+    trait = site / 25 + rng.normal(size=1000)
+    data = pd.DataFrame(trait[:, None] + 0.7 * rng.normal(size=(1000, 6)), columns=ITEMS).assign(site=site)
+    tests = mnlfa.dif(MODEL, data, "site", "alignment", categorical="site")
+    assert not tests.flagged and (np.abs(tests.levels["est"] - (np.arange(25) - 12) / 25) < 0.6).all()
+
+
+def test_a_level_that_loses_all_its_rows_and_an_item_that_is_constant_in_one():
+    data = sites([300] * 4, binary=False).assign(g=np.arange(1200) % 2)
+    data.loc[data["site"] == "s3", "g"] = np.nan
+    data.loc[data["site"] == "s2", "y8"] = 1.0
+    with pytest.warns(mnlfa.FitWarning, match=r"y8 has one value in site\[s2\]"):
+        tests = mnlfa.dif("f =~ y1..y8", data, "site,g")
+    assert tests.dropped == {"missing g": 300} and tests.flagged == ("y3", "y6", "y8")
+
+
+@pytest.mark.parametrize("anchors", ["auto", "alignment"])
+def test_groups_with_no_item_in_common_have_no_verdict(anchors):
+    data = uniform(600, seed=1)
+    data[ITEMS] = data[ITEMS].where(data["g"].to_numpy()[:, None] == [0, 0, 0, 1, 1, 1])
+    with pytest.warns(mnlfa.FitWarning) as caught:
+        tests = mnlfa.dif(MODEL, data, "g", anchors)
+    assert "shares no item" in str(caught[0].message)
+    assert not (tests.trustworthy or tests.verdict) and tests.impact["se"].isna().all()

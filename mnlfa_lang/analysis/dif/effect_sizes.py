@@ -15,6 +15,7 @@ MAX_ROWS = 100
 MIN_POINTS, ALL_POINTS = 128, 2048  # values of the factors: for each row, and for all of them if they are few
 VECTORS_AT_ONCE = 32
 ROWS_A_DRAW, POINTS_A_DRAW = 16, 48
+NO_LEVEL = -1.0  # every dummy code is 0 there
 WHOLE_TEST = "all items"
 COLUMNS = ["name", "kind", "contrast", "signed", "unsigned", "d_macs"]
 INTERVALS = ["signed_lower", "signed_upper", "d_macs_lower", "d_macs_upper"]
@@ -46,11 +47,12 @@ def effect_sizes(
     covariates: Sequence[str],
     population: Population,
     draws: np.ndarray | None = None,
-    medians: bool = False,
+    averaged: bool = False,
 ) -> pd.DataFrame:
     """`vectors` has, for each item, the estimates of a model in which its DIF is free.
 
-    With `draws` [entry, draw] of the estimates, the totals have intervals, and can be the draws' `medians`.
+    With `draws` [entry, draw] of the estimates, the totals have intervals. Where the estimates are `averaged` over
+    anchors, the totals are the draws' medians, and each of three or more levels is compared with the items' baselines.
     """
     everyone = _Contrast("", population.thinned(MAX_ROWS), "", None, False)
     curves = dict(_curves(parameters, vectors, everyone.people, None))
@@ -66,7 +68,7 @@ def effect_sizes(
     sd = {name: _pooled_sd(plain, weights, curves, everyone.people) for name, (_, weights) in scales.items()}
 
     records = []
-    for contrast in _contrasts(covariates, population, MAX_ROWS):
+    for contrast in _contrasts(covariates, population, MAX_ROWS, averaged):
         scores = {name: _scores(*parts, contrast) for name, parts in _curves(parameters, vectors, *_pair(contrast))}
         for name, (kind, weights) in scales.items():
             records.append((name, kind, contrast.title, *_sizes(scores, weights, contrast.people, sd[name])[:, 0]))
@@ -75,13 +77,13 @@ def effect_sizes(
     if draws is None:
         return table
     table[INTERVALS] = np.nan
-    for contrast in _contrasts(covariates, population, ROWS_A_DRAW):
+    for contrast in _contrasts(covariates, population, ROWS_A_DRAW, averaged):
         scores = _drawn_scores(parameters, draws, list(vectors), contrast)
         for name, weights in ((name, weights) for name, (kind, weights) in scales.items() if kind != "item"):
             sizes = np.quantile(_sizes(scores, weights, contrast.people, sd[name]), [0.5, 0.025, 0.975], axis=1)
             row = (table["name"] == name) & (table["kind"] != "item") & (table["contrast"] == contrast.title)
             table.loc[row, INTERVALS] = [*sizes[1:, 0], *sizes[1:, 2]]
-            table.loc[row & medians, COLUMNS[3:]] = sizes[0]
+            table.loc[row & averaged, COLUMNS[3:]] = sizes[0]
     return table
 
 
@@ -119,7 +121,7 @@ def _drawn_scores(
     }
 
 
-def _contrasts(covariates: Sequence[str], population: Population, most: int) -> Iterator[_Contrast]:
+def _contrasts(covariates: Sequence[str], population: Population, most: int, every_level: bool) -> Iterator[_Contrast]:
     for name in covariates:
         if name not in population.covariates.values:
             yield _Contrast(name, population.thinned(most), name, None, True)
@@ -127,6 +129,8 @@ def _contrasts(covariates: Sequence[str], population: Population, most: int) -> 
             yield _Contrast(name, population.thinned(most, name), name, population.mean(name), True)
         else:
             levels, (reference, *others) = population.covariates.levels[name], population.distinct(name)
+            if every_level and len(others) > 1:
+                reference, others = NO_LEVEL, [reference, *others]
             for value in others:
                 people = population.where(population.covariates.values[name] == value).thinned(most)
                 title = f"{name}[{levels[int(value)]}]" if levels else name

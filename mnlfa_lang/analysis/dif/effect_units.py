@@ -80,6 +80,8 @@ def _term_moves(models: Submodels, effects: list[Effect]) -> np.ndarray:
     moves_of: dict[str, dict[str, float]] = {}
     for name, term in terms.items():
         lower = [each for each in terms if terms[each].text != term.text and term.contains(terms[each])]
+        if term.reference_columns:  # each level's product is centred within that level
+            lower = [each for each in lower if terms[each].reference_columns and design[each][design[name] != 0].all()]
         within = np.array([centred[each] for each in lower]).reshape(len(lower), len(share)).T
         lengths = np.maximum(np.linalg.norm(within, axis=0), 1e-300)
         slopes = np.linalg.lstsq(within / lengths, centred[name], rcond=1e-10)[0] / lengths

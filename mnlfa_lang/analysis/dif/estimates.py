@@ -12,7 +12,7 @@ from mnlfa_lang.inference.statistics import Test, chi_square_p, hotelling_p
 from mnlfa_lang.inference.submodels import Submodels
 
 Function = Callable[[np.ndarray], np.ndarray]  # [entry, point] to [value, point]
-GRID = 801
+GRID = 301
 APART = 2.0  # SDs between two answers, from which each is outside the other's interval
 TINY = 1e-9
 FEW_CLUSTERS = "too few clusters bear on it"

@@ -35,6 +35,11 @@ class Findings:
     def failures(self) -> Iterator[Diagnosis]:
         """Only an item's own overall test is essential."""
         tests = self.tests.items()
+        if tests and not any(found.overall.df for _, found in tests):
+            cause = "the data say nothing about any item's DIF"
+            yield Diagnosis(
+                DiagnosisKind.NOT_TESTED, cause, "The levels need items in common, and several clusters each."
+            )
         stages = {
             "test": [(item, found.overall) for item, found in tests],
             "follow-up": [

@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.dif.effect_sizes import MAX_ROWS
 from mnlfa_lang.analysis.dif.estimates import TINY, Anchored, OverSets, Reading
 from mnlfa_lang.analysis.dif.flags import Flags
 from mnlfa_lang.analysis.dif.moderators import Moderator
+from mnlfa_lang.analysis.impact import impact_rows
+from mnlfa_lang.analysis.population import describe_population
 from mnlfa_lang.ir.model import Parameter
 
 INTERVAL = ["est", "se", "lower", "upper"]
@@ -38,12 +41,7 @@ class _Target(NamedTuple):
 def impact_tables(estimates: Anchored, terms: Sequence[Moderator], untested: Collection[str], flags: Flags) -> Impact:
     """On the scale that the model gives each factor."""
     models = estimates.models
-    rows = {
-        at: row
-        for at, row in enumerate(models.original.rows)
-        if row.term and row.free is not None and row.slot and row.slot.target in models.original.model.factors
-        if row.slot.kind in ("intercept", "variance")
-    }
+    rows = impact_rows(models.original.model)
     means = {at: row for at, row in rows.items() if row.slot and row.slot.kind == "intercept"}
     by_level = [term for term in terms if term.is_main and term.reference_columns]
     effects = [_Target(row.name, row.term, {at: 1.0}) for at, row in (means | rows).items()]
@@ -74,18 +72,21 @@ def impact_tables(estimates: Anchored, terms: Sequence[Moderator], untested: Col
 def _level_means(
     estimates: Anchored, term: Moderator, means: dict[int, Parameter], untested: Collection[str]
 ) -> list[_Target]:
-    """Each level against the average person, which does not depend on the reference level."""
+    """Each level against the average person, at the same other covariates. The reference level does not matter."""
     sample, columns = estimates.models.likelihood.sample, term.reference_columns | term.columns
-    design = sample.covariates.design(list(columns.values()))
-    shares = design @ sample.population_weights * [name not in untested for name in columns]
+    design, (name,) = sample.covariates.design(list(columns.values())), term.covariates
+    shares = design @ sample.population_weights * [column not in untested for column in columns]
+    terms = {each.name: each.expression for each in estimates.models.original.model.terms}
+    people = describe_population(sample.covariates, sample.population_weights).thinned(MAX_ROWS)
+    at_levels = (people.setting({name: sample.covariates.values[name][rows.argmax()]}) for rows in design)
+    averages = np.array([each.covariates.design(list(terms.values())) @ people.weights for each in at_levels])
+    averages = pd.DataFrame(averages - shares @ averages / max(shares.sum(), TINY), list(columns), list(terms))
     targets = []
-    for slot, group in dict.fromkeys((row.slot, row.group) for row in means.values() if row.term in columns):
-        own = {row.term: at for at, row in means.items() if (row.slot, row.group) == (slot, group)}
-        suffix = means[next(iter(own.values()))].name.removeprefix(slot.parameter_name(next(iter(own))) if slot else "")
+    for (slot, group), row in {(row.slot, row.group): row for row in means.values() if row.term in columns}.items():
+        own = {at: each.term for at, each in means.items() if (each.slot, each.group) == (slot, group)}
         for column, count in zip(columns, design.sum(axis=1)):
-            against = zip(columns, shares / max(shares.sum(), TINY))
-            weights = {own[name]: (name == column) - share for name, share in against if name in own}
-            targets.append(_Target(f"{slot and slot.parameter_name(column)}{suffix}", column, weights, int(count)))
+            weights = dict(zip(own, averages.loc[column, list(own.values())]))
+            targets.append(_Target(row.name.replace(f"~{row.term}", f"~{column}"), column, weights, int(count)))
     return targets
 
 

@@ -1,6 +1,6 @@
 """The tables of items, contrasts and effect sizes that `dif` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from mnlfa_lang.analysis.population import describe_population
 DRAWS = 200
 
 
-def size_table(found: Findings, candidates: Candidates, terms: Sequence[Moderator]) -> pd.DataFrame:
+def size_table(
+    found: Findings, candidates: Candidates, terms: Sequence[Moderator], untested: Collection[str]
+) -> pd.DataFrame:
     if not (vectors := found.vectors()):
         return pd.DataFrame(columns=COLUMNS + INTERVALS)
     sample, on_one_scale = candidates.sample, found.estimates if any(found.cells.values()) else None
@@ -29,10 +31,12 @@ def size_table(found: Findings, candidates: Candidates, terms: Sequence[Moderato
         list(dict.fromkeys(name for term in terms for name in term.covariates)),
         describe_population(sample.covariates, sample.population_weights),
         on_one_scale.draws(DRAWS) if on_one_scale else None,
-        medians=isinstance(on_one_scale, AnchorAverage),  # each item's own vector has its noise, which would add up
+        averaged := isinstance(on_one_scale, AnchorAverage),
     ).reindex(columns=COLUMNS + INTERVALS)
     if failed := [item for item, vector in vectors.items() if vector is None]:
         table.loc[table["name"].isin(failed) | (table["kind"] != "item"), COLUMNS[3:]] = np.nan
+    against_weak = (c for term in terms if term.reference_columns.keys() & untested for c in term.columns)
+    table = table[~table["contrast"].isin([*untested, *(() if averaged or found.anchors else against_weak)])]
     return table[~table["name"].isin(found.anchors)].reset_index(drop=True)
 
 
@@ -49,6 +53,10 @@ def item_table(found: Findings, flags: Flags, effects: pd.DataFrame, follow_ups:
     columns["by"] = [", ".join(dict.fromkeys(c.term.text for c in flags.cells if c.item == item)) for item in names]
     columns |= numbers("uniform", "uniform_") | numbers("nonuniform", "nonuniform_") if follow_ups else {}
     sizes = effects[effects["kind"] == "item"].sort_values("d_macs", ascending=False, kind="stable")
+    blamed = {(cell.item, cell.column) for cell in flags.cells}
+    sizes = sizes.iloc[
+        np.argsort([pair not in blamed for pair in zip(sizes["name"], sizes["contrast"])], kind="stable")
+    ]
     largest = sizes.drop_duplicates("name").set_index("name").reindex(names)
     columns |= {name: largest[name].to_numpy() for name in COLUMNS[2:]}
     return pd.DataFrame(columns | {"note": [each.overall.note for each in found.tests.values()]}, index=names)

@@ -1,15 +1,17 @@
 """Levels of a covariate that cannot bear tests of their own, found before any fit so that they spoil no other."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import Candidates, Effect
-from mnlfa_lang.errors import Diagnosis, DiagnosisKind
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 
 FEW_ROWS = 10
 FEW_ROWS_FOR_ML = 30  # with categorical items; in a smaller level, some estimate is nearly always infinite
 SEPARATED = "everyone in it gave the same answers"
+UNLINKED = "it shares no item with another level"
 
 
 class WeakLevels(NamedTuple):
@@ -37,10 +39,16 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
     def one_cluster(rows: np.ndarray) -> bool:
         return sample.clusters is not None and not np.ptp(sample.clusters[rows])
 
+    def unlinked(rows: np.ndarray) -> bool:
+        seen = [[~np.isnan(each[:, side]).all(axis=1) for side in (rows, ~rows)] for each in answers]
+        return not any((here & elsewhere).any() for here, elsewhere in seen)
+
     def reason(rows: np.ndarray) -> str:
         spreads = [np.fmax.reduce(each[:, rows], axis=1) - np.fmin.reduce(each[:, rows], axis=1) for each in answers]
         if categorical and any((each == 0).any() and not (each > 0).any() for each in spreads):
             return SEPARATED
+        if unlinked(rows):
+            return UNLINKED
         count = int(rows.sum())
         return f"{count} row{'s' * (count > 1)}" if count < fewest else "one cluster" * one_cluster(rows)
 
@@ -51,6 +59,7 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
         if not term.reference_columns:
             sides = ((name, side) for name, rows in present.items() for side in (rows, ~rows) if side.sum() > 1)
             reasons |= {name: "one cluster" for name, side in sides if term.is_main and one_cluster(side)}
+            reasons |= {name: UNLINKED for name, rows in present.items() if not rows.all() and unlinked(rows)}
             continue
         found = {name: why for name, rows in present.items() if rows.any() and (why := reason(rows))}
         reasons |= found
@@ -64,7 +73,23 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
 
     def is_pooled(effect: Effect) -> bool:
         why = reasons.get(effect.column) or (effect.slot not in with_own_reference and pooled_with.get(effect.column))
-        keeps_mean = effect.role == "impact" and effect.slot.kind == "intercept" and why != SEPARATED
+        keeps_mean = effect.role == "impact" and effect.slot.kind == "intercept" and why not in (SEPARATED, UNLINKED)
         return bool(why) and not (keeps_mean or effect.declared)
 
     return WeakLevels(reasons, frozenset(each.name for each in candidates.effects if is_pooled(each)))
+
+
+def without_unbounded(candidates: Candidates) -> tuple[Candidates, list[Diagnosis]]:
+    """Where a continuous item is constant in a level, the effects on its residual variance have no maximum."""
+    responses = dict(zip((item.name for item in candidates.model.items), candidates.sample.responses))
+    residual, constant = [each for each in candidates.effects if each.role == "residual"], {}
+    for term in {each.term.text: each.term for each in residual}.values():
+        columns = term.columns | term.reference_columns
+        levels = list(zip(columns, candidates.sample.covariates.design(list(columns.values())) != 0))
+        levels += [] if term.reference_columns else [(f"the reference level of {term.text}", ~levels[0][1])]
+        for item, (name, rows) in itertools.product({each.slot.target for each in residual}, levels):
+            if (seen := responses[item][rows & ~np.isnan(responses[item])]).size >= FEW_ROWS and not np.ptp(seen):
+                constant[item] = f"{item} has one value in {name}"
+    remedy = "If it was not given there, make those values missing."
+    found = [Diagnosis(DiagnosisKind.WEAK_LEVELS, listing(sorted(constant.values())), remedy, untrustworthy=False)]
+    return candidates.without({each.name for each in residual if each.slot.target in constant}), found * bool(constant)

@@ -27,10 +27,13 @@ def plot_anchors(implied: pd.DataFrame, impact: pd.DataFrame, rivals: pd.DataFra
     """Items that agree could be the anchors. Two clusters of them are two rival answers."""
     if implied.empty:
         raise OptionError("no anchors were weighed", 'Use `dif` with anchors="auto" and an observed covariate.')
-    names = list(dict.fromkeys([*rivals["name"], *implied["name"]]))[:MOST_EFFECTS]
+    flagged = contrasts[contrasts["flagged"]]
+    names = list(dict.fromkeys([*rivals["name"], *implied["name"]]))
+    telling = {*rivals["name"], *(name for name in names if name.partition("~")[2] in set(flagged["contrast"]))}
+    shown = f" ({MOST_EFFECTS} of {len(names)} effects)" * (len(names) > MOST_EFFECTS)
+    names = sorted(names, key=lambda name: bool(shown) and name not in telling)[:MOST_EFFECTS]
     height = 0.6 + ROW * implied.groupby("name").size().max()
     (figure, axes), legend = panels(len(names), height=height), dict[str, Artist]()
-    flagged = contrasts[contrasts["flagged"]]
     for each, name in zip(axes, names):
         rows, overall = implied[implied["name"] == name].sort_values("est"), impact[impact["name"] == name].iloc[-1]
         legend["95% interval over all sets"] = each.axvspan(overall["lower"], overall["upper"], color="#E6E6E6")
@@ -43,7 +46,7 @@ def plot_anchors(implied: pd.DataFrame, impact: pd.DataFrame, rivals: pd.DataFra
                 legend[title] = _intervals(each, rows[which], np.flatnonzero(which), style)
         _name_rows(each, list(rows["anchor"]))
         label(each, name)
-    return finish(figure, legend, "Impact with this item as the only anchor")
+    return finish(figure, legend, f"Impact with this item as the only anchor{shown}")
 
 
 def plot_contrasts(contrasts: pd.DataFrame) -> Figure:

@@ -30,7 +30,7 @@ def check_alignable(candidates: Candidates) -> None:
     one = len(terms) == len(model.covariates) == 1 and term.is_main and not term.latent
     if not (one and len(np.unique(candidates.sample.covariates.values[term.covariates[0]])) == len(term.columns) + 1):
         cause = "alignment needs one categorical covariate, and no other in the model"
-        raise OptionError(cause, "Declare it with `@categorical`, or use the default anchors, which take any terms.")
+        raise OptionError(cause, "Leave out the others and declare it with `@categorical`, or use the default anchors.")
     free = {row.name for row in model.parameters if row.free is not None and not row.labels}
     own = [slot for name in model.factors for slot in (Slot("intercept", name), Slot("variance", name))]
     obstacles = {
@@ -51,9 +51,12 @@ def check_alignable(candidates: Candidates) -> None:
 def aligned(fit: WideFit, candidates: Candidates, untested: frozenset[str]) -> OneScale:
     """From a wide fit whose factors have their origin at the first level."""
     moves = [_Factor.of(fit.models, candidates, name).aligning(fit.vector) for name in candidates.indicators]
+    silent = {effect.name for effect, is_silent in zip(fit.effects, fit.silent) if is_silent}
 
     def align(vectors: np.ndarray) -> np.ndarray:
-        return vectors + sum(move(vectors) for move in moves)
+        changes = np.sum([move(vectors) for move in moves], axis=0)
+        changes[fit.models.entries(silent)] = 0.0
+        return vectors + changes
 
     vector, jacobian = slopes(align, fit.vector, fit.basis)
     root = np.linalg.cholesky(np.linalg.inv(fit.information + np.diag(fit.precisions(fit.broad))))
@@ -61,7 +64,7 @@ def aligned(fit: WideFit, candidates: Candidates, untested: frozenset[str]) -> O
         root = root @ (fit.by_cluster.sums @ root).T
     elif (excess := fit.excess()) is not None:
         root = sandwich(root, np.eye(len(root)) + root.T @ excess @ root)
-    effects = [each for each in candidates.effects if each.column not in untested]
+    effects = [each for each in candidates.effects if each.column not in untested and each.name not in silent]
     return OneScale(fit.models, effects, vector, jacobian @ root, fit.by_cluster.leverage if fit.by_cluster else None)
 
 
@@ -87,6 +90,7 @@ class _Factor(NamedTuple):
     impact: np.ndarray
     dif: np.ndarray
     weights: np.ndarray  # [item, level]
+    units: np.ndarray  # [item, 1, 1]: a continuous item's SD, lest its units decide
 
     @classmethod
     def of(cls, models: Submodels, candidates: Candidates, name: str) -> "_Factor":
@@ -98,11 +102,13 @@ class _Factor(NamedTuple):
             return np.array([models.entries(slot.parameter_name(each) for each in term.columns) for slot in slots])
 
         level = np.unique(sample.covariates.values[term.covariates[0]], return_inverse=True)[1]
-        answered = dict(zip((item.name for item in candidates.model.items), ~np.isnan(sample.responses)))
-        weights = np.sqrt([np.bincount(level, answered[item] * sample.weights) for item in items])
+        responses = dict(zip((item.name for item in candidates.model.items), sample.responses))
+        weights = np.sqrt([np.bincount(level, ~np.isnan(responses[item]) * sample.weights) for item in items])
         baselines = [models.parameters.baselines[slot, candidates.model.groups[0]] for slot in own + loadings]
         dif = np.array([entries([Slot("intercept", item) for item in items]), entries(loadings)])
-        return cls(models, baselines, entries(own), dif, weights / weights.sum(axis=1).mean())
+        own_units = {item.name for item in candidates.model.items if item.traits.in_response_units}
+        units = np.array([np.nanstd(responses[item]) if item in own_units else 1.0 for item in items])
+        return cls(models, baselines, entries(own), dif, weights / weights.sum(axis=1).mean(), units[:, None, None])
 
     def _configural(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[2, item, level, point] with the factor standardised in every level, and the baselines [row, point]."""
@@ -111,7 +117,7 @@ class _Factor(NamedTuple):
         intercepts, loadings = np.pad(vectors[self.dif], ((0, 0), (0, 0), (1, 0), (0, 0)))
         loadings = loadings + baselines[2:, None]
         sd = np.sqrt(baselines[1] * np.exp(log_variance))
-        return np.array([intercepts + loadings * (baselines[0] + mean), loadings * sd]), baselines
+        return np.array([intercepts + loadings * (baselines[0] + mean), loadings * sd]) / self.units, baselines
 
     def aligning(self, vector: np.ndarray) -> Function:
         """The change that aligns this vector, and to first order any near it."""
@@ -121,12 +127,13 @@ class _Factor(NamedTuple):
         for smoothing in SMOOTHING:
             shapes = minimize(_descent, shapes, (here, self.weights, smoothing), "BFGS", True, tol=1e-8).x
         hessian, mixed = map(np.asarray, _curvature(shapes, here, self.weights, BANDWIDTH))
-        response = -np.linalg.solve(hessian, mixed.reshape(len(shapes), -1))
+        response = -np.linalg.lstsq(hessian, mixed.reshape(len(shapes), -1))[0]
 
         def change(vectors: np.ndarray) -> np.ndarray:
             configural, baselines = self._configural(vectors)
             moved = shapes[:, None] + response @ (configural - here[..., None]).reshape(here.size, -1)
             (means, log_sds), sd = moved.reshape(2, self.impact.shape[1], -1), np.sqrt(baselines[1])
+            configural = configural * self.units
             loadings = configural[1, :, 1:] * np.exp(-log_sds) / sd
             found = vectors.copy()
             found[self.impact] = means * sd, 2 * log_sds

@@ -68,17 +68,10 @@ def weigh_anchor_sets(
         residuals = residuals[parents, size:] - np.einsum("sij,sj->si", across, standard[kept])
         spreads = spreads[parents, size:, size:] - across @ inverses[kept] @ across.swapaxes(1, 2)
 
-    kept, log_weights = _thinned(log_weights, most // 4)
-    free = np.zeros((len(kept), len(estimates)), bool)
+    free = np.zeros((len(slabs), len(estimates)), bool)
     for item, own in enumerate(items):
-        free[:, own] = has_dif[kept, item, None]
-    return AnchorSets(
-        np.exp(log_weights),
-        has_dif[kept],
-        free * slab_means[slabs[kept]],
-        free * slab_variances[slabs[kept]],
-        slabs[kept],
-    )
+        free[:, own] = has_dif[:, item, None]
+    return AnchorSets(np.exp(log_weights), has_dif, free * slab_means[slabs], free * slab_variances[slabs], slabs)
 
 
 def slabs_for(is_loading: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -44,8 +44,9 @@ class AnchorAverage:
         cost = sum(len(cells.positions) ** 3 for cells in self._cells)
         most = int(np.clip(SETS_BUDGET / max(cost, 1), FEWEST_SETS, MOST_SETS))
         self._excess: np.ndarray | None = None
+        self.contrasts: list[Contrast] = []
         for _ in range(1 + (len(self._cells) > 1)):
-            self._weigh(FEWEST_SETS)
+            self._weigh(most)
         for _ in range(MOST_REFITS):
             fit.refit(self._mean)
             if not fit.converged:
@@ -62,7 +63,7 @@ class AnchorAverage:
         home = {name: at for at, part in enumerate(linked) for name in part}
         members: dict[tuple[str, int], list[int]] = {}
         for at, each in enumerate(effects):
-            if each.role in DIF_ROLES and not each.declared and each.column not in untested:
+            if each.role in DIF_ROLES and not (each.declared or self.fit.silent[at] or each.column in untested):
                 members.setdefault((each.column or each.term.text, home[each.slot.target]), []).append(at)
         for (column, _), own in members.items():
             own.sort(key=lambda at: effects[at].role == "nonuniform")
@@ -75,11 +76,12 @@ class AnchorAverage:
         fit, variances = self.fit, self._variances
         spread = np.linalg.inv(fit.information + np.diag(fit.precisions(variances)))
         centre = spread @ fit.linear
-        learned = np.maximum(variances - np.diag(spread)[fit.first :], 1e-12)
-        evidence = np.r_[np.zeros(fit.first), centre[fit.first :] ** 2 / learned]
-        self.contrasts: list[Contrast] = []
-        # The clearest DIF goes first, so that no other level is blamed for it.
-        for cells in sorted(self._cells, key=lambda cells: -evidence[cells.positions].max()):
+        if not self.contrasts:  # the clearest DIF goes first, so that no other level is blamed for it
+            learned = np.maximum(variances - np.diag(spread)[fit.first :], 1e-12)
+            evidence = np.r_[np.zeros(fit.first), centre[fit.first :] ** 2 / learned]
+            self._cells.sort(key=lambda cells: -evidence[cells.positions].max())
+        self.contrasts = []
+        for cells in self._cells:
             self.advance(cells.column)
             own, before = cells.positions, variances[cells.positions - fit.first]
             across, inverse = spread[:, own], np.linalg.inv(spread[np.ix_(own, own)])
@@ -133,21 +135,25 @@ class AnchorAverage:
         return [self.fit.effects[at] for at in effects], self._own(effects)
 
     def cells(self, item: str) -> list[ItemContrast]:
-        """DIF that the model declares in other words, as on center(age), counts with its term's first column."""
-        effects, members = self.fit.effects, dict[str, list[int]]()
-        for at in self._effects(item):
-            term, column = effects[at].term, effects[at].column
-            members.setdefault(column if term.has_column(column) else next(iter(term.columns)), []).append(at)
+        effects = self.fit.effects
         return [
             ItemContrast.of([effects[at] for at in own], column, self._own(own), self.fit.signs[own])
-            for column, own in members.items()
+            for column, own in self._by_column(item).items()
         ]
+
+    def _by_column(self, item: str) -> dict[str, list[int]]:
+        """DIF that the model declares in other words, as on center(age), counts with its term's first column."""
+        members: dict[str, list[int]] = {}
+        for at in self._effects(item):
+            term, column = self.fit.effects[at].term, self.fit.effects[at].column
+            members.setdefault(column if term.has_column(column) else next(iter(term.columns)), []).append(at)
+        return members
 
     def unshrunk(self) -> np.ndarray:
         """The vector in which each item has all the DIF that it shows against the others."""
         values = self._mean.copy()
-        for item in self.candidates.items:
-            own = self._own(effects := self._effects(item))
+        for effects in (each for item in self.candidates.items for each in self._by_column(item).values()):
+            own = self._own(effects)
             values[self.fit.first + np.array(effects, int)] = own.axes @ own.estimate
         return self._given(values[None], self.fit.is_dif, 0 * values[None])[:, 0]
 
@@ -178,7 +184,7 @@ class AnchorAverage:
 
     def draws(self, count: int) -> np.ndarray:
         rng = np.random.default_rng(0)
-        values, given = np.zeros((count, len(self._mean))), np.zeros(len(self._mean), bool)
+        values, given = np.zeros((count, len(self._mean))), np.r_[np.zeros(self.fit.first, bool), self.fit.silent]
         for each in self.contrasts:
             values[:, each.cells.positions], given[each.cells.positions] = each.draws(count, rng), True
         return self._given(values, given, rng.normal(size=values.shape))

@@ -10,6 +10,7 @@ import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.effect_units import beside_base, by_entry, standardised
+from mnlfa_lang.analysis.impact import impact_rows
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
 from mnlfa_lang.estimation.optimizers import newton
@@ -21,11 +22,11 @@ from mnlfa_lang.progress import Advance
 BROAD = 4.0
 BROAD_MEAN = 100.0
 BROAD_LOG_VARIANCE = 9.0
-NARROW = 1e-4  # on DIF, in the first fit
-HELD = 0.01  # on impact in later ones, in squared standard errors
-CONFOUNDED = 1.5  # by how much freeing all DIF must multiply the variance of some impact
-TRACE = 0.01
-ROUGHLY = 0.5  # squared standard errors from the maximum
+NARROW = 1e-4  # where the data say nothing, as of an item that a level never got
+HELD = 0.01  # on impact, in squared standard errors
+CONFOUNDED = 1e3  # by how much freeing all DIF multiplies the variance of impact that it can stand in for
+TRACE, FAINT = 0.01, 1e-6  # precisions that keep a matrix invertible
+ROUGHLY = 0.01  # squared standard errors from the maximum
 CLOSELY = 1e-3
 
 
@@ -64,13 +65,36 @@ class WideFit:
         self.first = self.basis.shape[1] - len(effects)
         self.broad = np.array([_broad_variance(effect) for effect in effects])
         self.is_dif = np.r_[np.zeros(self.first, bool), [each.role in DIF_ROLES for each in effects]]
-        self._impact = np.eye(models.parameters.size)[_impact_entries(models, effects)]
         self.vector, self.converged, self._along = models.base.vector, False, self.basis
         self.position = self.linear = np.zeros(self.basis.shape[1])
         self.information = np.eye(0)
         if models.base.converged:
-            narrow = np.where(self.is_dif[self.first :], NARROW, self.broad)
-            self._maximise(WithPriors(models.likelihood, self._readings, 0 * narrow, narrow), self.vector, None)
+            self._survey()
+            objective = WithPriors(models.likelihood, self._readings, 0 * self.broad, self.broad)
+            self._maximise(objective, self.vector, self.basis[:, ~self.is_dif], None)
+
+    def _survey(self) -> None:
+        """Find the effects that nothing bears on, and the `_impact` that DIF can stand in for, in SEs without DIF.
+
+        Both show exactly where no covariate has an effect on a factor.
+        """
+        likelihood, entries, first = self.models.likelihood, _impact_entries(self.models), self.first
+        vector, kept = self.vector.copy(), ~self.is_dif
+        vector[entries] = 0.0
+        information = likelihood.evaluate(vector, self.basis, likelihood.positive_curvature).information
+        information = np.nan_to_num(information) + FAINT * np.eye(len(information))
+        across = information[:first, first:]
+        own = np.diag(information)[first:] - (across * np.linalg.solve(information[:first, :first], across)).sum(axis=0)
+        self.silent = self.is_dif[first:] & (own < TRACE / 10)
+        self.broad[self.silent] = NARROW
+        reading = self.basis[entries]
+        sizes, axes = np.linalg.eigh(
+            reading[:, kept] @ np.linalg.solve(information[np.ix_(kept, kept)], reading[:, kept].T)
+        )
+        whiten = (axes / np.sqrt(np.abs(sizes).clip(min=1e-300))).T
+        inflation, axes = np.linalg.eigh(whiten @ reading @ np.linalg.solve(information, (whiten @ reading).T))
+        self._impact = np.zeros(((inflation > CONFOUNDED).sum(), len(vector)))
+        self._impact[:, entries] = axes[:, inflation > CONFOUNDED].T @ whiten
 
     def refit(self, position: np.ndarray, shrunk: bool = True) -> None:
         """With the impact held at that of a position, which matters as the ridge is curved.
@@ -82,19 +106,19 @@ class WideFit:
         along = readings @ self.basis
         means = np.r_[self._readings @ start * (not shrunk), self._impact @ start]
         objective = WithPriors(self.models.likelihood, readings, means, variances)
-        self._maximise(objective, start, self.information + along.T / variances @ along)
+        self._maximise(objective, start, self.basis, self.information + along.T / variances @ along)
 
     def distance(self, position: np.ndarray) -> float:
         """How far a position's impact is from the fit's, in root mean square standard errors."""
-        return float(
-            np.sqrt(np.sum((self._impact @ (self.at(position) - self.vector)) ** 2) / max(len(self._impact), 1))
-        )
+        moved = self._impact @ (self.at(position) - self.vector)
+        return float(np.linalg.norm(moved) / np.sqrt(max(len(moved), 1)))
 
-    def _maximise(self, objective: WithPriors, start: np.ndarray, known: np.ndarray | None) -> None:
+    def _maximise(self, objective: WithPriors, start: np.ndarray, free: np.ndarray, known: np.ndarray | None) -> None:
+        """Roughly, unless an information is `known` already."""
         likelihood, basis, goal = self.models.likelihood, self.basis, ROUGHLY if known is None else CLOSELY
-        run = newton.maximise(objective, start, basis, self.advance, roughly=goal, information=known)
+        run = newton.maximise(objective, start, free, self.advance, roughly=goal, information=known)
         if not run.decrement < goal:
-            run = newton.maximise(objective, self.vector, basis, self.advance)
+            run = newton.maximise(objective, self.vector, free, self.advance)
         self.vector, self.converged = run.vector, run.decrement < goal
         vars(self).pop("by_cluster", None)
         self.position = np.r_[np.zeros(self.first), self._readings @ self.vector]
@@ -113,15 +137,9 @@ class WideFit:
         With a continuous covariate, or with two, it is not quite flat: loading DIF times impact bends the items' means.
         Left in, that would take a curved effect of age for evidence about the anchors.
         """
-        information, kept = information + TRACE * np.eye(len(information)), ~self.is_dif
-        reading = (self._impact @ self.basis)[:, kept]
-        sizes, axes = np.linalg.eigh(reading @ np.linalg.solve(information[np.ix_(kept, kept)], reading.T))
-        self._impact = (axes / np.sqrt(np.abs(sizes).clip(min=1e-300))).T @ self._impact  # in SEs, were there no DIF
         reading = self._impact @ self.basis
-        ridge = np.linalg.solve(information, reading.T)
-        inflation, axes = np.linalg.eigh(reading @ ridge)
-        flat = (inflation > CONFOUNDED) | (inflation < 0)
-        return np.eye(len(information)) - ridge @ (axes[:, flat] / inflation[flat]) @ axes[:, flat].T @ reading
+        ridge = np.linalg.solve(information + TRACE * np.eye(len(information)), reading.T)
+        return np.eye(len(information)) - ridge @ np.linalg.solve(reading @ ridge, reading)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """[..., coordinate] to vectors [..., entry]."""
@@ -152,15 +170,8 @@ class WideFit:
         return meat - self.information
 
 
-def _impact_entries(models: Submodels, effects: list[Effect]) -> list[int]:
-    """Of the effects on the factors' means and variances, the model's own too."""
-    factors, terms = models.original.model.factors, {each.term.text: each.term for each in effects}.values()
-    return models.entries(
-        row.name
-        for row in models.original.rows
-        if row.slot and row.slot.target in factors and row.slot.kind in ("intercept", "variance")
-        if row.free is not None and any(term.has_column(row.term) for term in terms)
-    )
+def _impact_entries(models: Submodels) -> list[int]:
+    return models.entries(row.name for row in impact_rows(models.original.model).values())
 
 
 def _broad_variance(effect: Effect) -> float:

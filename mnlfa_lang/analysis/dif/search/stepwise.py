@@ -12,7 +12,7 @@ from mnlfa_lang.analysis.dif.estimates import ItemContrast
 from mnlfa_lang.analysis.dif.findings import averaged
 from mnlfa_lang.analysis.dif.flags import Flags, flag
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
-from mnlfa_lang.analysis.dif.weak_levels import weak_levels
+from mnlfa_lang.analysis.dif.weak_levels import weak_levels, without_unbounded
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.inference.nested_tests import Kind, Tester, has_failed
 from mnlfa_lang.inference.statistics import Test
@@ -45,6 +45,7 @@ class Stepwise:
         self._stage, self._tests = "", dict[str, Test]()
 
     def run(self, candidates: Candidates) -> Names:
+        candidates, self.diagnoses = without_unbounded(candidates)
         correlations = candidates.names(["correlation"])
         apart, pooled = candidates.without(correlations), weak_levels(candidates, with_priors=False).pooled
         weak = weak_levels(candidates, with_priors=self.strategy == "auto")
