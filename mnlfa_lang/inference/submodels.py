@@ -16,6 +16,7 @@ from mnlfa_lang.data.compression import independent_columns
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes, with_shared_grid
+from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, MnlfaError, ModelError
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
@@ -90,6 +91,7 @@ class Submodels:
     def __init__(self, model: Model, sample: Sample, optional: Names, first: Iterable[str], far: float = FAR) -> None:
         self.optional, first = optional, list(first)
         self.likelihood = Likelihood(model, sample)
+        memory.require(memory.for_submodels(self.likelihood))
         self.original, self._recentring = self.likelihood.parameters, cast(Recentring | None, None)
         self.fitted = self._solve_and_centre(frozenset(first), far)
         self.parameters = self.likelihood.parameters

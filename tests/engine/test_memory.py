@@ -56,3 +56,11 @@ def test_compact_rows_give_the_same_results(adolescents):
     for table in (lambda fit: fit.parameters[["est", "se"]], lambda fit: fit.scores()[:1000]):
         pd.testing.assert_frame_equal(table(compact), table(plain), atol=1e-4)
     np.testing.assert_allclose(*(fit.residuals("age").query("other.isna()")["observed"] for fit in (compact, plain)))
+
+
+def test_dif_by_more_levels_than_memory_holds_is_refused(monkeypatch, compilations):
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=1e9))
+    data = wide(20, 0, 1200)[1].assign(site=np.arange(1200) % 60)
+    with pytest.raises(mnlfa.ModelError, match="GB of memory") as caught:
+        mnlfa.dif("@categorical site\nf =~ y1..y20", data, "site")
+    assert "one at a time" in caught.value.remedy and not compilations

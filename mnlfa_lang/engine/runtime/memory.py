@@ -16,6 +16,7 @@ BLOCK_COPIES = 6
 SUM_COPIES = 2
 PRODUCT_COPIES = 3
 MATRIX_COPIES = 14
+SUBMODEL_COPIES = 24
 
 Needs = dict[str, float]  # bytes, by the remedy that would save them
 
@@ -36,6 +37,12 @@ def for_information(likelihood: Likelihood) -> Needs:
         "Use fewer terms, levels or items.": n_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
         "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
     }
+
+
+def for_submodels(likelihood: Likelihood) -> Needs:
+    """Of a DIF analysis, whose matrices span every effect that it could free."""
+    remedy = "Use fewer terms, levels or items, or test the scales one at a time."
+    return {remedy: 8.0 * SUBMODEL_COPIES * likelihood.parameters.size**2}
 
 
 def available() -> float:
