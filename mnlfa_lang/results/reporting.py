@@ -42,7 +42,10 @@ class Parts:
 
     def __init__(self, record: Record, dif: Dif | None) -> None:
         self.record, self.dif, self.shifts = record, dif, ScoreShifts(record)
-        self.with_dif = list(dict.fromkeys(row.slot.target for row in dif_rows(record.model) if row.slot))
+        slots = (row.slot for row in dif_rows(record.model) if row.slot)
+        self.with_dif = list(
+            dict.fromkeys(slot.target for slot in slots if slot.kind not in ("variance", "covariance"))
+        )
         self.implications = Implications(record)
         self.typical = TypicalValues(record.model, record.population)
         self.plots = Plots(record, self.shifts)
