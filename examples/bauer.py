@@ -91,7 +91,7 @@ def main(arguments=None):
     print(effects(fits).round(2).to_string(na_rep=""))
     fits["Table 4, MNLFA"].plot.factors("age", male=[0, 1]).savefig(arguments.figure, dpi=110)
     if arguments.search:
-        print(mnlfa.search(FACTORS, DATA, by="male*(age + age^2)"))
+        print(mnlfa.search(FACTORS, DATA, by="male*(age + age^2)", strategy="sequential"))
     return fits, tests
 
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, Unpack, get_args
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import Candidates, moderated_candidates
-from mnlfa_lang.analysis.dif.findings import Findings, against_anchors, averaged, by_alignment
-from mnlfa_lang.analysis.dif.flags import Flags, flag
+from mnlfa_lang.analysis.dif.findings import Findings, against_anchors, averaged, by_alignment, final_effects
+from mnlfa_lang.analysis.dif.flags import flag
 from mnlfa_lang.analysis.dif.impact_tables import Impact, impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester
 from mnlfa_lang.analysis.dif.product_indicators import product_candidates
@@ -121,7 +121,7 @@ def dif(
             impact_tables(found.estimates, examined.terms, weak.reasons, flags) if found.estimates else Impact.none()
         )
         effects = size_table(found, largest, examined.terms, weak.reasons)
-        free = _final_effects(found, pooled, flags, anchor_free)
+        free = final_effects(found, pooled, flags, anchor_free)
 
     items = item_table(found, flags, effects, follow_ups)
     items.loc[items["name"].isin(largest.held), "note"] = "its labelled or fixed DIF stays in, and is not tested"
@@ -182,21 +182,6 @@ def _against_anchors(
         return tester if tester.candidates is moderated else ItemTester(moderated, "lrt", advance)
 
     return against_anchors(tester, sizer, choose, follow_ups)
-
-
-def _final_effects(found: Findings, candidates: Candidates, flags: Flags, by_contrast: bool) -> frozenset[str]:
-    """The impact and the flagged DIF. Where that would leave no anchor, the weakest evidence gives way."""
-    models, first = found.models, candidates.first_effects()
-    if not models.base.converged:
-        return frozenset(first)
-    free = models.estimable(first, ())
-    if by_contrast:
-        return free | models.estimable(flags.effects(candidates), free)
-    for item in sorted(flags.items, key=flags.p_adjusted.__getitem__):
-        own = models.estimable(candidates.names(item=item), models.base.free.difference(candidates.names(item=item)))
-        if found.anchors or models.estimable(sorted(own - free), free) == own - free:
-            free |= own
-    return free
 
 
 def _names(anchors: Sequence[str], candidates: Candidates) -> list[str]:

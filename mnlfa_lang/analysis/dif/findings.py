@@ -9,7 +9,7 @@ from mnlfa_lang.analysis.dif.anchoring.averaging import AnchorAverage
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.estimates import Anchored, ItemContrast
-from mnlfa_lang.analysis.dif.flags import wald_tests
+from mnlfa_lang.analysis.dif.flags import Flags, wald_tests
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, ItemTests
 from mnlfa_lang.analysis.dif.one_scale import OneScale
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
@@ -119,3 +119,18 @@ def against_anchors(
         item: found.estimates.cells(item) if found.estimates and found.anchors else [] for item in found.tests
     }
     return found
+
+
+def final_effects(found: Findings, candidates: Candidates, flags: Flags, by_contrast: bool) -> frozenset[str]:
+    """The impact and the flagged DIF. Where that would leave no anchor, the weakest evidence gives way."""
+    models, first = found.models, candidates.first_effects()
+    if not models.base.converged:
+        return frozenset(first)
+    free = models.estimable(first, ())
+    if by_contrast:
+        return free | models.estimable(flags.effects(candidates), free)
+    for item in sorted(flags.items, key=flags.p_adjusted.__getitem__):
+        own = models.estimable(candidates.names(item=item), models.base.free.difference(candidates.names(item=item)))
+        if found.anchors or models.estimable(sorted(own - free), free) == own - free:
+            free |= own
+    return free

@@ -7,12 +7,12 @@ import numpy as np
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Effect
 from mnlfa_lang.analysis.dif.effect_units import by_entry, standardised
 from mnlfa_lang.analysis.dif.estimates import Function, ItemContrast, OverSets, Own, Reading, t_stretch
+from mnlfa_lang.analysis.dif.item_tests import CLEAR_DIF
 from mnlfa_lang.estimation.covariance import ClusterScores, sandwich
 from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.inference.statistics import FLAT
 from mnlfa_lang.inference.submodels import Submodel, Submodels
 
-CLEAR_DIF = 0.001
 VAGUE = 4.0  # the variance of a standardised effect about which the data say nothing
 
 
