@@ -48,3 +48,10 @@ def test_the_architecture_page_names_real_files():
     repository = Path(__file__).parents[1]
     paths = re.findall(r"`([\w/]+\.py)`", (repository / "docs" / "architecture.md").read_text(encoding="utf-8"))
     assert paths and [path for path in paths if not ((ROOT / path).exists() or (repository / path).exists())] == []
+
+
+def test_a_plain_fit_imports_nothing_slow_that_it_does_not_use():
+    fit = "mnlfa_lang.fit('f =~ x1..x3', 'examples/holzinger.csv').summary()"
+    command = [sys.executable, "-c", f"import sys, mnlfa_lang; {fit}; print(*sys.modules)"]
+    modules = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True).split()
+    assert {"scipy.optimize", "scipy.stats", "matplotlib", "optax"}.isdisjoint(modules) and "jax" in modules

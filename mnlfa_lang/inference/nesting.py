@@ -4,7 +4,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.ir.model import Parameter
@@ -38,6 +37,7 @@ def embed(restricted: Fitted, general: Fitted) -> np.ndarray | None:
 
 def _copied_by_name(restricted: Fitted, general: Fitted) -> np.ndarray:
     """Effects, slopes and covariances that the restricted model lacks are 0."""
+
     small, large = restricted.likelihood.parameters, general.likelihood.parameters
     known = dict(zip(map(row_key, small.rows), small.values(restricted.solution.vector)))
     values = large.values(general.solution.vector)

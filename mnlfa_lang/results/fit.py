@@ -35,12 +35,12 @@ from mnlfa_lang.report.export import json_ready
 from mnlfa_lang.report.fixed_text import fixed_text
 from mnlfa_lang.report.summary import Summary, summarise
 from mnlfa_lang.report.tabular import Tabular
-from mnlfa_lang.results.dif_along import DifAlong, dif_along
-from mnlfa_lang.results.overall_fit import OverallFit, overall_fit
 from mnlfa_lang.results.saved import encode
 
 if TYPE_CHECKING:
     from mnlfa_lang.results.dif import Dif
+    from mnlfa_lang.results.dif_along import DifAlong
+    from mnlfa_lang.results.overall_fit import OverallFit
     from mnlfa_lang.results.plotting import Plots
 
 FilePath = str | os.PathLike[str]
@@ -319,7 +319,7 @@ class Fit(Tabular):
         """
         return self.record.residuals(by)
 
-    def overall_fit(self) -> OverallFit:
+    def overall_fit(self) -> "OverallFit":
         """Test the whole model, by the items' residual means and cross-products and their relation to the covariates.
 
         Returns
@@ -334,9 +334,11 @@ class Fit(Tabular):
         ModelError
             If it is not trustworthy, or has a part that the test does not take, which the message names.
         """
+        from mnlfa_lang.results.overall_fit import overall_fit
+
         return overall_fit(self.record.fitted, self._inputs)
 
-    def dif_along(self, covariate: str, adjust: Literal["bh", "holm"] = "bh", alpha: float = 0.05) -> DifAlong:
+    def dif_along(self, covariate: str, adjust: Literal["bh", "holm"] = "bh", alpha: float = 0.05) -> "DifAlong":
         """Test each item for a change of any shape along an ordered covariate, from this fit's scores.
 
         Parameters
@@ -360,6 +362,8 @@ class Fit(Tabular):
         ModelError
             If the fit is not trustworthy, or has no factor with items.
         """
+        from mnlfa_lang.results.dif_along import dif_along
+
         return dif_along(self.record.fitted, self.record.table, covariate, adjust, alpha, self._inputs)
 
     def scores(
