@@ -37,7 +37,6 @@ def embed(restricted: Fitted, general: Fitted) -> np.ndarray | None:
 
 def _copied_by_name(restricted: Fitted, general: Fitted) -> np.ndarray:
     """Effects, slopes and covariances that the restricted model lacks are 0."""
-
     small, large = restricted.likelihood.parameters, general.likelihood.parameters
     known = dict(zip(map(row_key, small.rows), small.values(restricted.solution.vector)))
     values = large.values(general.solution.vector)
@@ -74,6 +73,7 @@ class _Matcher:
 
     def closest(self, start: np.ndarray) -> _Misfit:
         """The point of least squares that a trust region reaches from the start."""
+        from scipy.optimize import least_squares  # a fifth of a second, which a plain fit should not pay
 
         @functools.lru_cache(maxsize=2)  # one pass gives both the gaps and their slopes
         def after(*step: float) -> _Misfit:
