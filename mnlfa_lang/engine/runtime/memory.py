@@ -5,6 +5,7 @@ import numpy as np
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.contraction import column_pairs
 from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.engine.runtime.devices import n_threads
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir.model import Model
 
@@ -32,9 +33,10 @@ def for_information(likelihood: Likelihood) -> Needs:
     hessian = 8.0 * structure.n_slots**2
     block = likelihood.runner().size
     in_blocks = 0.0 if likelihood.devices.accelerated else BLOCK_COPIES * block * hessian
+    threads = 1 if likelihood.plan.shared else min(n_threads(), -(-likelihood.n_rows // block))  # each has its own sums
     return {
         "Use fewer items or categories, or fit the scales one at a time.": in_blocks,
-        "Use fewer terms, levels or items.": n_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
+        "Use fewer terms, levels or items.": threads * n_pairs * (SUM_COPIES * hessian + PRODUCT_COPIES * 8.0 * block),
         "Free fewer parameters.": 8.0 * MATRIX_COPIES * size**2,
     }
 
