@@ -291,3 +291,9 @@ def test_groups_with_no_item_in_common_have_no_verdict(anchors):
         tests = mnlfa.dif(MODEL, data, "g", anchors)
     assert "shares no item" in str(caught[0].message)
     assert not (tests.trustworthy or tests.verdict) and tests.impact["se"].isna().all()
+
+
+def test_a_continuous_covariate_that_is_0_in_one_cluster_is_tested():
+    data = uniform(1000, seed=4).assign(size=lambda frame: frame["school"] / 50)
+    tests = mnlfa.dif(MODEL, data, "g,size", cluster="school")
+    assert list(tests.items["df"]) == [4] * 6 and tests.impact["se"].notna().all()

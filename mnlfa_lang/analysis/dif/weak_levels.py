@@ -55,8 +55,11 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
     reasons, pooled_with = dict[str, str](), dict[str, str]()
     for term in {each.term.text: each.term for each in candidates.effects if not each.term.latent}.values():
         columns = term.columns | term.reference_columns
-        present = dict(zip(columns, sample.covariates.design(list(columns.values())) != 0))
+        design = sample.covariates.design(list(columns.values()))
+        present = dict(zip(columns, design != 0))
         if not term.reference_columns:
+            if any(len(np.unique(column)) > 2 for column in design):
+                continue  # 0 is no level of a continuous term
             sides = ((name, side) for name, rows in present.items() for side in (rows, ~rows) if side.sum() > 1)
             reasons |= {name: "one cluster" for name, side in sides if term.is_main and one_cluster(side)}
             reasons |= {name: UNLINKED for name, rows in present.items() if not rows.all() and unlinked(rows)}
