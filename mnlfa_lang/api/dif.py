@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack, get_args
 import pandas as pd
 
 from mnlfa_lang.analysis.dif.candidates import Candidates, moderated_candidates
-from mnlfa_lang.analysis.dif.findings import Findings, against_anchors, averaged, by_alignment, final_effects
+from mnlfa_lang.analysis.dif.findings import against_anchors, averaged, by_alignment, final_effects
 from mnlfa_lang.analysis.dif.flags import flag
 from mnlfa_lang.analysis.dif.impact_tables import Impact, impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES, ItemTester
@@ -19,11 +19,10 @@ from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import FitWarning, OptionError, located
 from mnlfa_lang.inference.nested_tests import KINDS, Kind
-from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.arguments import check_choice, check_proportion, split_commas
 from mnlfa_lang.ir.reading import ModelText
 from mnlfa_lang.keywords import FitOptions
-from mnlfa_lang.progress import Advance, progress
+from mnlfa_lang.progress import progress
 from mnlfa_lang.results.dif import Dif
 
 Method = Literal["mnlfa", "lms", "pi"]
@@ -110,12 +109,13 @@ def dif(
         )
         largest, constant = without_unbounded(largest)
         weak = weak_levels(largest, with_priors=anchor_free)
-        pooled = largest.without(weak_levels(largest, with_priors=False).pooled)
+        pooled = largest.without((weak_levels(largest, with_priors=False) if anchor_free else weak).pooled)
         if anchor_free:
             found = WITHOUT_ANCHORS[strategy](largest, weak.reasons, advance)
         else:
             tester = ItemTester(_by_products(examined, pooled) if method == "pi" else pooled, kind, advance)
-            found = _against_anchors(tester, pooled, strategy, names, (share, alpha), follow_ups, advance)
+            chosen = tester.named_anchors(_names(names, tester.candidates)) if strategy == "named" else strategy
+            found = against_anchors(tester, pooled, chosen, share, alpha, follow_ups)
         flags = flag({item: each.overall.p for item, each in found.tests.items()}, found.cells, adjust, alpha)
         impact = (
             impact_tables(found.estimates, examined.terms, weak.reasons, flags) if found.estimates else Impact.none()
@@ -159,29 +159,6 @@ def dif(
 def _by_products(examined: Examined, moderated: Candidates) -> Candidates:
     extend = functools.partial(examined.extend_with, moderated.sample.rows)
     return product_candidates(examined.model, examined.terms, moderated, extend)
-
-
-def _against_anchors(
-    tester: ItemTester,
-    moderated: Candidates,
-    strategy: str,
-    names: Sequence[str],
-    levels: tuple[float, float],
-    follow_ups: bool,
-    advance: Advance,
-) -> Findings:
-    named = tester.named_anchors(_names(names, tester.candidates)) if strategy == "named" else []
-
-    def choose() -> tuple[list[str], list[dict[str, Test]]]:
-        if strategy == "rank":
-            return tester.rank_anchors(levels[0])
-        return tester.iterative_anchors(levels[1]) if strategy == "iterative" else (named, [])
-
-    def sizer() -> ItemTester:
-        """Product indicators have no item curves, so their effect sizes are those of the model they stand for."""
-        return tester if tester.candidates is moderated else ItemTester(moderated, "lrt", advance)
-
-    return against_anchors(tester, sizer, choose, follow_ups)
 
 
 def _names(anchors: Sequence[str], candidates: Candidates) -> list[str]:

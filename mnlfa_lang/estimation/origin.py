@@ -68,6 +68,16 @@ class Recentring:
                 self._shift(values, factor, taken[factor] + self.rows[at].value - values[at])
         return values[self.parameters.first_rows]
 
+    def restore_near(self, vectors: np.ndarray, far: dict[str, float]) -> np.ndarray:
+        """As `restore`, but with the scales set where the `far` terms are at these means."""
+        vectors, rows, index = vectors.copy(), self.rows, self.index
+        for at in (at for marker in self.markers.values() for at in marker.loadings):
+            for other, row in enumerate(rows):
+                if (row.slot, row.group) == (rows[at].slot, rows[at].group) and row.term in far and index[other] >= 0:
+                    vectors[index[at]] += far[row.term] * vectors[index[other]]
+        near = {rows[at].term: mean for at, mean in self.offsets.items() if rows[at].term not in far}
+        return Recentring(self.parameters, near, self.markers).restore(vectors)
+
     def stretches(self, vector: np.ndarray) -> dict[str, float]:
         return {factor: float(np.abs(stretch[0])) for factor, stretch in self._stretched(vector[:, None])[1].items()}
 

@@ -106,3 +106,14 @@ def hotelling_p(statistic: float, rank: int, df: float) -> float:
 
     left = df - rank + 1
     return float(fdtrc(rank, left, statistic * left / (rank * df))) if left >= 1 else math.nan
+
+
+def adjusted(p: np.ndarray, method: str) -> np.ndarray:
+    """Benjamini and Hochberg's or Holm's p-values. A test that failed does not count."""
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    count, rank, found = len(order), np.arange(1, len(order) + 1), np.full(len(p), np.nan)
+    if method == "holm":
+        found[order] = np.maximum.accumulate(p[order] * (count + 1 - rank))
+    else:
+        found[order] = np.minimum.accumulate((p[order] * count / rank)[::-1])[::-1]
+    return np.minimum(found, 1.0)

@@ -133,16 +133,7 @@ class Submodels:
 
         Those are set where every term is 0. A term that is far from there counts as at its mean.
         """
-        if not self._recentring:
-            return vectors
-        far, rows, index = far_means(self.likelihood), self._recentring.rows, self._recentring.index
-        vectors, markers = vectors.copy(), self._recentring.markers
-        for at in (at for marker in markers.values() for at in marker.loadings):
-            for other, row in enumerate(rows):
-                if (row.slot, row.group) == (rows[at].slot, rows[at].group) and row.term in far and index[other] >= 0:
-                    vectors[index[at]] += far[row.term] * vectors[index[other]]
-        near = {rows[at].term: mean for at, mean in self._recentring.offsets.items() if rows[at].term not in far}
-        return Recentring(self.original, near, markers).restore(vectors)
+        return self._recentring.restore_near(vectors, far_means(self.likelihood)) if self._recentring else vectors
 
     def can_restore(self, vector: np.ndarray) -> bool:
         """Where a model fixes more than a factor's origin and scale, centring makes it another model."""
@@ -203,6 +194,10 @@ class Submodels:
         axes = np.linalg.qr(self.coordinates[:, entries][:, moving]).Q
         kept = set(np.array(entries, int)[moving][_informative(axes.T @ information @ axes, floor)].tolist())
         return frozenset(name for name in names if self._entry[name] in kept)
+
+    def can_add(self, names: Names, free: Names) -> bool:
+        """Whether the model stays identified."""
+        return self.estimable(sorted(names - free), free) == names - free
 
     def axes(self, free: Names, vector: np.ndarray) -> np.ndarray:
         """Orthonormal directions [direction, axis] in which a submodel can move from a vector."""

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.analysis.checks.cumulative import CumulativeScores, largest_change, process_table
-from mnlfa_lang.analysis.dif.flags import adjusted
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.engine.runtime.runner import computing
 from mnlfa_lang.errors import DataError, OptionError, suggest
 from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.inference.statistics import adjusted
 from mnlfa_lang.ir.arguments import check_choice, check_proportion
 from mnlfa_lang.output import Inputs
 from mnlfa_lang.report.checks import along_text

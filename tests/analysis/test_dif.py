@@ -7,7 +7,7 @@ from planted import ITEMS, MODEL, impact, likelihood_ratio, people, with_dif
 from scipy import stats
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.analysis.dif.flags import adjusted
+from mnlfa_lang.inference.statistics import adjusted
 
 TESTS = Path(__file__).parents[1]
 TWO_GROUPS = TESTS.parent / "examples" / "two_groups.csv"

@@ -14,11 +14,11 @@ import pandas as pd
 from mnlfa_lang.analysis.checks.regression import column_basis, one_less_leverage
 from mnlfa_lang.analysis.checks.slot_scores import SlotScores, parameter_scores
 from mnlfa_lang.analysis.dif.candidates import studied_indicators
-from mnlfa_lang.analysis.dif.flags import adjusted
 from mnlfa_lang.analysis.impact import fixed_at_zero
 from mnlfa_lang.analysis.population import quantile_bins
 from mnlfa_lang.estimation.covariance import ScoreSums
 from mnlfa_lang.estimation.solve import Fitted
+from mnlfa_lang.inference.statistics import adjusted
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import active_slots
 

@@ -49,6 +49,11 @@ class Effect(NamedTuple):
     declared: bool
     group: str | None
 
+    @property
+    def contrast(self) -> str:
+        """Its design column, or the factor that moderates it."""
+        return self.column or self.term.text
+
     def needs(self, lower: Effect) -> bool:
         """Without its lower terms, or a loading's without the intercept's, an effect would depend on where 0 is."""
         same_item = (self.role, lower.role, self.slot.target) == ("nonuniform", "uniform", lower.slot.target)

@@ -10,7 +10,7 @@ from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.estimates import Anchored, ItemContrast
 from mnlfa_lang.analysis.dif.flags import Flags, wald_tests
-from mnlfa_lang.analysis.dif.item_tests import ItemTester, ItemTests
+from mnlfa_lang.analysis.dif.item_tests import ItemTester, ItemTests, testable
 from mnlfa_lang.analysis.dif.one_scale import OneScale
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.inference.nested_tests import has_failed
@@ -92,23 +92,26 @@ def _test_each(found: Findings, estimates: AnchorAverage | OneScale, items: Sequ
 
 
 def against_anchors(
-    tester: ItemTester,
-    sizer: Callable[[], ItemTester],
-    choose: Callable[[], tuple[list[str], list[dict[str, Test]]]],
-    follow_ups: bool,
+    tester: ItemTester, moderated: Candidates, anchors: str | list[str], share: float, alpha: float, follow_ups: bool
 ) -> Findings:
-    """With no anchors chosen, each item is tested against all the others. `sizer` has the model that is described."""
+    """`anchors` are the items, or the strategy that chooses them. "others" chooses none."""
     found = Findings(tester.models, tester.models.diagnoses)
     if not tester.base.converged:
         return found
-    found.anchors, found.screening = choose()
+    if isinstance(anchors, list):
+        found.anchors = anchors
+    elif anchors == "rank":
+        found.anchors, found.screening = tester.rank_anchors(share)
+    elif anchors == "iterative":
+        found.anchors, found.screening = tester.iterative_anchors(alpha)
     near = tester.against(found.anchors) if found.anchors else tester.base
     for item in (item for item in tester.candidates.items if item not in found.anchors):
         overall = tester.overall(item, near)
         found.tests[item] = tester.follow_up(item, near, overall) if follow_ups else ItemTests(overall, None, None)
     found.diagnoses += tester.doubts(found.anchors, near) if found.screening else []
 
-    tester = sizer()
+    # Product indicators have no item curves, so their effect sizes are those of the model that they stand for.
+    tester = tester if tester.candidates is moderated else ItemTester(moderated, "lrt", tester.advance)
     candidates, found.models = tester.candidates, tester.models
     near = tester.against(found.anchors) if found.anchors else tester.base
     fits = {item: near if found.anchors else tester.freeing([item], near) for item in candidates.items}
@@ -130,7 +133,7 @@ def final_effects(found: Findings, candidates: Candidates, flags: Flags, by_cont
     if by_contrast:
         return free | models.estimable(flags.effects(candidates), free)
     for item in sorted(flags.items, key=flags.p_adjusted.__getitem__):
-        own = models.estimable(candidates.names(item=item), models.base.free.difference(candidates.names(item=item)))
-        if found.anchors or models.estimable(sorted(own - free), free) == own - free:
+        own = testable(candidates, models, item)
+        if found.anchors or models.can_add(own, free):
             free |= own
     return free

@@ -12,6 +12,7 @@ from mnlfa_lang.analysis.dif.estimates import ItemContrast, Own
 from mnlfa_lang.analysis.dif.item_tests import ItemTests, evidence
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.inference.nested_tests import NOTHING_TO_TEST
+from mnlfa_lang.inference.statistics import adjusted
 
 MANY_CELLS = 3
 BY_CELLS = "too few clusters bear on a joint test, so p is from its contrasts' own"
@@ -24,6 +25,11 @@ class Flags(NamedTuple):
     items: list[str]
     cells: list[ItemContrast]
 
+    @property
+    def contrasts(self) -> set[tuple[str, str]]:
+        """Those cells, as item and column."""
+        return {(cell.item, cell.column) for cell in self.cells}
+
     def effects(self, candidates: Candidates) -> list[str]:
         """The names of those cells' effects, with any lower ones that they need."""
         dif = {
@@ -32,7 +38,7 @@ class Flags(NamedTuple):
         }
         names = []
         for cell in self.cells:
-            own = [each for each in dif[cell.item] if (each.column or each.term.text) == cell.column]
+            own = [each for each in dif[cell.item] if each.contrast == cell.column]
             lower = [e for e in dif[cell.item] if not e.term.is_reference(e.column) and any(o.needs(e) for o in own)]
             names += [each.name for each in (*lower, *own)]
         return list(dict.fromkeys(names))
@@ -77,14 +83,3 @@ def flag(p: Mapping[str, float], cells: Mapping[str, Sequence[ItemContrast]], me
         within = adjusted(np.array([cell.test.p for cell in own]), method) * np.isfinite(weighted).sum() / len(items)
         chosen += own[: max((within < alpha).sum(), 1)]
     return Flags(p_adjusted, items, sorted(chosen, key=lambda cell: evidence(cell.test)))
-
-
-def adjusted(p: np.ndarray, method: str) -> np.ndarray:
-    """Benjamini and Hochberg's or Holm's p-values. A test that failed does not count."""
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    count, rank, found = len(order), np.arange(1, len(order) + 1), np.full(len(p), np.nan)
-    if method == "holm":
-        found[order] = np.maximum.accumulate(p[order] * (count + 1 - rank))
-    else:
-        found[order] = np.minimum.accumulate((p[order] * count / rank)[::-1])[::-1]
-    return np.minimum(found, 1.0)

@@ -10,6 +10,7 @@ from mnlfa_lang.analysis.dif.effect_sizes import MAX_ROWS
 from mnlfa_lang.analysis.dif.estimates import TINY, Anchored, OverSets, Reading
 from mnlfa_lang.analysis.dif.flags import Flags
 from mnlfa_lang.analysis.dif.moderators import Moderator
+from mnlfa_lang.analysis.dif.weak_levels import against_untested
 from mnlfa_lang.analysis.impact import impact_rows
 from mnlfa_lang.analysis.population import describe_population
 from mnlfa_lang.ir.model import Parameter
@@ -54,7 +55,7 @@ def impact_tables(estimates: Anchored, terms: Sequence[Moderator], untested: Col
         return weights[:, list(rows)] @ models.original.values(models.restore(vectors))[list(rows)]
 
     readings = estimates.read(values, [target.column for target in targets])
-    weak = {*untested, *(c for term in by_level if term.reference_columns.keys() & untested for c in term.columns)}
+    weak = {*untested, *against_untested(by_level, untested)}
     found = [
         (target, reading._replace(mixture=reading.mixture._replace(sd=np.nan)) if lacks_error else reading)
         for target, reading in zip(targets, readings)
@@ -63,7 +64,7 @@ def impact_tables(estimates: Anchored, terms: Sequence[Moderator], untested: Col
     ]
     on_levels, of_means = {name for term in by_level for name in term.columns}, {row.name for row in means.values()}
     judged = [pair for pair in found if pair[0].n or (pair[0].name in of_means and pair[0].column not in on_levels)]
-    flagged = {(cell.item, cell.column) for cell in flags.cells}
+    flagged = flags.contrasts
     return _tables(
         flagged, [pair for pair in found if pair[0].n is None], [pair for pair in found if pair[0].n], judged
     )

@@ -11,7 +11,7 @@ from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, OptionError, listing, suggest
 from mnlfa_lang.inference.nested_tests import Kind, Tester
 from mnlfa_lang.inference.statistics import Test
-from mnlfa_lang.inference.submodels import Names, Submodel
+from mnlfa_lang.inference.submodels import Names, Submodel, Submodels
 from mnlfa_lang.progress import Advance
 
 STRATEGIES = ("auto", "alignment", "rank", "iterative", "others")
@@ -31,17 +31,19 @@ def evidence(test: Test) -> tuple[float, float]:
     return (math.inf, 0.0) if math.isnan(test.p) else (test.p, -test.chisq)
 
 
+def testable(candidates: Candidates, models: Submodels, item: str) -> Names:
+    """Its DIF that can be estimated. An item that one study never gave has none by that study."""
+    names = candidates.names(item=item)
+    return models.estimable(names, models.base.free.difference(names))
+
+
 class ItemTester:
     def __init__(self, candidates: Candidates, kind: Kind, advance: Advance, tester: Tester | None = None) -> None:
         self.candidates, self.kind, self.advance = candidates, kind, advance
         self.tester = tester or candidates.tester()
         self.models, self.base = self.tester.models, self.tester.models.base
         self._nonuniform = frozenset(candidates.names(["nonuniform"]))
-        # An item that one study never gave has no DIF by study to estimate.
-        self.effects: dict[str, Names] = {}
-        for item in candidates.items:
-            names = candidates.names(item=item)
-            self.effects[item] = self.models.estimable(names, self.base.free.difference(names))
+        self.effects = {item: testable(candidates, self.models, item) for item in candidates.items}
 
     def overall(self, item: str, near: Submodel) -> Test:
         """With the other items as they are in `near`."""
@@ -58,9 +60,7 @@ class ItemTester:
         return self.models.fit(near.free.union(*(self.effects[item] for item in items)), near)
 
     def can_free(self, item: str, free: Names) -> bool:
-        """Whether the model stays identified."""
-        added = self.effects[item] - free
-        return self.models.estimable(sorted(added), free) == added
+        return self.models.can_add(self.effects[item], free)
 
     def is_last_anchor(self, item: str, anchors: Collection[str]) -> bool:
         return any(

@@ -54,7 +54,7 @@ class OneScale:
         by_term: dict[str, dict[str, list[int]]] = {}
         for at, each in sorted(enumerate(self._effects), key=lambda pair: (pair[1].role, pair[1].name)):
             if each.slot.target == item:
-                by_term.setdefault(each.term.text, {}).setdefault(each.column or each.term.text, []).append(at)
+                by_term.setdefault(each.term.text, {}).setdefault(each.contrast, []).append(at)
         return [cell for members in by_term.values() for cell in self._term_cells(members)]
 
     def _term_cells(self, members: dict[str, list[int]]) -> list[ItemContrast]:

@@ -13,6 +13,7 @@ from mnlfa_lang.analysis.dif.estimates import ItemContrast
 from mnlfa_lang.analysis.dif.findings import Findings
 from mnlfa_lang.analysis.dif.flags import Flags, weight_of
 from mnlfa_lang.analysis.dif.moderators import Moderator
+from mnlfa_lang.analysis.dif.weak_levels import against_untested
 from mnlfa_lang.analysis.population import describe_population
 
 DRAWS = 200
@@ -35,7 +36,7 @@ def size_table(
     ).reindex(columns=COLUMNS + INTERVALS)
     if failed := [item for item, vector in vectors.items() if vector is None]:
         table.loc[table["name"].isin(failed) | (table["kind"] != "item"), COLUMNS[3:]] = np.nan
-    against_weak = (c for term in terms if term.reference_columns.keys() & untested for c in term.columns)
+    against_weak = against_untested(terms, untested)
     table = table[~table["contrast"].isin([*untested, *(() if averaged or found.anchors else against_weak)])]
     return table[~table["name"].isin(found.anchors)].reset_index(drop=True)
 
@@ -53,7 +54,7 @@ def item_table(found: Findings, flags: Flags, effects: pd.DataFrame, follow_ups:
     columns["by"] = [", ".join(dict.fromkeys(c.term.text for c in flags.cells if c.item == item)) for item in names]
     columns |= numbers("uniform", "uniform_") | numbers("nonuniform", "nonuniform_") if follow_ups else {}
     sizes = effects[effects["kind"] == "item"].sort_values("d_macs", ascending=False, kind="stable")
-    blamed = {(cell.item, cell.column) for cell in flags.cells}
+    blamed = flags.contrasts
     sizes = sizes.iloc[
         np.argsort([pair not in blamed for pair in zip(sizes["name"], sizes["contrast"])], kind="stable")
     ]
@@ -63,7 +64,7 @@ def item_table(found: Findings, flags: Flags, effects: pd.DataFrame, follow_ups:
 
 
 def contrast_table(found: Findings, flags: Flags) -> pd.DataFrame:
-    flagged = {(cell.item, cell.column) for cell in flags.cells}
+    flagged = flags.contrasts
     records = [
         (item, term.text, column, intercept, loading, test.chisq, test.df, test.p, (item, column) in flagged)
         for cells in found.cells.values()

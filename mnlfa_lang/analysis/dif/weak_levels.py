@@ -1,11 +1,13 @@
 """Levels of a covariate that cannot bear tests of their own, found before any fit so that they spoil no other."""
 
 import itertools
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import Candidates, Effect
+from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 
 FEW_ROWS = 10
@@ -80,6 +82,11 @@ def weak_levels(candidates: Candidates, with_priors: bool) -> WeakLevels:
         return bool(why) and not (keeps_mean or effect.declared)
 
     return WeakLevels(reasons, frozenset(each.name for each in candidates.effects if is_pooled(each)))
+
+
+def against_untested(terms: Iterable[Moderator], untested: Collection[str]) -> set[str]:
+    """The columns whose reference level is untested, so that nothing is known of their difference from it."""
+    return {column for term in terms if term.reference_columns.keys() & untested for column in term.columns}
 
 
 def without_unbounded(candidates: Candidates) -> tuple[Candidates, list[Diagnosis]]:

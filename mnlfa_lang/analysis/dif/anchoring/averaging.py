@@ -37,7 +37,7 @@ class AnchorAverage:
                 return
             if self.models.can_restore(fit.vector):
                 break
-        self._cells = list(self._divide(untested))
+        self._cells = list(self._divide())
         self._variances = fit.broad.copy()
         for cells in self._cells:
             self._variances[cells.positions - fit.first] = FIRST_STAND_IN
@@ -56,15 +56,15 @@ class AnchorAverage:
             if fit.distance(self._mean) < NEAR_ENOUGH:
                 return
 
-    def _divide(self, untested: Collection[str]) -> Iterator[ContrastEffects]:
+    def _divide(self) -> Iterator[ContrastEffects]:
         indicators, effects = self.candidates.indicators, self.fit.effects
         links = [(factor, name) for factor, names in indicators.items() for name in names]
         linked = components([*indicators, *self.candidates.items], links)
         home = {name: at for at, part in enumerate(linked) for name in part}
         members: dict[tuple[str, int], list[int]] = {}
         for at, each in enumerate(effects):
-            if each.role in DIF_ROLES and not (each.declared or self.fit.silent[at] or each.column in untested):
-                members.setdefault((each.column or each.term.text, home[each.slot.target]), []).append(at)
+            if each.role in DIF_ROLES and not (each.declared or self.fit.silent[at] or each.column in self._untested):
+                members.setdefault((each.contrast, home[each.slot.target]), []).append(at)
         for (column, _), own in members.items():
             own.sort(key=lambda at: effects[at].role == "nonuniform")
             targets = np.array([effects[at].slot.target for at in own])
