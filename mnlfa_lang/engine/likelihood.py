@@ -205,7 +205,7 @@ class Likelihood:
 
     @property
     def points_for_information(self) -> int:
-        """The plan's `items`, or for quasi-Monte Carlo perhaps fewer."""
+        """The most that it takes of the plan's `items`, which for quasi-Monte Carlo can be fewer."""
         if self.plan.method != "qmc" or self.model.options.nodes:
             return self.plan.items
         return max(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mnlfa_lang.compiler.tuning import Difficulty
+from mnlfa_lang.compiler.tuning import Difficulty, PointCounts
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature import accuracy
@@ -43,6 +43,7 @@ class FitState(NamedTuple):
     checked_at: np.ndarray  # the vector at which the plan was last checked
     error: float = 0.0  # of the integration there
     accurate: bool = True
+    se_error: float = 0.0  # the share by which the integration leaves standard errors in doubt
     rounds: int = 0
     iterations: int = 0
     methods: tuple[str, ...] = ()
@@ -83,7 +84,7 @@ def stages_for(state: FitState) -> list[Callable[[FitState], FitState]]:
     """A stage that finds nothing to do returns the state as it is."""
     rescues = [free_formulas, fall_back_on_lbfgs]
     closing = [turn_to_priors, sharpen_priors, leave_boundaries, add_points]
-    closing += [keep_constraints, orient_factors, check_gradient]
+    closing += [keep_constraints, orient_factors, check_gradient, settle, check_information]
     if not state.geometry.basis.size:
         return [evaluate_fixed_model]
     if state.optimizer != "newton":
@@ -300,6 +301,40 @@ def check_gradient(state: FitState) -> FitState:
         if (left := accuracy.shortfall(state.objective.loglik, run.vector, root)) > accuracy.allowed_error(likelihood):
             return state._replace(error=left, accurate=False)
     return state
+
+
+def settle(state: FitState) -> FitState:
+    """Along a direction that is barely identified, the information changes even within the last small step."""
+    for _ in range(Convergence.settling_steps if state.likelihood.closed_form else 0):
+        run, (shortest, longest) = state.run, Convergence.unsettled
+        if not (run.converged and shortest < np.linalg.norm(run.step) < longest):
+            break
+        nearer = _inspected(state, run.vector + state.geometry.basis @ run.step)
+        if not nearer.run.converged:
+            break
+        state = nearer
+    return state
+
+
+def check_information(state: FitState) -> FitState:
+    """Beside a steep item, random errors that the log-likelihood can bear may swamp a weak direction's curvature."""
+    likelihood, run = state.likelihood, state.run
+    if not (accuracy.is_qmc(likelihood) and run.converged and state.accurate) or state.binding(run.vector).which.size:
+        return state
+    if max_discrimination(likelihood, run.vector) < Difficulty.steep:
+        return state
+    sizes, axes = np.linalg.eigh(run.point.information)
+    if not (weak := (Flatness.barely_curved < sizes) & (sizes < Flatness.weak)).any():
+        return state
+    root = state.geometry.basis @ axes[:, weak] / np.sqrt(sizes[weak])
+    others = (state.with_prior(likelihood.with_plan(seed=seed)) for seed in range(1, Rounds.other_points + 1))
+    curvatures = np.array([np.diag(each.evaluate(run.vector, root, "observed").information) for each in others])
+    error = float(np.sqrt(np.mean((curvatures - 1) ** 2, axis=0)).max() / 2)
+    count = min(likelihood.points_for_information, PointCounts.finer * PointCounts.usual)
+    if error < Rounds.se_error or likelihood.plan.items >= count:
+        return state._replace(se_error=error)
+    state = state._replace(likelihood=likelihood.with_plan(items=count))
+    return check_information(_newton(state, run.vector, Rounds.steps, information=run.point.information))
 
 
 def _rescaled(state: FitState, vector: np.ndarray) -> FitState:

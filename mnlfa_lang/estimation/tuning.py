@@ -20,6 +20,7 @@ class Convergence:
     within_reach = 1.0  # the decrement from which Newton steps finish another optimiser's work
     squared_gradient = 1e-5  # ends an optax run, whose units are standard errors
     newton_steps, optax_steps, sqp_steps, fallback_steps = 200, 3000, 500, 50
+    unsettled, settling_steps = (1e-5, 0.1), 3  # lengths of a last step that is taken before the information
     optax_patience = 200  # steps without a better value
 
 
@@ -31,7 +32,7 @@ class Flatness:
     ridge = 1e-8  # for the scores' outer product, which the nodes' error raises
     saddle = -1e-6
     preconditioner = 1e-3  # its floor
-    nearly_flat, curved = 0.1, 1e-6  # these two are for all rows together
+    weak, nearly_flat, barely_curved, curved = 1.0, 0.1, 1e-3, 1e-6  # these are for all rows together
 
 
 class TrustRegion:
@@ -52,6 +53,7 @@ class Rounds:
 
     steps, most = 35, 6
     noise_in_gain = 0.1  # the share of quasi-Monte Carlo's error that can differ between two nearby maxima
+    other_points, se_error = 3, 0.04  # sets of points that check the standard errors, and their allowed relative error
     unchecked_move, unchecked_move_interpolated = 1.0, 0.3  # the distance within which the last check still holds
     subsample_share, min_subsample = 12, 5000  # the first steps use a twelfth of the rows, if that is this many
 

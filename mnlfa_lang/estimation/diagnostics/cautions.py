@@ -14,7 +14,7 @@ from mnlfa_lang.estimation.diagnostics.restarted_ids import restarted_ids
 from mnlfa_lang.estimation.optimizers.constrained import Binding
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.stages import FitState
-from mnlfa_lang.estimation.tuning import Clusters
+from mnlfa_lang.estimation.tuning import Clusters, Rounds
 from mnlfa_lang.ir.priors.classes import offer_prior
 from mnlfa_lang.ir.priors.description import unused_priors
 
@@ -37,8 +37,10 @@ def cautions(state: FitState, solution: Solution, held: Binding) -> Iterator[Dia
             remedy += " Thresholds may be crossing, or three or more correlations may need `@correlations positive`."
             remedy = _runaway_remedy(likelihood, solution.vector) or remedy
         yield Diagnosis(DiagnosisKind.NOT_CONVERGED, cause, remedy)
-    if not state.accurate:
+    if not state.accurate or state.se_error > Rounds.se_error:
         cause = f"the log-likelihood may be off by {state.error:.2g} with this integration"
+        if state.accurate:
+            cause = f"the largest standard errors may be off by {state.se_error:.0%} with this integration"
         remedy = _runaway_remedy(likelihood, solution.vector) or "Raise `@nodes`."
         if sample.modelled:
             remedy += (

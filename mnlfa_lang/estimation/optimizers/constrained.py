@@ -11,7 +11,8 @@ from mnlfa_lang.estimation.optimizers.objective import Objective, preconditioner
 from mnlfa_lang.estimation.tuning import Convergence
 from mnlfa_lang.progress import Advance
 
-STEP = 1e-5
+STEP, SHORT_STEP = 1e-5, 1e-7
+BENT, ROUNDING = 1e-3, 1e-10  # a second difference over the first, and over the value
 CURVATURE_STEP = 1e-3
 
 
@@ -28,11 +29,24 @@ class Binding(NamedTuple):
 def slopes(
     function: Callable[[np.ndarray], np.ndarray], vector: np.ndarray, directions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A vectorised function's value, and its central differences [value, direction]."""
-    steps = STEP * directions
-    values = function(vector[:, None] + np.hstack([np.zeros((len(vector), 1)), steps, -steps]))
-    up, down = np.split(values[:, 1:], 2, axis=1)
-    return values[:, 0], (up - down) / (2 * STEP)
+    """A vectorised function's value, and its central differences [value, direction].
+
+    A value that bends within the step, as far from the baseline one can, takes a shorter one.
+    """
+
+    def differences(step: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        steps = step * directions
+        values = function(vector[:, None] + np.hstack([np.zeros((len(vector), 1)), steps, -steps]))
+        centre, (up, down) = values[:, :1], np.split(values[:, 1:], 2, axis=1)
+        with np.errstate(invalid="ignore"):
+            rise, bend = up - down, np.abs(up + down - 2 * centre).max(axis=1, initial=0.0)
+            bent = bend > np.maximum(BENT * np.abs(rise).max(axis=1, initial=0.0), ROUNDING * np.abs(centre[:, 0]))
+        return centre[:, 0], rise / (2 * step), bent
+
+    values, jacobian, bent = differences(STEP)
+    if bent.any():
+        jacobian[bent] = differences(SHORT_STEP)[1][bent]
+    return values, jacobian
 
 
 def link_curvature(parameters: Parameters, vector: np.ndarray, basis: np.ndarray, gradient: np.ndarray) -> np.ndarray:
