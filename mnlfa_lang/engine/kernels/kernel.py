@@ -36,7 +36,8 @@ class Prepared(NamedTuple):
     exponent: Array = None  # [1 + axis, 1 + axis, person]: the log prior, less the peak, as a form in (1, z)
 
 
-def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
+def prepare(structure: Structure, slots: Array, responses: Array, placement: Placement | None = None) -> Prepared:
+    """A `placement` from nearby slots saves the search for each person's mode."""
     part, quadrature = structure.gaussian, structure.quadrature
     state = gaussian.condition(part, slots[: part.n_slots], responses[: len(part.observed)])
     if not quadrature:
@@ -47,7 +48,7 @@ def prepare(structure: Structure, slots: Array, responses: Array) -> Prepared:
     mean, covariance = take(state.mean, rows), take(with_factors, rows)
     precision, pivots = inverse(covariance)
     sets = item_sets(structure, slots, responses)
-    placement = place(quadrature, sets, mean, precision, responses[len(part.observed) :])
+    placement = placement or place(quadrature, sets, mean, precision, responses[len(part.observed) :])
 
     offsets = jnp.concatenate([(placement.centre - mean)[:, None], placement.root], axis=1)
     weighted_offsets = times(precision, offsets)

@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.compiler.structure import Structure
 from mnlfa_lang.engine.kernels import factored, kernel
+from mnlfa_lang.engine.kernels.adaptation import Placement
 from mnlfa_lang.engine.kernels.arrays import Array
 from mnlfa_lang.engine.kernels.kernel import Derivatives
 from mnlfa_lang.engine.kernels.positive import chain_rule, pairwise_slots, through_positive
@@ -47,12 +48,18 @@ def _on_device(structure: Structure, plan: IntegrationPlan) -> Grids:
 
 
 def derivatives(
-    structure: Structure, order: int, slots: Array, responses: Array, grids: Grids, expected: Array
+    structure: Structure,
+    order: int,
+    slots: Array,
+    responses: Array,
+    grids: Grids,
+    expected: Array,
+    placement: Placement | None = None,
 ) -> Derivatives:
     """The whole kernel, as one traceable function."""
 
     def linear(order: int, slots: Array, responses: Array) -> Derivatives:
-        prepared = kernel.prepare(structure, slots, responses)
+        prepared = kernel.prepare(structure, slots, responses, placement)
         return kernel.finish(structure, order, slots, responses, grids.items, expected, prepared)
 
     def pairwise(slots: Array) -> Derivatives:
