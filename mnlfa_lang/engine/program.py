@@ -13,7 +13,8 @@ from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.engine.kernels.arrays import Array
 from mnlfa_lang.engine.kernels.kernel import GRADIENT, HESSIAN, VALUE, Derivatives
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.runtime.runner import block_size, derivatives, grids_for, padded
+from mnlfa_lang.engine.runtime.runner import block_size, derivatives, grids_for
+from mnlfa_lang.engine.totals import in_blocks
 from mnlfa_lang.errors import ModelError
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.validation import refuse_nesting
@@ -127,12 +128,9 @@ class Program:
         grids = grids_for(structure, self._likelihood.plan)
         size = min(block_size(structure, grids), count)
 
-        def in_blocks(values: np.ndarray) -> np.ndarray:
-            return padded(values, -(-count // size) * size).reshape(len(values), -1, size).swapaxes(0, 1)
-
         loglik = _differentiable(functools.partial(derivatives, structure, grids=grids, expected=False))
         predictor = self._likelihood.coefficients.at(vector, jnp)
-        blocks = in_blocks(rows.design), in_blocks(rows.responses)
+        blocks = in_blocks(rows.design, size), in_blocks(rows.responses, size)
         found = lax.map(lambda block: loglik(predictor(block[0]), block[1]), blocks)
         return jnp.where(jnp.isnan(found), -jnp.inf, found).ravel()[:count]
 

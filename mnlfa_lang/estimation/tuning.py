@@ -89,3 +89,16 @@ class Sampler:
     rhat, ess = (1.01, 1.05), (400, 100)  # for a caution, and for an untrustworthy fit
     divergent_share = 0.005
     checked_draws, integration_error = 12, 0.1  # an error with that SD moves no mean by over 0.1 posterior SDs
+
+
+class SplitSampler:
+    """Split Hamiltonian Monte Carlo. Times are in radians of its rotation, of which pi / 2 make a draw independent."""
+
+    angle, jitter = 2.0, 0.15  # of a trajectory, and the share by which that varies
+    first_step, steps = 0.5, (2, 10)  # a posterior that needs more steps than these is left to NUTS
+    rejection_share = 0.6  # of what `@acceptance` allows NUTS, which loses less by a rejection
+    persistence, most_persistence = 1.5, 0.7  # of the momentum, for each unit of variance in the gradients' misfit
+    most_bend, most_scaling = 0.2, 0.5  # for each SD
+    nodes, probes, rough_variance = (5, 7, 11), 8, 0.1  # for a rough gradient, and the most error that it may add
+    threaded = 20_000  # normal responses, from which the chains' gradients are worth threads
+    least_efficiency = 0.1  # an effective size for each draw, below which NUTS takes over

@@ -12,8 +12,8 @@ def sampling_lines(solution: Solution) -> list[str]:
     rhat, bulk, tail = solution.mixing
     length = solution.draws.shape[1] // sampling.chains
     lines = [
-        f"posterior medians, by NUTS: {sampling.chains} chains of {length} draws after {sampling.warmup} of warm-up"
-        f" (seed {sampling.seed})",
+        f"posterior medians, by {sampling.method}: {sampling.chains} chains of {length} draws after {sampling.warmup} of"
+        f" warm-up (seed {sampling.seed})",
         f"R-hat at most {rhat.max():.3f}; effective sample size at least {bulk.min():.0f}, and {tail.min():.0f} in the"
         f" tails; {len(sampling.divergent)} divergent",
     ]
@@ -23,10 +23,11 @@ def sampling_lines(solution: Solution) -> list[str]:
     return lines
 
 
-def sampling_record(solution: Solution) -> dict[str, float]:
+def sampling_record(solution: Solution) -> dict[str, float | str]:
     assert solution.sampling and solution.draws is not None
     sampling, (rhat, bulk, tail) = solution.sampling, solution.mixing
     return {
+        "method": sampling.method,
         "chains": sampling.chains,
         "warmup": sampling.warmup,
         "samples": solution.draws.shape[1] // sampling.chains,

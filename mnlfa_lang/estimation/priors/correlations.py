@@ -15,7 +15,7 @@ from mnlfa_lang.ir import expression as algebra
 from mnlfa_lang.ir.expression import Array
 from mnlfa_lang.ir.graph import components
 
-CURVATURE_STEP = 1e-4
+CURVATURE_STEP, FORWARD_STEP = 1e-4, 1e-7
 
 
 def is_joint(parameters: Parameters, at: int) -> bool:
@@ -90,6 +90,13 @@ class CorrelationPrior:
             along_own = directions.T @ along
             information = along_own.T * (sizes if curvature == "observed" else np.abs(sizes)) @ along_own
         return Evaluation(float(value), gradient @ along, information)
+
+    def gradients(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and gradients at [point, entry], the latter to about six digits."""
+        read, size = self.readings @ vectors.T, len(self.units)
+        moved = read[:, :, None] + FORWARD_STEP * np.eye(size, size + 1)[:, None]
+        values = self._log_density(moved.reshape(size, -1)).reshape(len(vectors), -1)
+        return values[:, -1], (values[:, :-1] - values[:, -1:]) / FORWARD_STEP @ self.readings
 
     def value(self, vector: Array) -> Array:
         return self._log_density((self.readings @ vector)[:, None])[0, 0]

@@ -28,12 +28,20 @@ class ModelPrior(Product):
         self.units, self.parameters, self.rounding = units, units.parameters, rounding
         self.families = {row.prior.family for row in units.rows if row.prior}
         centred = units.centred()
-        super().__init__([self._marginals(centred), *self._correlations(centred)])
+        self._marginal, self._joint = self._marginals(centred), list(self._correlations(centred))
+        super().__init__([self._marginal, *self._joint])
 
     @classmethod
     def of(cls, likelihood: Likelihood, units: Mapping[str, float]) -> ModelPrior | None:
         has_priors = likelihood.model.has_priors
         return cls(StandardUnits(likelihood.parameters, likelihood.sample, units)) if has_priors else None
+
+    def gradients(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and gradients at [point, entry]."""
+        values, gradients = self._marginal.gradients(vectors)
+        for own_values, own_gradients in (part.gradients(vectors) for part in self._joint):
+            values, gradients = values + own_values, gradients + own_gradients
+        return values, gradients
 
     def for_errors(self) -> ModelPrior:
         """With the curvature that stands in for a Laplace prior's."""

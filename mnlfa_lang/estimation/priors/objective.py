@@ -88,9 +88,7 @@ class Marginals:
 
     def evaluate(self, vector: np.ndarray, basis: np.ndarray, curvature: Curvature = "none") -> Evaluation:
         read = self.readings @ vector - self.origins
-        values, slopes, curvatures = found = np.empty((3, len(read)))
-        for each in self.shared:
-            found[:, each.members] = each.at(read)
+        values, slopes, curvatures = self._expanded(read)
         information = NOT_ASKED
         if curvature != "none":
             information = self._information(basis, curvatures if curvature == "observed" else np.abs(curvatures))
@@ -99,6 +97,17 @@ class Marginals:
     def value(self, vector: Array) -> Array:
         read = self.readings @ vector - self.origins
         return sum(each.at(read)[0].sum() for each in self.shared)
+
+    def gradients(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and gradients at [point, entry]."""
+        values, slopes, _ = self._expanded((vectors @ self.readings.T - self.origins).T)
+        return values.sum(axis=0), slopes.T @ self.readings
+
+    def _expanded(self, read: np.ndarray) -> np.ndarray:
+        found = np.empty((3, *read.shape))
+        for each in self.shared:
+            found[:, each.members] = each.at(read)
+        return found
 
     def _information(self, basis: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
         if basis is not self._last[0] or not np.array_equal(curvatures, self._last[1]):

@@ -1,1 +1,1 @@
-"""Sampling the posterior with NUTS, from the mode."""
+"""Sampling the posterior from the mode, by split Hamiltonian Monte Carlo or NUTS."""

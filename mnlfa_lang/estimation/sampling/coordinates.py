@@ -8,14 +8,15 @@ which keeps the ridge between DIF and impact straight.
 
 import itertools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.engine.kernels.arrays import Array
 from mnlfa_lang.errors import ModelError
+from mnlfa_lang.estimation.priors.densities import array_module
 from mnlfa_lang.estimation.priors.units import StandardUnits
+from mnlfa_lang.estimation.sampling.density import PullBack
 
 ROOM = 0.5  # conditional SDs that the centre keeps from a bound
 FLAT = 1e-10  # an eigenvalue of a precision matrix with a unit diagonal
@@ -41,6 +42,8 @@ class Coordinates:
         self._beside = np.flatnonzero(np.isfinite(lower) != np.isfinite(upper))
         self._bound = np.where(np.isfinite(lower), lower, upper)[self._beside]
         self._side = np.where(np.isfinite(lower), 1.0, -1.0)[self._beside]
+        self._order, bounded_last = np.arange(len(mode)), [*self._beside, *self._between]
+        self._order[bounded_last] = len(mode) + np.arange(len(bounded_last))
         self.centre, precision = self._without_bounds(mode, information)
 
         sparse = {at: row.prior for at, row in enumerate(units.rows) if row.prior and row.prior.family == "sparse"}
@@ -63,15 +66,27 @@ class Coordinates:
             effects = self._sizes * jnp.exp(log_scale) * jnp.sinh(u)
             entries = (entries + self._regression @ (effects - self._at_mode)).at[self._sparse].set(effects)
             log_density += log_scale - (jnp.exp(log_scale) / self._widest) ** 2 / 2 - jnp.logaddexp(u, -u).sum()
-        if len(self._beside):
-            logs = entries[self._beside]
-            entries = entries.at[self._beside].set(self._bound + self._side * jnp.exp(logs))
-            log_density += logs.sum()
-        if len(self._between):
-            logits, lower, upper = (each[self._between] for each in (entries, self._lower, self._upper))
-            entries = entries.at[self._between].set(lower + (upper - lower) * jax.nn.sigmoid(logits))
-            log_density += (jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits)).sum()
-        return entries if self._sums is None else self._sums @ entries, log_density
+        vector, log_jacobian, _ = self.within_bounds(entries)
+        return vector, log_density + log_jacobian
+
+    def within_bounds(self, entries: Array) -> tuple[Array, Array, PullBack]:
+        """All of `vector` where no prior is sparse. It takes NumPy's [point, coordinate] as well."""
+        xp, beside, between = array_module(entries), self._beside, self._between
+        distances = xp.exp(logs := entries[..., beside])
+        log_above, log_below = (-xp.logaddexp(0.0, side * entries[..., between]) for side in (-1, 1))
+        shares, widths = xp.exp(log_above), (self._upper - self._lower)[between]
+
+        def replaced(others: Array, *bounded: Array) -> Array:
+            return xp.concatenate([others, *bounded], axis=-1)[..., self._order]
+
+        def pull_back(gradients: np.ndarray) -> np.ndarray:
+            gradients = gradients if self._sums is None else gradients @ self._sums
+            by_logits = gradients[..., between] * widths * shares * (1 - shares) + 1 - 2 * shares
+            return replaced(gradients, gradients[..., beside] * self._side * distances + 1, by_logits)
+
+        found = replaced(entries, self._bound + self._side * distances, self._lower[between] + widths * shares)
+        log_jacobian = logs.sum(axis=-1) + (log_above + log_below).sum(axis=-1)
+        return found if self._sums is None else found @ self._sums.T, log_jacobian, pull_back
 
     def dif_scales(self, positions: np.ndarray) -> tuple[float, ...]:
         """From [draw, coordinate]."""

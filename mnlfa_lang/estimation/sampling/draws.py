@@ -18,6 +18,7 @@ class Sampling(Struct, frozen=True):
     mean_steps: float  # gradients for each draw
     divergent: tuple[int, ...]
     dif_scale: tuple[float, ...] = ()  # the draws of a sparse prior's scale
+    method: str = "NUTS"
 
 
 class ChainQuality(NamedTuple):

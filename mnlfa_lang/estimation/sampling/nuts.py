@@ -14,8 +14,8 @@ from blackjax.mcmc.hmc import HMCState
 
 from mnlfa_lang.engine.kernels.arrays import Array
 from mnlfa_lang.engine.runtime.cache import compiler_options
-from mnlfa_lang.errors import ModelError
 from mnlfa_lang.estimation.optimizers.callback import ValueAndGradient
+from mnlfa_lang.estimation.sampling.adaptation import DualAverage, better_metric, dispersed, n_rounds, window_lengths
 from mnlfa_lang.estimation.tuning import Sampler
 
 
@@ -36,20 +36,6 @@ class Transitions(NamedTuple):
     gradients: np.ndarray
     divergent: np.ndarray
     steps: np.ndarray
-
-
-class DualAverage:
-    """Hoffman and Gelman's (2014) search for the step size, about a first one that is nearly right."""
-
-    def __init__(self, step_size: float, acceptance: float) -> None:
-        self.first = self.log_size = self.log_average = float(np.log(step_size))
-        self.acceptance, self.count, self.shortfall = acceptance, 0, 0.0
-
-    def update(self, accepted: float) -> None:
-        self.count += 1
-        self.shortfall += (self.acceptance - accepted - self.shortfall) / (self.count + 10)
-        self.log_size = self.first - self.count**0.5 * self.shortfall / 0.05
-        self.log_average += (self.log_size - self.log_average) * self.count**-0.75
 
 
 class Chains:
@@ -94,14 +80,11 @@ class Chains:
         return self.target.centre + found.whitened.reshape(-1, len(self.root)) @ self.root.T
 
     def _dispersed(self, rng: np.random.Generator) -> HMCState:
-        """At a draw from the normal approximation, pulled in until it is no stranger to the posterior."""
-        size, peak = len(self.root), self.target.on_host(self.target.centre)[0]
-        for share in 0.7 ** np.arange(Sampler.start_attempts):
-            whitened = share * rng.standard_normal(size)
-            value, gradient = self.target.on_host(self.target.centre + self.root @ whitened)
-            if value > peak - size - Sampler.start_depth:
-                return HMCState(whitened, np.float64(value), gradient @ self.root)
-        raise ModelError("the sampler found no start near the mode", "Check the bounds and the priors.")
+        def on_host(whitened: np.ndarray) -> tuple[float, np.ndarray]:
+            return self.target.on_host(self.target.centre + self.root @ whitened)
+
+        value, gradient = on_host(start := dispersed(lambda at: on_host(at)[0], len(self.root), rng))
+        return HMCState(start, np.float64(value), gradient @ self.root)
 
     def _transition(self, state: HMCState, seed: Array, root: Array, step_size: Array) -> tuple[Any, ...]:
         def log_density(whitened: Array) -> Array:
@@ -133,26 +116,3 @@ class Chains:
         return Transitions(*(np.array([[draw[at] for draw in chain] for chain in found]) for at in range(4)))
 
 
-def window_lengths(warmup: int) -> list[int]:
-    return np.diff(np.round(warmup * np.cumsum([0, *Sampler.windows])).astype(int)).tolist()
-
-
-def n_rounds(count: int) -> int:
-    return -(-count // Sampler.round)
-
-
-def better_metric(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """A root of the geometric mean of the draws' covariance matrix and the inverse of their gradients'.
-
-    For a normal posterior the two agree in any sample, so unlike the first alone it adds no noise to a metric that is
-    right already. The identity stands in for what a few draws cannot show.
-    """
-
-    def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-        sizes, axes = np.linalg.eigh(matrix)
-        return axes * np.maximum(sizes, 1e-12) ** exponent @ axes.T
-
-    ridge = (Sampler.metric_draws + Sampler.metric_share * draws.shape[1]) / len(draws) * np.eye(draws.shape[1])
-    of_draws, of_gradients = (np.atleast_2d(np.cov(each.T)) + ridge for each in (draws, gradients))
-    half = power(of_draws, 0.5)
-    return power(half @ power(half @ of_gradients @ half, -0.5) @ half, 0.5)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,10 +25,37 @@ from mnlfa_lang.estimation.sampling.draws import Sampling, evenly
 from mnlfa_lang.estimation.signs import pointing_alike
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
-from mnlfa_lang.estimation.tuning import Sampler
+from mnlfa_lang.estimation.tuning import Sampler, SplitSampler
+from mnlfa_lang.ir.options import Options
+from mnlfa_lang.estimation.sampling.adaptation import n_rounds, window_lengths
+from mnlfa_lang.estimation.sampling.density import log_posterior
+from mnlfa_lang.estimation.sampling.skewness import Unskewed
+from mnlfa_lang.estimation.sampling.split import SplitChains
 from mnlfa_lang.progress import progress
 
 OF_THE_MODE = (DiagnosisKind.AT_A_BOUNDARY,)  # diagnoses that say nothing of the posterior
+
+
+class RunSettings(NamedTuple):
+    chains: int
+    warmup: int
+    samples: int
+    seed: int
+    acceptance: float
+
+    @classmethod
+    def of(cls, options: Options, prior: ModelPrior) -> "RunSettings":
+        warmup = options.warmup or (Sampler.warmup_sparse if "sparse" in prior.families else Sampler.warmup)
+        chains, samples = options.chains or Sampler.chains, options.samples or Sampler.samples
+        return cls(chains, warmup, samples, options.seed or 0, (options.acceptance or Sampler.acceptance) / 100)
+
+    @property
+    def rounds(self) -> int:
+        return sum(map(n_rounds, [*window_lengths(self.warmup), self.samples]))
+
+    def record(self, method: str, mean_steps: float, divergent: np.ndarray, scales: tuple[float, ...] = ()) -> Sampling:
+        positions = tuple(np.flatnonzero(divergent).tolist())
+        return Sampling(self.chains, self.warmup, self.seed, mean_steps, positions, scales, method)
 
 
 def sample_posterior(mode: Fitted) -> Fitted:
@@ -42,27 +70,26 @@ def sample_posterior(mode: Fitted) -> Fitted:
         skipped = Diagnosis(DiagnosisKind.POOR_SAMPLING, cause, "Mend that first. The estimates are where it ended.")
         return mode._replace(solution=replace(solution, diagnoses=(*solution.diagnoses, skipped)))
     prior = ModelPrior(StandardUnits(likelihood.parameters, likelihood.sample, mode.units), rounding=0.0)
+    settings = RunSettings.of(likelihood.model.options, prior)
     with jax.default_device(cpu()):
-        likelihood, draws, sampling = _draw(likelihood, prior, solution.vector)
-    draws = pointing_alike(likelihood, WithPriors(likelihood, prior), draws, solution.vector)
-    median, centred = np.median(draws, axis=1), draws - draws.mean(axis=1, keepdims=True)
-    error = _integration_error(likelihood, draws)
-    posterior = replace(
-        solution,
-        vector=median,
-        loglik=likelihood.loglik(median),
-        root=triangular_root(centred.T).T / np.sqrt(draws.shape[1] - 1),
-        edges=solution.edges[:, :0],
-        integration=accuracy.describe(likelihood),
-        integration_error=max(solution.integration_error, error),
-        draws=draws,
-        sampling=sampling,
-    )
+        point = WithPriors(likelihood, prior).evaluate(solution.vector, np.eye(len(solution.vector)), "observed")
+        coordinates = Coordinates(prior.units, solution.vector, point.information)
+        traced = is_better_traced(likelihood)
+        likelihood = accuracy.for_any_rows(likelihood, solution.vector) if traced else likelihood
+        posterior = None
+        if "sparse" not in prior.families and (found := _by_split_hmc(likelihood, prior, coordinates, settings)):
+            posterior = _with_draws(solution, likelihood, prior, *found)
+        if posterior is None or not _went_well(posterior):
+            found = _by_nuts(likelihood, prior, coordinates, settings, solution.vector, traced)
+            posterior = _with_draws(solution, likelihood, prior, *found)
+    assert posterior.draws is not None
+    error = _integration_error(likelihood, posterior.draws)
     diagnoses = (
         *(each for each in solution.diagnoses if each.kind not in OF_THE_MODE),
         *diagnose_draws(posterior, error),
     )
-    return mode._replace(solution=replace(posterior, diagnoses=diagnoses), likelihood=likelihood, plain_root=None)
+    posterior = replace(posterior, diagnoses=diagnoses, integration_error=max(solution.integration_error, error))
+    return mode._replace(solution=posterior, likelihood=likelihood, plain_root=None)
 
 
 def is_better_traced(likelihood: Likelihood) -> bool:
@@ -75,16 +102,42 @@ def is_better_traced(likelihood: Likelihood) -> bool:
     return type(likelihood) is Likelihood and likelihood.devices.count == 1 and responses < most
 
 
-def _draw(likelihood: Likelihood, prior: ModelPrior, mode: np.ndarray) -> tuple[Likelihood, np.ndarray, Sampling]:
-    """With the likelihood on the nodes that were used. The draws are [entry, draw]."""
-    from mnlfa_lang.estimation.sampling.nuts import Chains, Target, n_rounds, window_lengths
+def _by_split_hmc(
+    likelihood: Likelihood, prior: ModelPrior, coordinates: Coordinates, settings: RunSettings
+) -> tuple[np.ndarray, Sampling] | None:
+    """The draws [entry, draw], or None if the posterior is too far from normal."""
+    centre, root = coordinates.centre, coordinates.root
+    spread = np.random.default_rng(0).standard_normal((SplitSampler.probes, len(root))) @ root.T
+    probes = coordinates.within_bounds(np.vstack([centre, centre + spread]))[0]
+    with progress("Sampling", settings.rounds) as advance:
+        density = log_posterior(likelihood, prior, probes).through(coordinates.within_bounds)
+        is_effect = np.array([bool(row.term) for row in prior.units.rows])
+        unskewed = Unskewed(lambda points: density.rough(points)[1], centre, root, is_effect)
+        chains = SplitChains(density.through(unskewed), unskewed.root, settings.chains, settings.seed, lambda: advance(""))
+        if not chains.warm_up(settings.warmup, settings.acceptance):
+            return None
+        positions, divergent, mean_steps = chains.sample(settings.samples)
+    draws = coordinates.within_bounds(unskewed(positions.reshape(-1, len(root)))[0])[0]
+    return draws.T, settings.record("split HMC", mean_steps, divergent)
 
-    options, traced, eye = likelihood.model.options, is_better_traced(likelihood), np.eye(len(mode))
-    count, samples, seed = options.chains or Sampler.chains, options.samples or Sampler.samples, options.seed or 0
-    warmup = options.warmup or (Sampler.warmup_sparse if "sparse" in prior.families else Sampler.warmup)
-    objective = WithPriors(likelihood, prior)
-    coordinates = Coordinates(prior.units, mode, objective.evaluate(mode, eye, "observed").information)
-    likelihood = accuracy.for_any_rows(likelihood, mode) if traced else likelihood
+
+def _went_well(posterior: Solution) -> bool:
+    """NUTS takes shorter steps and longer trajectories, so it can mend a divergence or slow mixing."""
+    assert posterior.sampling and posterior.draws is not None
+    sizes = np.minimum(posterior.mixing.ess_bulk, posterior.mixing.ess_tail)
+    import os
+    if os.environ.get("V"): print("div", posterior.sampling.divergent, sizes.min())
+    if os.environ.get("KEEP"): return True
+    return not posterior.sampling.divergent and sizes.min() >= SplitSampler.least_efficiency * posterior.draws.shape[1]
+
+
+def _by_nuts(
+    likelihood: Likelihood, prior: ModelPrior, coordinates: Coordinates, settings: RunSettings, mode: np.ndarray, traced: bool
+) -> tuple[np.ndarray, Sampling]:
+    """The draws are [entry, draw]."""
+    from mnlfa_lang.estimation.sampling.nuts import Chains, Target
+
+    objective, eye = WithPriors(likelihood, prior), np.eye(len(mode))
     host, to_vector = HostFunction.of(likelihood), jax.jit(coordinates.vector)
     loglik = Program(likelihood, mode).loglik if traced else host
 
@@ -99,20 +152,34 @@ def _draw(likelihood: Likelihood, prior: ModelPrior, mode: np.ndarray) -> tuple[
 
     device = likelihood.devices.first_local if traced else cpu()  # a callback cannot use the device that waits for it
     target = Target(log_density, on_host, coordinates.centre, coordinates.root, device)
-    with progress("Sampling", sum(map(n_rounds, [*window_lengths(warmup), samples]))) as advance:
+    with progress("Sampling by NUTS", settings.rounds) as advance:
 
         def after_round() -> None:
             host.raise_any_failure()
             advance("")
 
-        chains = Chains(target, np.random.SeedSequence(seed).spawn(count), in_parallel if traced else map, after_round)
-        chains.warm_up(warmup, (options.acceptance or Sampler.acceptance) / 100)
-        found = chains.sample(samples)
+        seeds = np.random.SeedSequence(settings.seed).spawn(settings.chains)
+        chains = Chains(target, seeds, in_parallel if traced else map, after_round)
+        chains.warm_up(settings.warmup, settings.acceptance)
+        found = chains.sample(settings.samples)
     positions = chains.positions(found)
     draws = np.array(jax.vmap(to_vector)(positions)[0]).T
-    divergent = tuple(np.flatnonzero(found.divergent).tolist())
-    sampling = Sampling(count, warmup, seed, float(found.steps.mean()), divergent, coordinates.dif_scales(positions))
-    return likelihood, draws, sampling
+    return draws, settings.record("NUTS", float(found.steps.mean()), found.divergent, coordinates.dif_scales(positions))
+
+
+def _with_draws(mode: Solution, likelihood: Likelihood, prior: ModelPrior, draws: np.ndarray, sampling: Sampling) -> Solution:
+    draws = pointing_alike(likelihood, WithPriors(likelihood, prior), draws, mode.vector)
+    median, centred = np.median(draws, axis=1), draws - draws.mean(axis=1, keepdims=True)
+    return replace(
+        mode,
+        vector=median,
+        loglik=likelihood.loglik(median),
+        root=triangular_root(centred.T).T / np.sqrt(draws.shape[1] - 1),
+        edges=mode.edges[:, :0],
+        integration=accuracy.describe(likelihood),
+        draws=draws,
+        sampling=sampling,
+    )
 
 
 def _integration_error(likelihood: Likelihood, draws: np.ndarray) -> float:
