@@ -116,5 +116,6 @@ class Sizes:
     many_rows = 23_000  # from which larger blocks repay a compilation of their own
     tasks, factored_tasks, max_blocks_a_task = 16, 4, 16
     slots_to_factor, terms_a_slot = 130, 4  # from and up to which a one-factor Hessian is kept in factors
+    rows_a_hessian = 16  # with as many slots, from which a class of normal rows shares one
     kept = 4_000_000  # numbers that are worth keeping rather than computing again
     points_to_check, min_rows_to_check = 3e7, 200  # beyond this many points times rows, check a sample of the rows

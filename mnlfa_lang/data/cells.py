@@ -41,10 +41,11 @@ def read_cells(series: pd.Series, missing: Sequence[str]) -> ParsedCells:
     codes = [number for code in missing if not np.isnan(number := as_number(code.replace(",", ".")))]
     series = series.infer_objects() if series.dtype == object else series
     if series.dtype.kind in "fiub":
-        values = series.to_numpy(dtype=float, na_value=np.nan)
+        plain = isinstance(series.dtype, np.dtype)  # pandas is slow to find that it has no gaps to fill
+        values = series.to_numpy(dtype=float) if plain else series.to_numpy(dtype=float, na_value=np.nan)
         # In single precision -99.9 is not quite -99.9, and it stays so when a Stata file is read as doubles.
-        single = str(series.dtype).lower() == "float32"
-        codes += [R_INTEGER_NA] * (str(series.dtype) == "int32")
+        single = series.dtype.type is np.float32 or (not plain and str(series.dtype).lower() == "float32")
+        codes += [R_INTEGER_NA] * (plain and series.dtype.type is np.int32)
         codes += [in_single_precision(code) for code in codes if single or code % 1]
         return ParsedCells(np.where(np.isin(values, codes), np.nan, values) if codes else values)
     found, texts = _distinct_texts(series)

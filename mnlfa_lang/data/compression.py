@@ -7,7 +7,8 @@ import pandas as pd
 
 from mnlfa_lang.data.moments import stand_ins
 
-ROWS_AT_ONCE = 8192
+IN_CACHE = 32768  # numbers
+MANY_ROWS = 8192
 WORTH_MERGING = 0.8  # of the rows are left, or fewer
 
 
@@ -48,19 +49,26 @@ def row_classes(*arrays: np.ndarray) -> np.ndarray:
     Rows are told apart by 64-bit hashes, which take little memory. Among ten million rows, two share one by chance
     about once in 300,000 data sets.
     """
-    hashes = np.empty(arrays[0].shape[1], np.uint64)
-    for start in range(0, len(hashes), ROWS_AT_ONCE):
-        block = np.vstack([each[:, start : start + ROWS_AT_ONCE] for each in arrays], dtype=float) + 0.0
-        block[np.isnan(block)] = np.inf
-        salted = block.view(np.uint64) ^ pd.util.hash_array(np.arange(1, len(block) + 1))[:, None]
-        hashes[start : start + ROWS_AT_ONCE] = pd.util.hash_array(salted.ravel()).reshape(block.shape).sum(axis=0)
+    hashes, n_columns = np.zeros(arrays[0].shape[1], np.uint64), sum(map(len, arrays))
+    if all((each[:, -1:] == each[:, :1]).all() and (each == each[:, :1]).all() for each in arrays):
+        return hashes.astype(np.intp)
+    salts, step = pd.util.hash_array(np.arange(1, n_columns + 1))[:, None], max(IN_CACHE // n_columns, 64)
+    for start in range(0, len(hashes), step):
+        block = np.vstack([each[:, start : start + step] for each in arrays], dtype=float)
+        salted = np.fmin(block + 0.0, np.inf, out=block).view(np.uint64) ^ salts  # one 0, and one NaN
+        hashes[start : start + step] = pd.util.hash_array(salted.ravel()).reshape(block.shape).sum(axis=0)
     return pd.factorize(hashes)[0]
+
+
+def members_of(classes: np.ndarray) -> list[np.ndarray]:
+    """The positions of each class's rows."""
+    return np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1])
 
 
 def merge_duplicates(rows: Rows) -> Rows:
     """The distinct rows, with their weights summed, unless that copy would save little."""
     classes = row_classes(rows.design, rows.responses)
-    if len(classes) > ROWS_AT_ONCE and classes.max() > WORTH_MERGING * len(classes):
+    if len(classes) > MANY_ROWS and classes.max() > WORTH_MERGING * len(classes):
         return rows
     first = np.flatnonzero(np.diff(np.maximum.accumulate(classes), prepend=-1))
     return rows.take(first)._replace(weights=np.bincount(classes, rows.weights))

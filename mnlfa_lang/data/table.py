@@ -14,11 +14,11 @@ from mnlfa_lang.data.labels import Labels, codes_labelled, level_names
 from mnlfa_lang.data.readers.layout import BLANKS
 from mnlfa_lang.errors import DataError, listing, suggest
 from mnlfa_lang.ir.lowering.scope import spelled_level
-from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text
+from mnlfa_lang.ir.schema import MAX_LEVELS, Column, Schema, level_text, number_text
 from mnlfa_lang.syntax.characters import tidy
 
 # Enough rows to show that a column has too many values to be levels, without a pass over all of it.
-FIRST_ROWS = 5000
+FIRST_ROWS, MANY_ROWS = 5000, 50_000
 
 
 class Table:
@@ -134,7 +134,7 @@ class Table:
         return self._cleaned[name]
 
     def _describe(self, name: str) -> Column:
-        if len(self) > FIRST_ROWS and self.frequencies is None:
+        if len(self) > MANY_ROWS and self.frequencies is None:
             first = self.subset(np.arange(FIRST_ROWS)).column(name)
             if first.levels is None and not first.numeric:
                 return replace(first, values=None)
@@ -156,7 +156,7 @@ class Table:
         if texts is not None and not doubt and not labels:
             column = replace(column, doubt=doubt_spellings(name, values, texts, self.row))
         levels = (
-            [*map(level_text, np.sort(distinct).tolist())]
+            [*map(number_text, np.sort(distinct).tolist())]
             if texts is None
             else sorted(texts[int(at)] for at in distinct)
         )

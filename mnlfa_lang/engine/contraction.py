@@ -19,7 +19,7 @@ from mnlfa_lang.engine.runtime.devices import Devices
 
 FAR_FROM_ZERO = 3.0
 ROWS_AT_ONCE = 65536
-LARGE_JACOBIAN, SPARSE = 500_000, 0.04
+LARGE_JACOBIAN, SPARSE = 150_000, 0.04
 
 
 def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -32,13 +32,28 @@ def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np
     return first, second
 
 
-def congruent(matrix: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-    """jacobian.T @ matrix @ jacobian, for a symmetric matrix. A large model's Jacobian is mostly zeros."""
-    if jacobian.size < LARGE_JACOBIAN or np.count_nonzero(jacobian) > SPARSE * jacobian.size:
-        return jacobian.T @ matrix @ jacobian
+def _is_sparse(matrix: np.ndarray) -> bool:
+    return matrix.size >= LARGE_JACOBIAN and int(np.count_nonzero(matrix != 0)) <= SPARSE * matrix.size
+
+
+def _compressed(matrix: np.ndarray) -> Any:
     from scipy.sparse import csr_array
 
-    sparse = csr_array(jacobian.T)
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])  # sooner than SciPy finds them
+    return csr_array((matrix[rows, columns], (rows, columns)), shape=matrix.shape)
+
+
+def product(jacobian: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """jacobian @ matrix. A large model's Jacobian is mostly zeros."""
+    return _compressed(jacobian) @ np.ascontiguousarray(matrix) if _is_sparse(jacobian) else jacobian @ matrix
+
+
+def congruent(matrix: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """jacobian.T @ matrix @ jacobian, for a symmetric matrix."""
+    return _on_both_sides(_compressed(jacobian).T, matrix) if _is_sparse(jacobian) else jacobian.T @ matrix @ jacobian
+
+
+def _on_both_sides(sparse: Any, matrix: np.ndarray) -> np.ndarray:
     return sparse @ np.ascontiguousarray((sparse @ matrix).T)
 
 
@@ -81,7 +96,9 @@ class SlotTerms:
         from scipy.sparse import csr_array
 
         sparse = csr_array((self._factors, (self._entries, self._terms)), shape=(len(basis), len(self.slots)))
-        return congruent(sparse @ np.ascontiguousarray((sparse @ by_term).T), basis)
+        if _is_sparse(basis):
+            return _on_both_sides(_compressed(basis).T @ sparse, by_term)
+        return basis.T @ _on_both_sides(sparse, by_term) @ basis
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:

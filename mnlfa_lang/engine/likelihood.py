@@ -14,12 +14,12 @@ from mnlfa_lang.compiler.layout import SlotLayout
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.compiler.tuning import PointCounts, Sizes, Tolerances
-from mnlfa_lang.data.compression import Rows, merge_duplicates, sufficient_rows
+from mnlfa_lang.data.compression import Rows, members_of, merge_duplicates, row_classes, sufficient_rows
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.contraction import SlotTerms, Sums
 from mnlfa_lang.engine.kernels.factored import can_factor
 from mnlfa_lang.engine.kernels.kernel import GRADIENT, HESSIAN, VALUE, Derivatives
-from mnlfa_lang.engine.normal_scores import slot_scores
+from mnlfa_lang.engine.normal_classes import compile_scores, slot_scores, summed_derivatives
 from mnlfa_lang.engine.quadrature import grid_sums
 from mnlfa_lang.engine.quadrature.points import numbered
 from mnlfa_lang.engine.quadrature.shared_grid import OnGrid, SharedGrid
@@ -78,6 +78,17 @@ class Likelihood:
         """The rows arranged to share a grid, if they can. The plan says whether they do."""
         return SharedGrid.of(self.structure, self.rows)
 
+    @functools.cached_property
+    def normal_classes(self) -> list[np.ndarray]:
+        """Of the rows, where one Hessian for each class saves much. Otherwise none."""
+        simple = (
+            self.closed_form and self.devices.plain and not (self.structure.transformed or self.coefficients.formulas)
+        )
+        if not simple or self.structure.n_slots < Sizes.slots_to_factor:
+            return []
+        classes = row_classes(self.rows.design, np.isnan(self.rows.responses))
+        return members_of(classes) if (classes.max() + 1) * Sizes.rows_a_hessian <= self.n_rows else []
+
     def runner(self, order: int = HESSIAN, factored: bool = False) -> Runner:
         return Runner(self.structure, self.plan, self.devices, self.n_rows > Sizes.many_rows, order, factored)
 
@@ -93,9 +104,16 @@ class Likelihood:
         """How many rows' Hessians are held at once."""
         return self.runner(factored=self.factored).size
 
-    def compile_information(self) -> None:
-        """Ahead of its use."""
-        self.runner(factored=self.factored).compile(HESSIAN, len(self.rows.responses))
+    def compile_ahead(self) -> None:
+        """The kernel that a fit needs last: for the information, or in closed form for robust errors' scores."""
+        if not (self.closed_form or self.plan.shared):
+            self.runner(factored=self.factored).compile(HESSIAN, len(self.rows.responses))
+        elif self.model.options.robust and self.devices.plain and self._scores_from_few:
+            compile_scores(self.runner(GRADIENT), len(self.rows.responses))
+
+    @property
+    def _scores_from_few(self) -> bool:
+        return self.closed_form and not self.structure.positive and self.n_rows != len(self.persons.weights)
 
     def with_plan(self, plan: IntegrationPlan | None = None, **changes: Any) -> Likelihood:
         """With another plan, or with `changes` to some fields of its own."""
@@ -110,7 +128,7 @@ class Likelihood:
         """With other `rows`, such as some of the persons."""
         changed = self.with_plan()
         changed.rows = rows
-        for derived in ("shared_grid", "_linear_terms"):
+        for derived in ("shared_grid", "normal_classes", "_linear_terms"):
             vars(changed).pop(derived, None)
         return changed
 
@@ -195,12 +213,14 @@ class Likelihood:
 
     def all_scores(self, vector: np.ndarray, basis: np.ndarray) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
         """Every person's unweighted scores [person, basis column] with their positions, in any order."""
-        if not self.closed_form or self.structure.positive or self.n_rows == len(self.persons.weights):
+        if not self._scores_from_few:
             yield from ((span, scores) for span, _, scores in self.person_scores(vector, basis, self.persons))
             return
         terms = self.on(self.persons).terms(vector)
         jacobian = terms.along(basis)
-        for some, scores in slot_scores(self.runner(), self.coefficients.at(vector), self.persons, self.linear_columns):
+        for some, scores in slot_scores(
+            self.runner(GRADIENT), self.coefficients.at(vector), self.persons, self.linear_columns
+        ):
             yield some, terms.scores(scores, some).T @ jacobian
 
     @property
@@ -224,6 +244,10 @@ class Likelihood:
         sums_of = functools.partial(Sums, self.terms(vector), second_order, self.devices)
         if on_grid := self.on_shared_grid(vector, grid_sums.totals(curvature)):
             sums = sums_of([(on_grid.rows, on_grid.found)], None, outer=False)
+        elif curvature in ("expected", "observed") and (classes := self.normal_classes):
+            predictor, firsts = self.coefficients.at(vector), [each[0] for each in classes]
+            found = summed_derivatives(self.runner(GRADIENT), predictor, self.rows, classes, curvature == "expected")
+            sums = sums_of([(firsts, found)], None, outer=False)
         else:
             order = HESSIAN if curvature in ("expected", "observed") else GRADIENT
             use = functools.partial(sums_of, weights=self.rows.weights, outer=curvature == "outer")

@@ -3,6 +3,7 @@
 It is an exact linear reparameterisation, so neither the units of a covariate nor collinear terms trouble the optimiser.
 """
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,12 @@ class Geometry(NamedTuple):
     aliased: np.ndarray  # [entry, direction]: these change no slot at all
     slots: np.ndarray  # the slot of each row of `movement`
     movement: np.ndarray  # [row, direction], orthonormal
+    lengths: np.ndarray  # by entry: scaled by these, the basis is orthogonal
+
+    def distance(self, move: np.ndarray) -> float:
+        """Of a change of the vector, in steps."""
+        scaled = self.basis * self.lengths[:, None]
+        return float(np.linalg.norm(move * self.lengths @ scaled / np.einsum("ed,ed->d", scaled, scaled)))
 
 
 def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]) -> Geometry:
@@ -40,7 +47,7 @@ def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]
     lengths[lengths == 0] = 1.0
     left, sizes, right = _blockwise_svd(movement / lengths)
     directions, moves = right / lengths[:, None], sizes > ALIASED
-    return Geometry(directions[:, moves] / sizes[moves], directions[:, ~moves], terms.slots, left[:, moves])
+    return Geometry(directions[:, moves] / sizes[moves], directions[:, ~moves], terms.slots, left[:, moves], lengths)
 
 
 def _blockwise_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -48,14 +55,21 @@ def _blockwise_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     size = matrix.shape[1]
     blocks = [np.arange(size)]
     if size > FEW_ENTRIES:
-        rows, columns = np.nonzero(matrix)
+        rows, columns = np.divmod(np.flatnonzero(matrix != 0), size)
         neighbours = np.flatnonzero(np.diff(rows) == 0)
         pairs = np.unique(columns[neighbours] * size + columns[neighbours + 1])
         blocks = [np.array(each) for each in components(range(size), zip(*np.divmod(pairs, size)))]
     left, sizes, right = np.zeros(matrix.shape), np.zeros(size), np.zeros((size, size))
+    moved, by_shape = np.ascontiguousarray((matrix != 0).T), defaultdict(list)
     for own in blocks:
-        moved = np.flatnonzero(matrix[:, own].any(axis=1))
-        vectors, values, across = np.linalg.svd(matrix[np.ix_(moved, own)], full_matrices=len(moved) < len(own))
-        left[np.ix_(moved, own[: len(values)])], sizes[own[: len(values)]] = vectors[:, : len(values)], values
-        right[np.ix_(own, own)] = across.T
+        rows = np.flatnonzero(moved[own].any(axis=0))
+        by_shape[len(rows), len(own)].append((rows, own))
+    for (n_rows, n_columns), pairs_of_indices in by_shape.items():
+        rows, own = (np.array(each) for each in zip(*pairs_of_indices))
+        vectors, values, across = np.linalg.svd(
+            matrix[rows[:, :, None], own[:, None]], full_matrices=n_rows < n_columns
+        )
+        kept = own[:, : values.shape[1]]
+        left[rows[:, :, None], kept[:, None]], sizes[kept] = vectors[..., : values.shape[1]], values
+        right[own[:, :, None], own[:, None]] = across.swapaxes(1, 2)
     return left, sizes, right

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnlfa_lang.engine.contraction import congruent, product
 from mnlfa_lang.engine.likelihood import Evaluation
+from mnlfa_lang.estimation.optimizers.definite import inverse_root, upper_factor
 from mnlfa_lang.estimation.optimizers.objective import Objective
 
 # Information for each row, in the internal units. An identified direction has 1e-4 or more in ordinary models.
@@ -24,9 +26,10 @@ def invert(
 ) -> Inverse:
     """Rank comes from the scores: unlike the observed information, they vanish along a ridge at any point on it."""
     n_obs = max(objective.n_obs, 100)
-    observed = tangent.T @ point.information @ tangent
+    observed, noise = congruent(point.information, tangent), 10 * np.linalg.norm(point.gradient @ tangent)
+    if (factor := upper_factor(observed, SUSPECT * n_obs + noise)) is not None:
+        return Inverse(product(tangent, inverse_root(factor)), tangent[:, :0])
     values, vectors = np.linalg.eigh(observed)
-    noise = 10 * np.linalg.norm(point.gradient @ tangent)
     flat = vectors[:, :0]
     if len(values) and values[0] < SUSPECT * n_obs + noise:
         exact = objective.evaluate(vector, basis @ tangent, objective.positive_curvature)

@@ -1,7 +1,7 @@
 """The result of estimation as plain data, and the delta method on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -65,6 +65,7 @@ class Solution:
     draws: np.ndarray | None = None  # [entry, draw] from the posterior; `vector` is then their median
     sampling: Sampling | None = None
     first_step: FirstStep | None = None
+    compiled: Parameters | None = field(default=None, repr=False, compare=False)  # saves making `parameters` again
 
     @property
     def trustworthy(self) -> bool:
@@ -72,7 +73,7 @@ class Solution:
 
     @cached_property
     def parameters(self) -> Parameters:
-        return Parameters(self.model)
+        return self.compiled if self.compiled and self.compiled.model is self.model else Parameters(self.model)
 
     @cached_property
     def mixing(self) -> ChainQuality:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mnlfa_lang.compiler.parameters import Z_OF_ONE
+from mnlfa_lang.engine.contraction import product
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.quadrature import accuracy
@@ -164,7 +165,7 @@ def _describe(state: FitState) -> Fitted:
     inverse = invert(state.objective, vector, basis, point, held.tangent)
     extremes = Extremes(likelihood, vector, units)
     flat, edges = split_flat(inverse.flat, shape, extremes)
-    plain_root = basis @ inverse.root if run.converged and inverse.root is not None else None
+    plain_root = product(basis, inverse.root) if run.converged and inverse.root is not None else None
     root, trace = plain_root, None
     if root is not None and model.options.robust:
         meat = score_covariance(likelihood, vector, root) if root.size else root.T @ root
@@ -188,6 +189,7 @@ def _describe(state: FitState) -> Fitted:
         integration=accuracy.describe(likelihood),
         integration_error=state.error,
         design_df=likelihood.sample.design_df,
+        compiled=likelihood.parameters,
     )
     found = diagnose(solution, likelihood, extremes, check_identification(model), shape.aliased)
     solution = replace(solution, diagnoses=(*found, *cautions(state, solution, held)))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature import accuracy
 from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, safe_moves
 from mnlfa_lang.engine.runtime.cache import cpu
+from mnlfa_lang.engine.runtime.devices import meanwhile
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.geometry import Geometry, geometry
@@ -21,6 +21,7 @@ from mnlfa_lang.estimation.information import SUSPECT, invert
 from mnlfa_lang.estimation.nested.scale import losing_their_scale
 from mnlfa_lang.estimation.optimizers import constrained, first_order, newton
 from mnlfa_lang.estimation.optimizers.callback import HostFunction
+from mnlfa_lang.estimation.optimizers.definite import is_above
 from mnlfa_lang.estimation.optimizers.newton import Quadratic, Run
 from mnlfa_lang.estimation.optimizers.objective import ValuedObjective, preconditioner
 from mnlfa_lang.estimation.priors.model_prior import ROUNDINGS, ModelPrior
@@ -108,21 +109,21 @@ def climb_by_optax(state: FitState) -> FitState:
 
 
 def climb_closed_form(state: FitState) -> FitState:
-    if on_some := _on_subsample(state, state.likelihood):
-        return _newton(state, on_some.vector, information=on_some.point.information)
-    return _newton(state, state.run.vector)
+    with meanwhile(state.likelihood.compile_ahead if state.likelihood.model.options.robust else None):
+        if on_some := _on_subsample(state, state.likelihood):
+            return _newton(state, on_some.vector, information=on_some.point.information)
+        return _newton(state, state.run.vector)
 
 
 def climb_integral(state: FitState) -> FitState:
     """Rough steps on fewer rows or nodes, the first check of the plan where they end, and one round from there."""
-    likelihood, first, pool = state.likelihood, state.run.vector, ThreadPoolExecutor(max_workers=1)
-    if not likelihood.plan.shared:  # the information's kernel compiles meanwhile
-        pool.submit(likelihood.compile_information)
-    if not (rough := _on_subsample(state, likelihood)):
-        coarse = accuracy.with_rough_nodes(likelihood, first)
-        state = _newton(state, first, Rounds.steps, coarse, roughly=Convergence.rough_decrement)
-        rough = state.run
-    pool.shutdown()  # not on Ctrl-C, which must not wait for the compiler
+    likelihood, first, known = state.likelihood, state.run.vector, None
+    with meanwhile(None if likelihood.plan.shared else likelihood.compile_ahead):
+        if not (rough := _on_subsample(state, likelihood)):
+            coarse = accuracy.with_rough_nodes(likelihood, first)
+            state = _newton(state, first, Rounds.steps, coarse, roughly=Convergence.rough_decrement)
+            rough, same = state.run, coarse.plan._replace(shared=None) == state.likelihood.plan._replace(shared=None)
+            known = rough.point if same else None
     # A run that ends at nearly collinear factors may have followed its grid's error there.
     trusted = not _collinear(state, rough.vector, 3 * Difficulty.nearly_singular)
     state, changed = _refined(state, rough.vector if trusted else first)
@@ -130,7 +131,8 @@ def climb_integral(state: FitState) -> FitState:
         trusted = state.objective.loglik(rough.vector) >= state.objective.loglik(first)
     state = state._replace(checked_at=rough.vector if trusted else first)
     if trusted and state.likelihood.structure == likelihood.structure and np.isfinite(rough.loglik):
-        return _newton(state, rough.vector, Rounds.steps, information=rough.point.information, ridge=rough.ridge)
+        carried = {"information": rough.point.information, "ridge": rough.ridge, "known": None if changed else known}
+        return _newton(state, rough.vector, Rounds.steps, None, **carried)
     return _newton(state, state.checked_at, Rounds.steps)
 
 
@@ -138,7 +140,7 @@ def refine_between_rounds(state: FitState) -> FitState:
     """On too few nodes, the optimiser chases their error."""
     for _ in range(Rounds.most):
         run, start = state.run, state.checked_at
-        moved = np.linalg.norm(np.linalg.lstsq(state.geometry.basis, run.vector - start)[0])
+        moved = state.geometry.distance(run.vector - start)
         near = Rounds.unchecked_move_interpolated if state.likelihood.plan.fine else Rounds.unchecked_move
         if run.converged and state.accurate and moved <= near:
             return state
@@ -164,7 +166,7 @@ def refine_between_rounds(state: FitState) -> FitState:
 def sharpen_integral(state: FitState) -> FitState:
     """Where a steep item leaves the likelihood nearly flat, an error that is allowed still distorts it."""
     run = state.run
-    if not (run.converged and np.linalg.eigvalsh(run.point.information)[0] < Flatness.nearly_flat):
+    if not run.converged or is_above(run.point.information, Flatness.nearly_flat):
         return state
     sharper = accuracy.sharpened(state.likelihood, run.vector)
     if sharper.plan == state.likelihood.plan:
@@ -402,7 +404,7 @@ def _on_subsample(state: FitState, likelihood: Likelihood) -> Run | None:
     if not run.decrement < goal:
         return None
     point = objective.evaluate(run.vector, basis, "observed")
-    sound = np.isfinite(point.loglik) and newton.is_above(point.information, SUSPECT * some.n_obs)
+    sound = np.isfinite(point.loglik) and is_above(point.information, SUSPECT * some.n_obs)
     return run._replace(point=point) if sound else None
 
 

@@ -44,7 +44,8 @@ class TrustRegion:
     poor_ratio = 0.4  # two of those on outer products call for the exact information
     secant_patience = 14  # steps without it
     slow_rate = 0.3  # of the decrement, left after a step
-    many_directions = 600  # from which a few Cholesky factors cost much less than the eigenvectors
+    few_directions, rows_for_outer = 150, 10  # past the first, outer products need so many rows for each direction
+    many_directions = 300  # from which a few Cholesky factors cost much less than the eigenvectors
     few_rows = 200  # up to which a closed form's information costs little more than its gradient
 
 

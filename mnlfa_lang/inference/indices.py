@@ -1,6 +1,7 @@
 """Information criteria, and where a saturated model exists the chi-square test and the indices built on it."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ def _against_saturated(fitted: Fitted) -> dict[str, float]:
     # The likelihood's own design leaves out a term whose effects are all 0, and those zeros are part of what is tested.
     design = sample.covariates.design([ONE, *(term.expression for term in solution.model.terms)])
     persons = likelihood.persons._replace(design=design)
-    by_group, srmr = [], 0.0
+    by_group, srmr, implied_in = [], 0.0, _implied(fitted)
     for code in range(n_groups):
         members = np.flatnonzero(sample.groups == code)
         rows = persons.take(members)
@@ -65,7 +66,7 @@ def _against_saturated(fitted: Fitted) -> dict[str, float]:
         if not group or not (moments := group.saturated()):
             return {}
         by_group.append(_references(fitted, group, members, moments))
-        implied = _implied(fitted, group, members, np.flatnonzero(given))
+        implied = implied_in(group, members, np.flatnonzero(given))
         srmr += _srmr(group, moments, implied) * group.n / solution.n_obs
     saturated, baseline = (_Reference(*totals) for totals in np.sum(by_group, axis=0))
     df = int(saturated.n_parameters) - solution.n_parameters
@@ -159,17 +160,26 @@ def rmsea_with_interval(chisq: float, df: float, n: float) -> dict[str, float]:
     return {name: math.sqrt(excess / (n * df)) if df else 0.0 for name, excess in excesses.items()}
 
 
-def _implied(fitted: Fitted, group: Unrestricted, members: np.ndarray, given: np.ndarray) -> Normal:
-    solution, likelihood = fitted.solution, fitted.likelihood
+def _implied(fitted: Fitted) -> Callable[[Unrestricted, np.ndarray, np.ndarray], Normal]:
+    """From a group, its rows and the items that it was given to the model's moments there."""
+    solution, likelihood, sample = fitted.solution, fitted.likelihood, fitted.likelihood.sample
     model, places = solution.model, likelihood.layout.places
     variables = [*(model.items[at].name for at in likelihood.layout.response_order), *model.factors]
-    values = slot_values(solution.parameters, likelihood.sample.covariates.take(members[:1]), solution.vector[:, None])
-    total, covariance = (each[0, 0, given] for each in linear_system(values, variables, {}))
+    firsts = np.unique(sample.groups, return_index=True)[1]
+    values = slot_values(solution.parameters, sample.covariates.take(firsts), solution.vector[:, None])
+    systems = linear_system(values, variables, {})
     intercept_rows = [places[Slot("intercept", name)][0][0] for name in variables]
     intercepts = likelihood.coefficients.at(solution.vector).matrix[intercept_rows]
-    # The model's design columns, as combinations of the group's independent ones.
-    cross = group.persons.design * group.persons.weights @ likelihood.persons.design[:, members].T / group.n
-    return Normal(total @ intercepts @ np.linalg.solve(group.gram, cross).T, covariance[:, given])
+
+    def in_group(group: Unrestricted, members: np.ndarray, given: np.ndarray) -> Normal:
+        total, covariance = (
+            each[np.searchsorted(sample.groups[firsts], sample.groups[members[0]]), 0, given] for each in systems
+        )
+        # The model's design columns, as combinations of the group's independent ones.
+        cross = group.persons.design * group.persons.weights @ likelihood.persons.design[:, members].T / group.n
+        return Normal(total @ intercepts @ np.linalg.solve(group.gram, cross).T, covariance[:, given])
+
+    return in_group
 
 
 def _srmr(group: Unrestricted, saturated: Normal, implied: Normal) -> float:

@@ -81,10 +81,12 @@ class Unrestricted:
         """By EM, which takes one step if nothing is missing. None if the maximum does not exist."""
         fit, last = self.baseline(), -np.inf
         sd = np.sqrt(np.diag(fit.covariance))
-        for _ in range(MAX_EM_STEPS):
+        for step in range(MAX_EM_STEPS):
             standard = fit.covariance / sd / sd[:, None]
             if not np.isfinite(standard).all() or np.linalg.eigvalsh(standard)[0] < 1e-10:
                 return None
+            if step and self.complete:
+                return fit
             loglik, cross, spread = 0.0, 0.0, 0.0
             for block in self._blocks(fit):
                 weights = self.rows.weights[block.span]
@@ -149,7 +151,9 @@ class Unrestricted:
             covariances = np.where(both, fit.covariance, np.eye(self.n_items))
             precision = np.linalg.inv(covariances) * both
             residuals = np.nan_to_num(rows.responses[:, span] - fit.coefficients @ rows.design[:, span]).T
-            weighted_residuals = (precision[patterns] @ residuals[:, :, None])[:, :, 0]
+            weighted_residuals = (
+                residuals @ precision[0] if len(seen) == 1 else (precision[patterns] @ residuals[:, :, None])[:, :, 0]
+            )
             constant = np.linalg.slogdet(covariances)[1] + seen.sum(axis=1) * LOG_TWO_PI
             loglik = -(constant[patterns] + (weighted_residuals * residuals).sum(axis=1)) / 2
             yield _Block(span, patterns, precision, weighted_residuals, loglik)
@@ -158,5 +162,5 @@ class Unrestricted:
 def _patterns_in(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's pattern, and what each pattern has [pattern, item]."""
     seen = ~np.isnan(responses)
-    patterns = row_classes(1.0 * seen)
+    patterns = row_classes(seen)
     return patterns, seen.T[np.unique(patterns, return_index=True)[1]]

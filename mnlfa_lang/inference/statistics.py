@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnlfa_lang.estimation.covariance import REDUNDANT
-from mnlfa_lang.estimation.optimizers.newton import is_above
+from mnlfa_lang.estimation.optimizers.definite import is_above
 
 MOST_DF = 1e9  # beyond which an F is a chi-square, and harder to compute
 FLAT = 1e-9  # of the largest information; a direction with less, such as a variance at 0, counts as fixed

@@ -34,7 +34,9 @@ def components(vertices: Iterable[Vertex], pairs: Iterable[tuple[Vertex, Vertex]
     found: list[list[Vertex]] = []
     seen: set[Vertex] = set()
     for vertex in order:
-        if vertex not in seen:
+        if vertex not in edges:
+            found.append([vertex])
+        elif vertex not in seen:
             found.append(sorted(reachable([vertex], edges), key=order.__getitem__))
             seen.update(found[-1])
     return found

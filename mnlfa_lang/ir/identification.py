@@ -60,15 +60,15 @@ def _where(group: str | None) -> str:
 def _scale(table: _Table, factor: str) -> Iterator[Diagnosis]:
     """Rescaling the factor, in one group or in all, changes nothing unless something fixed or tied is in the way."""
     groups = table.model.groups
+    about = (row for name in sorted(table.model.with_effects(factor)) for row in table.about[name])
+    scaled = [
+        row
+        for row in dict.fromkeys(about)
+        if row.slot and row.slot not in table.model.links
+        if not (row.term and row.slot.kind in ("variance", "covariance"))
+    ]
     for chosen in dict.fromkeys([groups, *((group,) for group in groups)]):
-        rows = [
-            row
-            for name in sorted(table.model.with_effects(factor))
-            for row in table.about[name]
-            if row.slot not in table.model.links
-            if row.group in chosen and row.slot and not (row.term and row.slot.kind in ("variance", "covariance"))
-        ]
-        rows = list(dict.fromkeys(rows))
+        rows = [row for row in scaled if row.group in chosen]
         inside = Counter((row.free, row.slot and row.slot.kind) for row in rows)
         held = any(
             row.value != 0

@@ -15,10 +15,14 @@ def level_text(value: object) -> str:
     if isinstance(value, str):
         return tidy(value)
     if isinstance(value, (float, np.floating)):
-        return repr(float(value) + 0.0).removesuffix(".0")
+        return number_text(float(value))
     if isinstance(value, (int, np.integer, np.bool_)):
         return str(int(value))
     return tidy(str(value))
+
+
+def number_text(value: float) -> str:
+    return repr(value + 0.0).removesuffix(".0")
 
 
 def in_single_precision(value: float) -> float:

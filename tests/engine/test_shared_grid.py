@@ -38,6 +38,25 @@ def test_it_agrees_with_each_persons_own_nodes(name):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("loading", "missing"), [(1.2, 0.1), (3.0, 0.9)], ids=["narrow posteriors", "wide ones"])
+def test_a_long_tests_information_is_the_slope_of_its_gradient(loading, missing):
+    rng = np.random.default_rng(3)
+    trait, group = rng.normal(size=(2400, 1)), rng.integers(2, size=2400)
+    latent = loading * trait + rng.logistic(size=(2400, 44)) + rng.normal(0, 0.5, 44)
+    responses = np.where(rng.random(latent.shape) < missing, np.nan, 1.0 * (latent > 0) + (latent > 1.5))
+    data = pd.DataFrame(responses, columns=[f"y{at}" for at in range(1, 45)]).assign(x=group)
+    with computing():
+        likelihood, vector = zoo.problem("@ordinal y1..y44\n@std_lv\nf =~ y1..y44; f + var(f) + y2 ~ x", data)
+        likelihood, lines = accuracy.refine(likelihood, vector).likelihood, rng.normal(size=(len(vector), 4))
+        assert "even grid" in accuracy.describe(likelihood)
+        found = likelihood.evaluate(vector, lines, "observed").information
+        up, down = (
+            np.array([likelihood.evaluate(vector + step * line, lines).gradient for line in lines.T])
+            for step in (1e-5, -1e-5)
+        )
+    np.testing.assert_allclose(found, (down - up) / 2e-5, atol=2e-6 * np.abs(found).max())
+
+
 def errors_against_brute_force(loading, correlation, data, nodes):
     """Of the first five rows' log-likelihoods, on the plan that the engine chooses."""
     text = f"@std_lv\nf =~ {loading}*b1 + 1*b2; g =~ 1*b3 + 2*b4; f ~~ {correlation}*g"

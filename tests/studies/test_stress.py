@@ -6,9 +6,8 @@ import pytest
 # have markers, or have a steep binary item.
 SEEDS = [*range(10), *range(20, 40), 743]
 SEEDS += [1010, 1020, 5562, 5565]  # structural models, and bifactor ones with a maximum for each item
-SEEDS += [pytest.param(seed, marks=pytest.mark.slow) for seed in (288, 1050, 5506)]
-STEEP = pytest.mark.xfail(reason="beside a loading of 16 logits, errors differ by over 5%")
-SEEDS += [pytest.param(622, marks=[STEEP, pytest.mark.slow])]
+SEEDS += [5516, 5703]  # a factor that is barely identified; a variance that a year of birth and its square moderate
+SEEDS += [pytest.param(seed, marks=pytest.mark.slow) for seed in (288, 622, 1050, 5506)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -8,7 +8,7 @@ import numpy as np
 from mnlfa_lang.data.compression import row_classes
 from mnlfa_lang.data.missing.coding import Coding, stacked
 from mnlfa_lang.data.missing.incomplete import Incomplete
-from mnlfa_lang.engine.quadrature.grid_sums import LOWEST
+from mnlfa_lang.engine.quadrature.cells import LOWEST
 
 TILT_DEGREE = 3
 CLASSES_AT_ONCE = 1024

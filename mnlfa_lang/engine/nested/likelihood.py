@@ -75,7 +75,7 @@ class NestedLikelihood(Likelihood):
     def block_size(self) -> int:
         return block_size(self.levels.within.kernel, HESSIAN)
 
-    def compile_information(self) -> None:
+    def compile_ahead(self) -> None:
         """Its kernel depends on where the nodes prove to go."""
 
     def on(self, rows: Rows) -> Likelihood:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from mnlfa_lang.compiler.structure import Gaussian, Structure
 from mnlfa_lang.engine.kernels.arrays import Array, summed
-from mnlfa_lang.engine.kernels.items import split_items
+from mnlfa_lang.engine.kernels.items import Items, split_items
 from mnlfa_lang.engine.kernels.kernel import HESSIAN
 from mnlfa_lang.engine.runtime.cache import compiled
 from mnlfa_lang.engine.runtime.runner import Grids, derivatives, padded
@@ -54,36 +54,51 @@ def _prior_tables(part: Gaussian, factors: tuple[int, ...], slots: Array) -> lis
     return [jnp.tensordot(np.linalg.inv(monomials), each, (0, -2)) for each in by_probe]
 
 
-def item_tables(structure: Structure, order: int, slots: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
-    """The log-densities at `z`, and their derivatives up to `order`, each [node, item, category, input...].
+def item_tables(structure: Structure, slots: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
+    """The log-densities at `z` and their scores, each [item, category, input..., node].
 
     The last category is a missing response.
     """
-    slots = np.ascontiguousarray(slots)
-    found = [compiled(_item_tables, (structure, order), (slots, block)) for block in _blocks(z, NODES_AT_ONCE)]
-    return [np.concatenate(each)[: len(z)] for each in zip(*found)]
+    found = [compiled(_item_tables, (structure,), (slots, block)) for block in _blocks(z, NODES_AT_ONCE)]
+    return [np.concatenate(each, axis=-1)[..., : len(z)] for each in zip(*found)]
 
 
-def _item_tables(structure: Structure, order: int, slots: Array, z: Array) -> list[Array]:
+def item_curvatures(structure: Structure, slots: np.ndarray, z: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The log-densities' second derivatives, summed with counts [item, category, node]."""
+    counts = np.pad(counts, ((0, 0), (0, 0), (0, -len(z) % NODES_AT_ONCE)))
+    blocks = zip(_blocks(z, NODES_AT_ONCE), _blocks(counts, NODES_AT_ONCE))
+    return np.sum([compiled(_item_curvatures, (structure,), (slots, *block)) for block in blocks], axis=0)
+
+
+def _as_persons(structure: Structure, slots: Array, z: Array) -> tuple[list[Items], Array, int]:
+    """The items and the factors [axis, 1, person] for each pair of a category and a node, and the most categories."""
     part, quadrature = structure.gaussian, structure.quadrature
     assert quadrature
-    factors, sets = np.array(quadrature.factors), quadrature.sets
-    most = max(each.n_categories for each in sets)
+    factors, most = np.array(quadrature.factors), max(each.n_categories for each in quadrature.sets)
     nodes = slots[factors, None] + jnp.exp(slots[part.first_variance + factors, None] / 2) * z
-    count, at = len(z) * most, jnp.repeat(nodes, most, axis=1)[:, None]
-    categories = np.tile(np.arange(most, dtype=float), len(z))
-    responses = jnp.broadcast_to(categories, (sum(each.n_items for each in sets), count))
-    inputs = jnp.broadcast_to(slots[part.n_slots :, None], (quadrature.n_slots, count))
-    arranged, by_set = functools.partial(_arranged, most, max(each.n_inputs for each in sets)), []
-    for items in split_items(quadrature, inputs, responses):
-        ones = jnp.ones((items.kind.n_items, 1, count))
+    categories = np.repeat(np.arange(most, dtype=float), len(z))
+    responses = jnp.broadcast_to(categories, (sum(each.n_items for each in quadrature.sets), len(categories)))
+    inputs = jnp.broadcast_to(slots[part.n_slots :, None], (quadrature.n_slots, len(categories)))
+    return split_items(quadrature, inputs, responses), jnp.tile(nodes, most)[:, None], most
+
+
+def _item_tables(structure: Structure, slots: Array, z: Array) -> list[Array]:
+    sets, at, most = _as_persons(structure, slots, z)
+    arranged, by_set = functools.partial(_arranged, most, max(each.kind.n_inputs for each in sets)), []
+    for items in sets:
         value = items.at_nodes(items.inputs, at)[:, 0]
         if items.kind.family.cumulative and items.kind.n_categories > 2:
             value = jnp.where(items.ordered(), value, jnp.nan)
-        found = [value, items.expected_scores(items.inputs, at, ones)]
-        found += [items.expected_curvature(at, ones)] if order == HESSIAN else []
-        by_set.append(list(map(arranged, found)))
-    return [jnp.concatenate(each, axis=1) for each in zip(*by_set)]
+        by_set.append(
+            [arranged(value), arranged(items.expected_scores(items.inputs, at, jnp.ones_like(value)[:, None]))]
+        )
+    return [jnp.concatenate(each) for each in zip(*by_set)]
+
+
+def _item_curvatures(structure: Structure, slots: Array, z: Array, counts: Array) -> Array:
+    sets, at, most = _as_persons(structure, slots, z)
+    by_set = jnp.split(counts[:, :most].reshape(len(counts), 1, -1), np.cumsum([each.kind.n_items for each in sets]))
+    return jnp.concatenate([items.expected_curvature(at, own).sum(axis=-1).ravel() for items, own in zip(sets, by_set)])
 
 
 def _blocks(values: np.ndarray, size: int) -> list[np.ndarray]:
@@ -91,6 +106,6 @@ def _blocks(values: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _arranged(n_categories: int, n_inputs: int, table: Array) -> Array:
-    """[input..., item, node and category] to [node, item, category, input...], padded with zeros."""
-    table = jnp.moveaxis(table.reshape(*table.shape[:-1], -1, n_categories), (-2, -3, -1), (0, 1, 2))
-    return jnp.pad(table, [(0, 0), (0, 0), (0, 1), *((0, n_inputs - size) for size in table.shape[3:])])
+    """[input..., item, category and node] to [item, category, input..., node], padded with zeros."""
+    table = jnp.moveaxis(table.reshape(*table.shape[:-1], n_categories, -1), (-3, -2), (0, 1))
+    return jnp.pad(table, [(0, 0), (0, 1), *((0, n_inputs - size) for size in table.shape[2:-1]), (0, 0)])

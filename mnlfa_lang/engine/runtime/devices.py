@@ -128,3 +128,13 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterat
             yield waiting.popleft().result()
     while waiting:
         yield waiting.popleft().result()
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object] | None) -> Iterator[None]:
+    """Does any work on another thread, and waits for it at the end, but not on Ctrl-C. Its errors are dropped."""
+    pool = ThreadPoolExecutor(max_workers=1)
+    if work:
+        pool.submit(copy_context().run, work)
+    yield
+    pool.shutdown()

@@ -1,10 +1,12 @@
 """Assembles a structure's kernel, compiles it, and feeds it blocks of one fixed size."""
 
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -149,12 +151,29 @@ def padded(values: np.ndarray, size: int) -> np.ndarray:
     return block
 
 
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
+@functools.lru_cache(maxsize=1)
+def _thread_pools(scipy_modules: tuple[bool, ...]) -> ThreadpoolController:
+    """SciPy brings a BLAS of its own, so they are found again once it is imported."""
     return ThreadpoolController()
 
 
 _limiting_blas = threading.Lock()
+_limits: ContextVar[ExitStack | None] = ContextVar("limits", default=None)
+
+
+def _limit_blas() -> None:
+    if stack := _limits.get():
+        pools = _thread_pools(tuple(f"scipy.{name}" in sys.modules for name in ("linalg", "special")))
+        stack.enter_context(pools.limit(limits=1, user_api="blas"))
+
+
+@functools.cache
+def lapack() -> Any:
+    """SciPy's, which only large models import. The work that first asks for it limits its threads too."""
+    from scipy.linalg import lapack
+
+    _limit_blas()
+    return lapack
 
 
 @contextmanager
@@ -165,6 +184,7 @@ def computing() -> Iterator[None]:
         # The limit holds for the whole process, so only the thread that set it may lift it.
         if host.allows("limit_blas") and _limiting_blas.acquire(blocking=False):
             stack.callback(_limiting_blas.release)
-            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            stack.callback(_limits.reset, _limits.set(stack))
+            _limit_blas()
         with kernel_settings():
             yield

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation
+from mnlfa_lang.estimation.optimizers.definite import is_above, solved, upper_factor
 from mnlfa_lang.estimation.optimizers.objective import Objective
 from mnlfa_lang.estimation.tuning import Convergence, Flatness, TrustRegion
 from mnlfa_lang.progress import Advance
@@ -41,7 +42,9 @@ class Quadratic:
             information = information - held @ (held.T @ information - n_obs * held.T)
         self.gradient, self.curvature, self.saddle = gradient, information, False
         self._spectrum: tuple[np.ndarray, np.ndarray] | None = None
-        if not is_above(information, Flatness.flat * n_obs):
+        if (factor := upper_factor(information, Flatness.flat * n_obs)) is not None:
+            self._newton = solved(factor, gradient)
+        elif not is_above(information, Flatness.flat * n_obs):
             values, vectors = np.linalg.eigh(information)
             self._spectrum = sizes, _ = np.maximum(np.abs(values), Flatness.flat * n_obs), vectors
             self.curvature = (vectors * sizes) @ vectors.T
@@ -71,24 +74,14 @@ class Quadratic:
 
     def _damped(self, radius: float) -> np.ndarray:
         """The same iteration on Cholesky factors (Moré and Sorensen, 1983), of which it needs only a few."""
-        from scipy.linalg import cho_factor, cho_solve
-
         damping, step = 0.0, self._newton
         for _ in range(50):
-            factor = cho_factor(self.curvature + damping * np.eye(len(step)), check_finite=False)
-            step = cho_solve(factor, self.gradient, check_finite=False)
+            factor = np.linalg.cholesky(self.curvature + damping * np.eye(len(step))).T
+            step = solved(factor, self.gradient)
             if (length := np.linalg.norm(step)) <= 1.05 * radius:
                 break
-            damping += (length / radius - 1) * length**2 / (step @ cho_solve(factor, step, check_finite=False))
+            damping += (length / radius - 1) * length**2 / (step @ solved(factor, step))
         return step
-
-
-def is_above(matrix: np.ndarray, floor: float) -> bool:
-    """Whether every eigenvalue is, at a tenth of the cost of finding them."""
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix - floor * np.eye(len(matrix)))).all())
-    except np.linalg.LinAlgError:
-        return False
 
 
 def tolerance(objective: Objective) -> float:
@@ -99,9 +92,9 @@ def tolerance(objective: Objective) -> float:
 class _Schedule:
     """Which curvature the next point gets. "none" stands for a secant update of the present one."""
 
-    def __init__(self, closed_form: bool, goal: float, rough: bool) -> None:
-        self.closed_form, self.goal, self.rough = closed_form, goal, rough
-        self.steps = self.since_exact = self.poor_steps = 0
+    def __init__(self, closed_form: bool, goal: float, rough: bool, few_rows: bool) -> None:
+        self.closed_form, self.goal, self.rough, self.few_rows = closed_form, goal, rough, few_rows
+        self.steps, self.since_exact, self.poor_steps = 0, 0, 2 * few_rows
         self.decrements: list[float] = []
         self.foreseen = False  # whether the last step gained what the exact information promised
 
@@ -121,7 +114,7 @@ class _Schedule:
         return "outer" if present == "outer" and not near else "none"
 
     def record(self, present: Curvature, following: Curvature, ratio: float) -> None:
-        self.steps, self.foreseen = self.steps + 1, present != "outer" and abs(ratio - 1) < 0.2
+        self.steps, self.foreseen = self.steps + 1, self.few_rows if present == "outer" else abs(ratio - 1) < 0.2
         self.since_exact = 0 if following == "observed" else self.since_exact + 1
         self.poor_steps += present == "outer" and ratio < TrustRegion.poor_ratio
 
@@ -136,17 +129,20 @@ def maximise(
     information: np.ndarray | None = None,
     ridge: np.ndarray | None = None,
     allowed: Callable[[np.ndarray, np.ndarray], bool] | None = None,
+    known: Evaluation | None = None,
 ) -> Run:
     """With `roughly`, stop at that decrement and skip the exact information. `information` is one from nearby.
 
     Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
-    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move.
+    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move. `known` is
+    the value and gradient at the start, where an earlier run has ended.
     """
     size, n_obs, goal = basis.shape[1], max(objective.n_obs, Flatness.min_rows), roughly or tolerance(objective)
     secants_pay = information is not None and objective.n_rows > TrustRegion.few_rows
-    schedule = _Schedule(objective.closed_form and not secants_pay, goal, rough=bool(roughly))
+    few_rows = information is None and size > max(TrustRegion.few_directions, n_obs / TrustRegion.rows_for_outer)
+    schedule = _Schedule(objective.closed_form and not secants_pay, goal, bool(roughly), few_rows)
     kind: Curvature = objective.positive_curvature if information is None else "none"
-    point = objective.evaluate(vector, basis, kind)
+    point = known or objective.evaluate(vector, basis, kind)
     if information is not None:
         point = point._replace(information=information)
     if ridge is None and kind == "outer" and not is_above(point.information, Flatness.ridge * n_obs):
@@ -200,4 +196,4 @@ def secant_update(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -
     if found < 0.2 * expected:
         share = 0.8 * expected / (expected - found)
         fall = share * fall + (1 - share) * pushed
-    return information - np.outer(pushed, pushed) / expected + np.outer(fall, fall) / (step @ fall)
+    return information + np.column_stack([fall / (step @ fall), -pushed / expected]) @ np.array([fall, pushed])

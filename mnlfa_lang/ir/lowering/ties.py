@@ -70,6 +70,9 @@ def _absorb(constraint: Constraint, labelled: dict[str, Row]) -> bool:
 
 
 def _shared(members: list[Row], formula_names: set[str]) -> Shared:
+    if not any(row.settings or row.labels or row.default is not None for row in members):  # as most are
+        return {"start": None}
+
     def given(setting: str) -> list[float]:
         return [value for row in members if (value := row.settings.get(setting)) is not None]
 
