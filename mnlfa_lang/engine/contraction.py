@@ -15,6 +15,7 @@ import numpy as np
 from mnlfa_lang.compiler.coefficients import Linearised
 from mnlfa_lang.engine.kernels.factored import Factored
 from mnlfa_lang.engine.kernels.kernel import Derivatives
+from mnlfa_lang.engine.low_rank import principal_components, single_precision_square
 from mnlfa_lang.engine.runtime.devices import Devices
 
 FAR_FROM_ZERO = 3.0
@@ -139,7 +140,7 @@ class Sums:
     ) -> None:
         self.terms, self.second_order = terms, second_order
         self.totals: dict[str, Any] = defaultdict(float)
-        scores = []
+        scores, lesser = [], []
         self.positions: tuple[np.ndarray, np.ndarray] | None = None
         for rows, found in blocks:
             design, own = terms.design[:, rows], np.ones(len(found.loglik)) if weights is None else weights[rows]
@@ -154,13 +155,14 @@ class Sums:
                 self.totals["by_pair"] += devices.contract(dense, products)
                 if isinstance(found.hessian, Factored):
                     self.positions, root = found.hessian.positions, np.asarray(found.hessian.root)[..., : len(own)]
-                    by_term = root[terms.slots] * (design * np.sqrt(own))[terms.columns, None]
-                    scores.append(by_term.reshape(len(by_term), -1))
+                    root, columns = principal_components(root), (design * np.sqrt(own))[terms.columns]
+                    scores.append(root[terms.slots, 0] * columns)
+                    lesser.append((root[terms.slots, 1:] * columns[:, None]).reshape(len(columns), -1))
             elif outer:
                 scores.append(terms.scores(found.gradient * np.sqrt(own), rows))
         if scores:  # one product for all blocks, as a large model's blocks have few rows
             joined = np.hstack(scores)
-            self.totals["outer"] = joined @ joined.T
+            self.totals["outer"] = joined @ joined.T + (single_precision_square(lesser) if lesser else 0.0)
 
     def add(self, other: Sums) -> Sums:
         for name, part in other.totals.items():

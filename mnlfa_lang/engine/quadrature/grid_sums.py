@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnlfa_lang.engine.low_rank import REMAINDER
 from mnlfa_lang.engine.quadrature.cells import LOWEST, Chunk, ClassTables
 
 IN_CACHE = 150_000  # numbers
+SINGLE_RANGE = 1e6  # of scores whose products single precision can hold
 NEGLIGIBLE = 1e-11  # a node's posterior weight
-# A series for the scores' covariance is tried from so many items. It ends where its last term, and what a geometric
-# series would add to it, are these shares of the first.
-ITEMS_FOR_SERIES, MAX_TERMS, LAST_TERM, REMAINDER = 40, 10, 1e-5, 5e-7
+# A series for the scores' covariance is tried from so many items, and its last term is at most this share of the first.
+ITEMS_FOR_SERIES, MAX_TERMS, LAST_TERM = 40, 10, 1e-5
 
 
 class GridPosterior:
@@ -120,7 +121,9 @@ class GridPosterior:
         Over a narrow posterior a score is nearly straight, so a few terms stand for all the nodes, and all but the
         first are small enough for single precision.
         """
-        firsts, others = [], []
+        firsts, others, sizes = [], [], np.abs(self.tables.distinct_scores[0][0][1:]).max(axis=1)
+        if not 1 / SINGLE_RANGE < sizes.min() <= sizes.max() < SINGLE_RANGE:
+            return None
         for persons, nodes in self._runs(0, len(self.tables.distinct_scores[0][0])):
             weights, expect = self.marginals[0][nodes, persons], self._expectation(0, persons, nodes)
             scaled, polynomials = weights * np.sqrt(self.weights[persons]), orthonormal(self.tables.z[nodes], weights)
@@ -130,7 +133,7 @@ class GridPosterior:
                 terms = scaled * polynomial
                 others.append(expect(np.where(np.abs(terms) < NEGLIGIBLE, 0.0, terms).astype(np.float32)))
                 before, share = share, np.vdot(others[-1], others[-1]) / whole
-                if share < LAST_TERM and share**2 < REMAINDER * (before - share):
+                if share < LAST_TERM and share**2 < REMAINDER * (before - share):  # if it goes on as it has
                     break
             else:
                 return None

@@ -92,9 +92,9 @@ def tolerance(objective: Objective) -> float:
 class _Schedule:
     """Which curvature the next point gets. "none" stands for a secant update of the present one."""
 
-    def __init__(self, closed_form: bool, goal: float, rough: bool, few_rows: bool) -> None:
-        self.closed_form, self.goal, self.rough, self.few_rows = closed_form, goal, rough, few_rows
-        self.steps, self.since_exact, self.poor_steps = 0, 0, 2 * few_rows
+    def __init__(self, closed_form: bool, goal: float, rough: bool) -> None:
+        self.closed_form, self.goal, self.rough = closed_form, goal, rough
+        self.steps = self.since_exact = self.poor_steps = 0
         self.decrements: list[float] = []
         self.foreseen = False  # whether the last step gained what the exact information promised
 
@@ -109,12 +109,13 @@ class _Schedule:
         slow = self.since_exact >= TrustRegion.secant_patience or self.steps > 2 * TrustRegion.secant_patience
         slow |= self.since_exact == self.steps == 2 and present == "none" and rate > TrustRegion.slow_rate  # few rows
         # The exact information is dear, so it is taken at the step that is expected to arrive.
-        if not self.rough and (model.decrement * min(2 * rate, 1 / 3) < self.goal or model.saddle or slow):
+        left = 1 / 3 if len(model.gradient) > TrustRegion.many_directions else min(2 * rate, 1 / 3)
+        if not self.rough and (model.decrement * left < self.goal or model.saddle or slow):
             return "observed"
         return "outer" if present == "outer" and not near else "none"
 
     def record(self, present: Curvature, following: Curvature, ratio: float) -> None:
-        self.steps, self.foreseen = self.steps + 1, self.few_rows if present == "outer" else abs(ratio - 1) < 0.2
+        self.steps, self.foreseen = self.steps + 1, present != "outer" and abs(ratio - 1) < 0.2
         self.since_exact = 0 if following == "observed" else self.since_exact + 1
         self.poor_steps += present == "outer" and ratio < TrustRegion.poor_ratio
 
@@ -139,8 +140,7 @@ def maximise(
     """
     size, n_obs, goal = basis.shape[1], max(objective.n_obs, Flatness.min_rows), roughly or tolerance(objective)
     secants_pay = information is not None and objective.n_rows > TrustRegion.few_rows
-    few_rows = information is None and size > max(TrustRegion.few_directions, n_obs / TrustRegion.rows_for_outer)
-    schedule = _Schedule(objective.closed_form and not secants_pay, goal, bool(roughly), few_rows)
+    schedule = _Schedule(objective.closed_form and not secants_pay, goal, rough=bool(roughly))
     kind: Curvature = objective.positive_curvature if information is None else "none"
     point = known or objective.evaluate(vector, basis, kind)
     if information is not None:
@@ -148,6 +148,8 @@ def maximise(
     if ridge is None and kind == "outer" and not is_above(point.information, Flatness.ridge * n_obs):
         sizes, directions = np.linalg.eigh(np.nan_to_num(point.information))
         ridge = directions[:, sizes < Flatness.ridge * n_obs]
+    if kind == "outer" and size > max(TrustRegion.few_directions, n_obs / TrustRegion.rows_for_outer):
+        point, kind = objective.evaluate(vector, basis, "observed"), "observed"
     ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
     while np.isfinite(point.loglik):
         model = Quadratic(point.gradient, point.information, n_obs, ridge)
