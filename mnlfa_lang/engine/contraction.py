@@ -15,11 +15,12 @@ import numpy as np
 from mnlfa_lang.compiler.coefficients import Linearised
 from mnlfa_lang.engine.kernels.factored import Factored
 from mnlfa_lang.engine.kernels.kernel import Derivatives
+from mnlfa_lang.engine.low_rank import principal_components, single_precision_square
 from mnlfa_lang.engine.runtime.devices import Devices
 
 FAR_FROM_ZERO = 3.0
 ROWS_AT_ONCE = 65536
-LARGE_JACOBIAN, SPARSE = 500_000, 0.04
+LARGE_JACOBIAN, SPARSE = 150_000, 0.04
 
 
 def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -32,13 +33,28 @@ def column_pairs(design: np.ndarray, used: np.ndarray | bool = True) -> tuple[np
     return first, second
 
 
-def congruent(matrix: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-    """jacobian.T @ matrix @ jacobian, for a symmetric matrix. A large model's Jacobian is mostly zeros."""
-    if jacobian.size < LARGE_JACOBIAN or np.count_nonzero(jacobian) > SPARSE * jacobian.size:
-        return jacobian.T @ matrix @ jacobian
+def _is_sparse(matrix: np.ndarray) -> bool:
+    return matrix.size >= LARGE_JACOBIAN and int(np.count_nonzero(matrix != 0)) <= SPARSE * matrix.size
+
+
+def _compressed(matrix: np.ndarray) -> Any:
     from scipy.sparse import csr_array
 
-    sparse = csr_array(jacobian.T)
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])  # sooner than SciPy finds them
+    return csr_array((matrix[rows, columns], (rows, columns)), shape=matrix.shape)
+
+
+def product(jacobian: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """jacobian @ matrix. A large model's Jacobian is mostly zeros."""
+    return _compressed(jacobian) @ np.ascontiguousarray(matrix) if _is_sparse(jacobian) else jacobian @ matrix
+
+
+def congruent(matrix: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """jacobian.T @ matrix @ jacobian, for a symmetric matrix."""
+    return _on_both_sides(_compressed(jacobian).T, matrix) if _is_sparse(jacobian) else jacobian.T @ matrix @ jacobian
+
+
+def _on_both_sides(sparse: Any, matrix: np.ndarray) -> np.ndarray:
     return sparse @ np.ascontiguousarray((sparse @ matrix).T)
 
 
@@ -81,7 +97,9 @@ class SlotTerms:
         from scipy.sparse import csr_array
 
         sparse = csr_array((self._factors, (self._entries, self._terms)), shape=(len(basis), len(self.slots)))
-        return congruent(sparse @ np.ascontiguousarray((sparse @ by_term).T), basis)
+        if _is_sparse(basis):
+            return _on_both_sides(_compressed(basis).T @ sparse, by_term)
+        return basis.T @ _on_both_sides(sparse, by_term) @ basis
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +140,7 @@ class Sums:
     ) -> None:
         self.terms, self.second_order = terms, second_order
         self.totals: dict[str, Any] = defaultdict(float)
-        scores = []
+        scores, lesser = [], []
         self.positions: tuple[np.ndarray, np.ndarray] | None = None
         for rows, found in blocks:
             design, own = terms.design[:, rows], np.ones(len(found.loglik)) if weights is None else weights[rows]
@@ -137,13 +155,14 @@ class Sums:
                 self.totals["by_pair"] += devices.contract(dense, products)
                 if isinstance(found.hessian, Factored):
                     self.positions, root = found.hessian.positions, np.asarray(found.hessian.root)[..., : len(own)]
-                    by_term = root[terms.slots] * (design * np.sqrt(own))[terms.columns, None]
-                    scores.append(by_term.reshape(len(by_term), -1))
+                    root, columns = principal_components(root), (design * np.sqrt(own))[terms.columns]
+                    scores.append(root[terms.slots, 0] * columns)
+                    lesser.append((root[terms.slots, 1:] * columns[:, None]).reshape(len(columns), -1))
             elif outer:
                 scores.append(terms.scores(found.gradient * np.sqrt(own), rows))
         if scores:  # one product for all blocks, as a large model's blocks have few rows
             joined = np.hstack(scores)
-            self.totals["outer"] = joined @ joined.T
+            self.totals["outer"] = joined @ joined.T + (single_precision_square(lesser) if lesser else 0.0)
 
     def add(self, other: Sums) -> Sums:
         for name, part in other.totals.items():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation
+from mnlfa_lang.estimation.optimizers.definite import is_above, solved, upper_factor
 from mnlfa_lang.estimation.optimizers.objective import Objective
 from mnlfa_lang.estimation.tuning import Convergence, Flatness, TrustRegion
 from mnlfa_lang.progress import Advance
@@ -41,7 +42,9 @@ class Quadratic:
             information = information - held @ (held.T @ information - n_obs * held.T)
         self.gradient, self.curvature, self.saddle = gradient, information, False
         self._spectrum: tuple[np.ndarray, np.ndarray] | None = None
-        if not is_above(information, Flatness.flat * n_obs):
+        if (factor := upper_factor(information, Flatness.flat * n_obs)) is not None:
+            self._newton = solved(factor, gradient)
+        elif not is_above(information, Flatness.flat * n_obs):
             values, vectors = np.linalg.eigh(information)
             self._spectrum = sizes, _ = np.maximum(np.abs(values), Flatness.flat * n_obs), vectors
             self.curvature = (vectors * sizes) @ vectors.T
@@ -71,24 +74,14 @@ class Quadratic:
 
     def _damped(self, radius: float) -> np.ndarray:
         """The same iteration on Cholesky factors (Moré and Sorensen, 1983), of which it needs only a few."""
-        from scipy.linalg import cho_factor, cho_solve
-
         damping, step = 0.0, self._newton
         for _ in range(50):
-            factor = cho_factor(self.curvature + damping * np.eye(len(step)), check_finite=False)
-            step = cho_solve(factor, self.gradient, check_finite=False)
+            factor = np.linalg.cholesky(self.curvature + damping * np.eye(len(step))).T
+            step = solved(factor, self.gradient)
             if (length := np.linalg.norm(step)) <= 1.05 * radius:
                 break
-            damping += (length / radius - 1) * length**2 / (step @ cho_solve(factor, step, check_finite=False))
+            damping += (length / radius - 1) * length**2 / (step @ solved(factor, step))
         return step
-
-
-def is_above(matrix: np.ndarray, floor: float) -> bool:
-    """Whether every eigenvalue is, at a tenth of the cost of finding them."""
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix - floor * np.eye(len(matrix)))).all())
-    except np.linalg.LinAlgError:
-        return False
 
 
 def tolerance(objective: Objective) -> float:
@@ -116,7 +109,8 @@ class _Schedule:
         slow = self.since_exact >= TrustRegion.secant_patience or self.steps > 2 * TrustRegion.secant_patience
         slow |= self.since_exact == self.steps == 2 and present == "none" and rate > TrustRegion.slow_rate  # few rows
         # The exact information is dear, so it is taken at the step that is expected to arrive.
-        if not self.rough and (model.decrement * min(2 * rate, 1 / 3) < self.goal or model.saddle or slow):
+        left = 1 / 3 if len(model.gradient) > TrustRegion.many_directions else min(2 * rate, 1 / 3)
+        if not self.rough and (model.decrement * left < self.goal or model.saddle or slow):
             return "observed"
         return "outer" if present == "outer" and not near else "none"
 
@@ -136,22 +130,26 @@ def maximise(
     information: np.ndarray | None = None,
     ridge: np.ndarray | None = None,
     allowed: Callable[[np.ndarray, np.ndarray], bool] | None = None,
+    known: Evaluation | None = None,
 ) -> Run:
     """With `roughly`, stop at that decrement and skip the exact information. `information` is one from nearby.
 
     Steps keep off the directions in `ridge`, by default those in which no row has a score at the start. Along them the
-    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move.
+    quadrature's own error would otherwise lead the optimiser on without end. `allowed` can refuse a move. `known` is
+    the value and gradient at the start, where an earlier run has ended.
     """
     size, n_obs, goal = basis.shape[1], max(objective.n_obs, Flatness.min_rows), roughly or tolerance(objective)
     secants_pay = information is not None and objective.n_rows > TrustRegion.few_rows
     schedule = _Schedule(objective.closed_form and not secants_pay, goal, rough=bool(roughly))
     kind: Curvature = objective.positive_curvature if information is None else "none"
-    point = objective.evaluate(vector, basis, kind)
+    point = known or objective.evaluate(vector, basis, kind)
     if information is not None:
         point = point._replace(information=information)
     if ridge is None and kind == "outer" and not is_above(point.information, Flatness.ridge * n_obs):
         sizes, directions = np.linalg.eigh(np.nan_to_num(point.information))
         ridge = directions[:, sizes < Flatness.ridge * n_obs]
+    if kind == "outer" and size > max(TrustRegion.few_directions, n_obs / TrustRegion.rows_for_outer):
+        point, kind = objective.evaluate(vector, basis, "observed"), "observed"
     ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
     while np.isfinite(point.loglik):
         model = Quadratic(point.gradient, point.information, n_obs, ridge)
@@ -200,4 +198,4 @@ def secant_update(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -
     if found < 0.2 * expected:
         share = 0.8 * expected / (expected - found)
         fall = share * fall + (1 - share) * pushed
-    return information - np.outer(pushed, pushed) / expected + np.outer(fall, fall) / (step @ fall)
+    return information + np.column_stack([fall / (step @ fall), -pushed / expected]) @ np.array([fall, pushed])
