@@ -100,6 +100,7 @@ class SplitSampler:
     rejection_share = 0.6  # of what `@acceptance` allows NUTS, which loses less by a rejection
     persistence, most_persistence = 1.5, 0.7  # of the momentum, for each unit of variance in the gradients' misfit
     most_bend, most_scaling = 0.2, 0.5  # for each SD
-    nodes, probes, rough_variance = (5, 7, 11), 8, 0.1  # for a rough gradient, and the most error that it may add
+    nodes, probes, rough_variance = (7, 9, 13), 8, 0.04  # for a rough gradient, and the most error that it may add
+    least_acceptance = 0.6  # in a window of the warm-up; a rough gradient can keep it down whatever the step
     threaded = 20_000  # normal responses, from which the chains' gradients are worth threads
     least_efficiency = 0.1  # an effective size for each draw, below which NUTS takes over

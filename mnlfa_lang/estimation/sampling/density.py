@@ -1,6 +1,7 @@
 """The log-posterior at all the chains' positions at once, in NumPy, so that nothing is compiled for one model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,40 +42,36 @@ class LogPosterior(NamedTuple):
 
 def log_posterior(likelihood: Likelihood, prior: ModelPrior, probes: np.ndarray) -> LogPosterior:
     """Of the vector. The `probes` [point, entry] are its centre, and then points about as spread as the posterior."""
-    eye, in_one_call = np.eye(probes.shape[1]), Totals.serves(likelihood)
-    on_fixed_nodes = _on_fixed_nodes(likelihood, probes) if in_one_call else None
-    loglik = on_fixed_nodes or (Totals(likelihood) if in_one_call else lambda at: likelihood.evaluate(at, eye)[:2])
-    # Otherwise the likelihood has threads of its own, or would take less time than handing it to one.
-    threaded = in_one_call and (not likelihood.closed_form or likelihood.rows.responses.size > SplitSampler.threaded)
+    eye, totals = np.eye(probes.shape[1]), Totals(likelihood) if Totals.serves(likelihood) else None
+    loglik: ValueAndGradient = totals or (lambda vector: likelihood.evaluate(vector, eye)[:2])
+    on_fixed_nodes = totals and _on_fixed_nodes(likelihood, totals, probes)
+    # Otherwise the likelihood has threads of its own, or takes less time than handing it to one.
+    threaded = totals and (not likelihood.closed_form or likelihood.rows.responses.size > SplitSampler.threaded)
 
-    def rough(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def with_prior(loglik: ValueAndGradient, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = prior.gradients(vectors)
         for at, (value, gradient) in enumerate((in_parallel if threaded else map)(loglik, vectors)):
             values[at] += value
             gradients[at] += gradient
         return values, gradients
 
-    def exact(vectors: np.ndarray) -> np.ndarray:
-        logliks = [likelihood.by_row(each) @ likelihood.rows.weights for each in vectors]
-        return prior.gradients(vectors)[0] + logliks
-
-    return LogPosterior(rough, exact if on_fixed_nodes else None)
+    if not on_fixed_nodes:
+        return LogPosterior(partial(with_prior, loglik))
+    return LogPosterior(partial(with_prior, on_fixed_nodes), lambda vectors: with_prior(loglik, vectors)[0])
 
 
-def _on_fixed_nodes(likelihood: Likelihood, probes: np.ndarray) -> ValueAndGradient | None:
+def _on_fixed_nodes(likelihood: Likelihood, exact: Totals, probes: np.ndarray) -> ValueAndGradient | None:
     """On the fewest nodes that guide a trajectory well when they stay in place. None if there are none."""
     plan, structure = likelihood.plan, likelihood.structure
     if not structure.quadrature or structure.n_conditioned or plan.method == "qmc":
         return None
-    eye, offsets = np.eye(probes.shape[1]), probes[1:] - probes[0]
-    exact = np.array([likelihood.evaluate(each, eye).gradient for each in probes[1:]])
+    offsets, gradients = probes[1:] - probes[0], np.array([exact(each)[1] for each in probes[1:]])
     fewer = [count for count in SplitSampler.nodes if count < plan.items and not plan.fine]
     for count in [*fewer, plan.items]:
         totals = Totals(likelihood.with_plan(items=count), placed_at=probes[0])
-        errors = np.array([totals(each)[1] for each in probes[1:]]) - exact
+        errors = np.array([totals(each)[1] for each in probes[1:]]) - gradients
         bias = errors.mean(axis=0)
         # About the variance that the rest of the error adds to the log-likelihood.
-        print("nodes", count, np.mean(((errors - bias) @ offsets.T) ** 2))
         if np.mean(((errors - bias) @ offsets.T) ** 2) < SplitSampler.rough_variance:
             return _without(bias, totals, probes[0])
     return None

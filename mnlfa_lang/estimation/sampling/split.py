@@ -30,6 +30,7 @@ class Trajectories(NamedTuple):
     """One of each chain. `path` has the states after each step."""
 
     path: list[ChainStates]
+    rough_acceptance: np.ndarray  # by the rough density, so that only the step size bears on it
     acceptance: np.ndarray
     accepted: np.ndarray
     divergent: np.ndarray
@@ -45,7 +46,8 @@ class SplitChains:
         self.step_size, self._rng = SplitSampler.first_step, np.random.default_rng(seed)
         starts = [dispersed(lambda at: density.rough(at[None] @ root.T)[0][0], len(root), self._rng) for _ in range(count)]
         positions = np.array(starts) @ root.T
-        self._states = self._made_exact(ChainStates(positions, *density.rough(positions)))
+        self._states = ChainStates(positions, *density.rough(positions))
+        self._exact_values = self._exact(self._states)
         self._use(root, np.zeros(len(root)))
 
     def warm_up(self, count: int, acceptance: float) -> bool:
@@ -53,15 +55,18 @@ class SplitChains:
         visited: list[tuple[np.ndarray, np.ndarray]] = []
         for window, length in enumerate(window_lengths(count)):
             average = DualAverage(self.step_size, 1 - E("REJ", SplitSampler.rejection_share) * (1 - acceptance), E("GAIN", .15))
+            accepted = 0.0
             for draw in range(length):
                 found = self._transition(np.exp(average.log_size))
-                average.update(float(found.acceptance.mean()))
+                average.update(float(found.rough_acceptance.mean()))
+                accepted += found.acceptance.mean()
                 if window or draw >= length // 5:
                     visited += [(each.positions[found.accepted], each.gradients[found.accepted]) for each in found.path]
                 self._count(draw, length)
             self.step_size = min(float(np.exp(average.log_average)), SplitSampler.angle / SplitSampler.steps[0])
-            if os.environ.get("V"): print("window", window, self.step_size)
-            if self.step_size < SplitSampler.angle / SplitSampler.steps[1]:
+            if os.environ.get("V"): print("window", window, self.step_size, accepted/length)
+            too_short = self.step_size < SplitSampler.angle / SplitSampler.steps[1]
+            if window and (too_short or accepted < SplitSampler.least_acceptance * length):
                 return False
             if sum(len(positions) for positions, _ in visited) > 1:
                 self._fit_normal_part(*map(np.vstack, zip(*visited)))
@@ -105,14 +110,16 @@ class SplitChains:
         angle = E("ANG", SplitSampler.angle) * rng.uniform(1 - SplitSampler.jitter, 1 + SplitSampler.jitter)
         steps = int(np.clip(angle / step_size + rng.random(), SplitSampler.steps[0], 2 * SplitSampler.steps[1]))
         path, last_momenta, lost = self._integrate(momenta, angle / steps * self._speed, steps)
-        end = self._made_exact(path[-1])
-        gains = end.values - start.values - ((last_momenta**2).sum(axis=1) - (momenta**2).sum(axis=1)) / 2
-        divergent = lost | ~(gains > -DIVERGENT)
-        acceptance = np.where(divergent, 0.0, np.exp(np.minimum(gains, 0)))
-        accepted = rng.random(len(gains)) < acceptance
-        self._states = _chosen(accepted, end, start)
+        end, kinetic_gains = path[-1], ((last_momenta**2).sum(axis=1) - (momenta**2).sum(axis=1)) / 2
+        exact_values = self._exact(end)
+        gains = np.array([end.values - start.values, exact_values - self._exact_values]) - kinetic_gains
+        divergent = lost | ~(gains > -DIVERGENT).all(axis=0)
+        rough_acceptance, acceptance = np.where(divergent, 0.0, np.exp(np.minimum(gains, 0)))
+        accepted = rng.random(len(acceptance)) < acceptance
+        self._states = ChainStates(*(np.where(accepted, new.T, old.T).T for new, old in zip(end, start)))
+        self._exact_values = np.where(accepted, exact_values, self._exact_values)
         self._momenta = np.where(accepted[:, None], last_momenta, -momenta)  # Horowitz (1991)
-        return Trajectories(path, acceptance, accepted, divergent)
+        return Trajectories(path, rough_acceptance, acceptance, accepted, divergent)
 
     def _integrate(self, momenta: np.ndarray, size: float, steps: int) -> tuple[list[ChainStates], np.ndarray, np.ndarray]:
         """With the last momenta, and which chains were lost on the way."""
@@ -131,9 +138,5 @@ class SplitChains:
             lost |= ~(here.values - start.values - (momenta**2).sum(axis=1) / 2 > -DIVERGENT - len(self.root))
         return path, momenta, lost
 
-    def _made_exact(self, states: ChainStates) -> ChainStates:
-        return states._replace(values=self.density.exact(states.positions)) if self.density.exact else states
-
-
-def _chosen(first: np.ndarray, these: ChainStates, those: ChainStates) -> ChainStates:
-    return ChainStates(*(np.where(first, this.T, that.T).T for this, that in zip(these, those)))
+    def _exact(self, states: ChainStates) -> np.ndarray:
+        return self.density.exact(states.positions) if self.density.exact else states.values
