@@ -114,5 +114,3 @@ class Chains:
             list(self._each_chain(go_on, range(len(seeds))))
             self._after_round()
         return Transitions(*(np.array([[draw[at] for draw in chain] for chain in found]) for at in range(4)))
-
-

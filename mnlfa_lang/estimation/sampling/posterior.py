@@ -1,6 +1,6 @@
 """From the fit at the mode to the draws, and what is wrong with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -20,17 +20,17 @@ from mnlfa_lang.estimation.optimizers.callback import HostFunction
 from mnlfa_lang.estimation.priors.model_prior import ModelPrior
 from mnlfa_lang.estimation.priors.objective import WithPriors
 from mnlfa_lang.estimation.priors.units import StandardUnits
+from mnlfa_lang.estimation.sampling.adaptation import n_rounds, window_lengths
 from mnlfa_lang.estimation.sampling.coordinates import Coordinates
+from mnlfa_lang.estimation.sampling.density import log_posterior
 from mnlfa_lang.estimation.sampling.draws import Sampling, evenly
+from mnlfa_lang.estimation.sampling.skewness import Unskewed
+from mnlfa_lang.estimation.sampling.split import SplitChains
 from mnlfa_lang.estimation.signs import pointing_alike
 from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.estimation.solve import Fitted
 from mnlfa_lang.estimation.tuning import Sampler, SplitSampler
 from mnlfa_lang.ir.options import Options
-from mnlfa_lang.estimation.sampling.adaptation import n_rounds, window_lengths
-from mnlfa_lang.estimation.sampling.density import log_posterior
-from mnlfa_lang.estimation.sampling.skewness import Unskewed
-from mnlfa_lang.estimation.sampling.split import SplitChains
 from mnlfa_lang.progress import progress
 
 OF_THE_MODE = (DiagnosisKind.AT_A_BOUNDARY,)  # diagnoses that say nothing of the posterior
@@ -53,9 +53,10 @@ class RunSettings(NamedTuple):
     def rounds(self) -> int:
         return sum(map(n_rounds, [*window_lengths(self.warmup), self.samples]))
 
-    def record(self, method: str, mean_steps: float, divergent: np.ndarray, scales: tuple[float, ...] = ()) -> Sampling:
-        positions = tuple(np.flatnonzero(divergent).tolist())
-        return Sampling(self.chains, self.warmup, self.seed, mean_steps, positions, scales, method)
+    def record(
+        self, method: str, mean_steps: float, divergent: Iterable[int] = (), scales: Iterable[float] = ()
+    ) -> Sampling:
+        return Sampling(self.chains, self.warmup, self.seed, mean_steps, tuple(divergent), tuple(scales), method)
 
 
 def sample_posterior(mode: Fitted) -> Fitted:
@@ -79,7 +80,7 @@ def sample_posterior(mode: Fitted) -> Fitted:
         posterior = None
         if "sparse" not in prior.families and (found := _by_split_hmc(likelihood, prior, coordinates, settings)):
             posterior = _with_draws(solution, likelihood, prior, *found)
-        if posterior is None or not _went_well(posterior):
+        if posterior is None or not _mixes_well(posterior):
             found = _by_nuts(likelihood, prior, coordinates, settings, solution.vector, traced)
             posterior = _with_draws(solution, likelihood, prior, *found)
     assert posterior.draws is not None
@@ -113,26 +114,30 @@ def _by_split_hmc(
         density = log_posterior(likelihood, prior, probes).through(coordinates.within_bounds)
         is_effect = np.array([bool(row.term) for row in prior.units.rows])
         unskewed = Unskewed(lambda points: density.rough(points)[1], centre, root, is_effect)
-        chains = SplitChains(density.through(unskewed), unskewed.root, settings.chains, settings.seed, lambda: advance(""))
-        if not chains.warm_up(settings.warmup, settings.acceptance):
-            return None
-        positions, divergent, mean_steps = chains.sample(settings.samples)
+        chains = SplitChains(
+            density.through(unskewed), unskewed.root, settings.chains, settings.seed, lambda: advance("")
+        )
+        found = chains.warm_up(settings.warmup, settings.acceptance) and chains.sample(settings.samples)
+    if not found:
+        return None
+    positions, mean_steps = found
     draws = coordinates.within_bounds(unskewed(positions.reshape(-1, len(root)))[0])[0]
-    return draws.T, settings.record("split HMC", mean_steps, divergent)
+    return draws.T, settings.record("split HMC", mean_steps)
 
 
-def _went_well(posterior: Solution) -> bool:
-    """NUTS takes shorter steps and longer trajectories, so it can mend a divergence or slow mixing."""
-    assert posterior.sampling and posterior.draws is not None
+def _mixes_well(posterior: Solution) -> bool:
+    assert posterior.draws is not None
     sizes = np.minimum(posterior.mixing.ess_bulk, posterior.mixing.ess_tail)
-    import os
-    if os.environ.get("V"): print("div", posterior.sampling.divergent, sizes.min())
-    if os.environ.get("KEEP"): return True
-    return not posterior.sampling.divergent and sizes.min() >= SplitSampler.least_efficiency * posterior.draws.shape[1]
+    return sizes.min() >= SplitSampler.least_efficiency * posterior.draws.shape[1]
 
 
 def _by_nuts(
-    likelihood: Likelihood, prior: ModelPrior, coordinates: Coordinates, settings: RunSettings, mode: np.ndarray, traced: bool
+    likelihood: Likelihood,
+    prior: ModelPrior,
+    coordinates: Coordinates,
+    settings: RunSettings,
+    mode: np.ndarray,
+    traced: bool,
 ) -> tuple[np.ndarray, Sampling]:
     """The draws are [entry, draw]."""
     from mnlfa_lang.estimation.sampling.nuts import Chains, Target
@@ -164,10 +169,13 @@ def _by_nuts(
         found = chains.sample(settings.samples)
     positions = chains.positions(found)
     draws = np.array(jax.vmap(to_vector)(positions)[0]).T
-    return draws, settings.record("NUTS", float(found.steps.mean()), found.divergent, coordinates.dif_scales(positions))
+    divergent = np.flatnonzero(found.divergent).tolist()
+    return draws, settings.record("NUTS", float(found.steps.mean()), divergent, coordinates.dif_scales(positions))
 
 
-def _with_draws(mode: Solution, likelihood: Likelihood, prior: ModelPrior, draws: np.ndarray, sampling: Sampling) -> Solution:
+def _with_draws(
+    mode: Solution, likelihood: Likelihood, prior: ModelPrior, draws: np.ndarray, sampling: Sampling
+) -> Solution:
     draws = pointing_alike(likelihood, WithPriors(likelihood, prior), draws, mode.vector)
     median, centred = np.median(draws, axis=1), draws - draws.mean(axis=1, keepdims=True)
     return replace(
