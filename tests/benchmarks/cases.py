@@ -16,7 +16,7 @@ def with_errors(model, data):
 
 
 class Case(NamedTuple):
-    """`work(model, data)` returns a number to set beside the peer's. Each of `peers` is a script and its case."""
+    """`work(model, data)` returns a number to set beside the peer's. Each of `peers` is a program and its case."""
 
     model: str
     data: str
@@ -42,6 +42,14 @@ def call(name, summary=lambda result: None, fitted=False, **settings):
 
 def chi_squares(result):
     return float(result.items["chisq"].sum())
+
+
+def n_flagged(result):
+    return len(result.flagged)
+
+
+def configural(result):
+    return result.table["loglik"].iloc[0]
 
 
 BY_GENDER = {"summary": chi_squares, "by": "gender", "anchors": "others"}
@@ -74,6 +82,31 @@ AGAINST_PEERS = {
         "two-groups", "two_groups", ("R product-indicators",), *call("dif", **PRODUCTS)
     ),
 }
+SHAPES = {
+    name: Case(name, name, peers, *work)
+    for name, peers, work in [
+        ("long-binary", ("R long-binary", "earlier long-binary"), ()),
+        ("long-ordinal", ("R long-ordinal", "earlier long-ordinal"), ()),
+        ("long-continuous", ("R long-continuous", "earlier long-continuous"), ()),
+        ("sites-impact", ("R sites-impact", "earlier sites-impact"), ()),
+        (
+            "sites-invariance",
+            ("R sites-invariance", "earlier sites-invariance"),
+            call("invariance", configural, by="site"),
+        ),
+        ("200-items", ("earlier 200-items",), ()),
+        ("long-dif", ("earlier long-dif",), call("dif", n_flagged, by="sex,age")),
+        ("sites-dif", ("earlier sites-dif",), call("dif", n_flagged, by="site")),
+    ]
+}
+SHAPES |= {
+    "dif, delinquency": Case(
+        "delinquency-bare", "delinquency", ("earlier dif, delinquency",), *call("dif", n_flagged, by="male,age")
+    ),
+    "search, delinquency": Case(
+        "delinquency-bare", "delinquency", ("earlier search, delinquency",), *call("search", by=BAUER)
+    ),
+}
 FEATURES = {
     "fit, ida": Case(
         "ida",
@@ -94,9 +127,7 @@ FEATURES = {
     "dif, 2,200 people": Case("long-mnlfa-bare", "panel", (), *call("dif", by="age,sex")),
     "lasso path, ida": Case("ida", "ida", (), *call("search", by="age,gender,study", penalty="lasso")),
     "dif, holzinger": Case("holzinger-cfa", "holzinger", (), *call("dif", by="male,age")),
-    "dif, delinquency": Case("delinquency-bare", "delinquency", (), *call("dif", by="male,age")),
     "search, holzinger": Case("holzinger-cfa", "holzinger", (), *call("search", by="male,age")),
-    "search, delinquency": Case("delinquency-bare", "delinquency", (), *call("search", by=BAUER)),
     "invariance, holzinger": Case("holzinger-cfa", "holzinger", (), *call("invariance", by="school")),
     "fit and score, holzinger": Case("holzinger", "holzinger", (), *call("score")),
     "fit and score, delinquency": Case("delinquency", "delinquency", (), *call("score")),
@@ -118,4 +149,4 @@ FEATURES = {
         ("fit", "--bootstrap=200"),
     ),
 }
-CASES = AGAINST_PEERS | FEATURES
+CASES = AGAINST_PEERS | SHAPES | FEATURES

@@ -130,6 +130,31 @@ def delinquency_gaps(rng):
     )
 
 
+def survey(rng, n_rows, n_items, n_categories, n_factors=1, n_sites=1):
+    """Items are continuous without categories. Every fifth has DIF: by sex, or at every fourth of several sites."""
+    people = pd.DataFrame({"site": rng.integers(n_sites, size=n_rows), "sex": rng.integers(2, size=n_rows)})
+    people["age"] = rng.normal(size=n_rows).round(3)
+    general = rng.normal(rng.normal(0, 0.3, n_sites)[people["site"]] + 0.3 * people["sex"] + 0.2 * people["age"], 0.6)
+    factors = rng.normal(general[:, None], 0.75, (n_rows, n_factors)).repeat(n_items // n_factors, axis=1)
+    focal = people["site"] % 4 == 1 if n_sites > 1 else people["sex"]
+    shifts = rng.uniform(-1, 1, n_items) + 0.4 * np.outer(focal, np.arange(n_items) % 5 == 2)
+    responses = rng.logistic(shifts + rng.uniform(1, 2, n_items) * factors).round(3)
+    if n_categories:
+        responses = np.digitize(responses, 1.2 * (np.arange(1, n_categories) - n_categories / 2))
+    items = pd.DataFrame(responses, columns=[f"y{at + 1}" for at in range(n_items)])
+    return items.join(people.assign(site=people["site"].map("s{:02}".format)))
+
+
+SHAPES = {
+    "long-binary": (10_000, 120, 2),
+    "long-ordinal": (3000, 120, 5),
+    "long-continuous": (3000, 150, 0, 5),
+    "sites-impact": (20_000, 30, 2, 1, 40),
+    "sites-invariance": (15_000, 12, 0, 2, 30),
+    "sites-dif": (16_000, 20, 4, 1, 60),
+    "long-dif": (2000, 100, 4),
+    "200-items": (3000, 200, 5),
+}
 STAND_INS = {
     each.__name__: each for each in (ipip, ds14, anxiety, aggression, ida, pisa_replicates, twolevel, sdo_long)
 }
@@ -144,6 +169,8 @@ def write_all(folder, originals=None):
     delinquency_gaps(np.random.default_rng(1)).to_csv(folder / "delinquency_gaps.csv", index=False)
     for name, count in (("panel", 2200), ("large_panel", 22_000)):
         panel(np.random.default_rng(1), count).to_csv(folder / f"{name}.csv", index=False)
+    for name, shape in SHAPES.items():
+        survey(np.random.default_rng(11), *shape).to_csv(folder / f"{name}.csv", index=False)
     for name, make in STAND_INS.items():
         real = next(Path(originals).glob(f"{name}.*")) if originals else None
         frame = (

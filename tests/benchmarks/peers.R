@@ -149,7 +149,38 @@ eight_factors <- function() {
   })
 }
 
+shape_items <- function(data) data[grep("^y", names(data))]
+shape_model <- function(data, size) paste0("f", rep(seq(size), each = ncol(shape_items(data)) / size), " =~ ", names(shape_items(data)))
+
+with_tam <- function(data, ...) {
+  force(data)
+  list(package = "TAM", fit = function() -TAM::tam.mml.2pl(shape_items(data), ..., verbose = FALSE)$deviance / 2)
+}
+
+long_binary <- function() with_tam(example("long-binary.csv"))
+
+sites_impact <- function() with_tam(data <- example("sites-impact.csv"), group = data$site)
+
+long_ordinal <- function() {
+  items <- shape_items(example("long-ordinal.csv"))
+  list(package = "mirt", fit = function() mirt::extract.mirt(mirt::mirt(items, 1, SE = TRUE, verbose = FALSE), "logLik"))
+}
+
+long_continuous <- function() {
+  data <- example("long-continuous.csv")
+  list(package = "lavaan", fit = function() lavaan::fitMeasures(
+    lavaan::cfa(shape_model(data, 5), data, std.lv = TRUE, meanstructure = TRUE), "logl"))
+}
+
+sites_invariance <- function() {
+  data <- example("sites-invariance.csv")
+  step <- function(count) lavaan::fitMeasures(lavaan::cfa(
+    shape_model(data, 2), data, group = "site", group.equal = c("", "loadings", "intercepts", "residuals")[1:count]), "logl")
+  list(package = "lavaan", fit = function() sapply(1:4, step)[1])
+}
+
 case <- get(chartr("-", "_", arguments[1]))()
+invisible(loadNamespace(case$package))
 seconds <- c()
 # A quick case is repeated, so that loading the package's code does not count.
 while (length(seconds) < 6 && sum(seconds) < 6) seconds <- c(seconds, system.time(loglik <- case$fit())[["elapsed"]])

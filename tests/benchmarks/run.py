@@ -1,16 +1,19 @@
 """Times this package beside its peers, and prints Markdown tables.
 
-    python tests/benchmarks/run.py [--rscript PATH] [--python PATH] [--data FOLDER] [peers|features|command] [CASE ...]
+    python tests/benchmarks/run.py [--rscript PATH] [--python PATH] [--earlier PATH] [--data FOLDER]
+        [peers|shapes|features|command] [CASE ...]
 
---rscript needs lavaan, OpenMx and mirt, and --python the packages semopy and mirt. --data names a folder with the
-real ipip, ds14, anxiety, aggression, ida, pisa_replicates, twolevel and sdo_long data,
-in place of their simulated stand-ins.
+--rscript needs lavaan, OpenMx, mirt and TAM, --python the packages semopy and mirt, and --earlier is a Python with an
+earlier version of this package. --data names a folder with the real ipip, ds14, anxiety, aggression, ida,
+pisa_replicates, twolevel and sdo_long data, in place of their simulated stand-ins.
 """
 
 import argparse
 import functools
 import json
+import math
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -18,9 +21,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from cases import AGAINST_PEERS, CASES, FEATURES, HERE
+from cases import AGAINST_PEERS, CASES, FEATURES, HERE, SHAPES
 
-MOST_REPEATS, PATIENCE = 9, 4.0  # seconds
+MOST_REPEATS, PATIENCE, ONLY_ONCE = 9, 4.0, 60.0  # the last two in seconds
 BASELINE = [sys.executable, "-c", "import jax, pandas, lark"]
 COMMAND = [sys.executable, "-m", "mnlfa_lang"]
 
@@ -30,13 +33,20 @@ def repeat(name, folder):
     import jax.numpy  # noqa: F401
     import pandas as pd
 
-    case, seconds = CASES[name], []
+    case, seconds, peak = CASES[name], [], 0
     data = pd.read_csv(folder / f"{case.data}.csv")
-    while len(seconds) < 2 or (len(seconds) <= MOST_REPEATS and sum(seconds[1:]) < PATIENCE):
+    while len(seconds) <= MOST_REPEATS and sum(seconds[1:]) < PATIENCE and sum(seconds[:1]) < ONLY_ONCE:
         start = time.perf_counter()
         value = case.work(case.path, data)
         seconds.append(time.perf_counter() - start)
-    print(json.dumps([seconds[0], statistics.median(seconds[1:]), value]))
+        peak = megabytes(resource.getrusage(resource.RUSAGE_SELF)) if len(seconds) == 1 else peak
+    print(
+        json.dumps([seconds[0], statistics.median(seconds[1:] or seconds), math.nan if value is None else value, peak])
+    )
+
+
+def megabytes(usage):
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def output(command):
@@ -46,12 +56,15 @@ def output(command):
     ]
 
 
-def in_python(name, folder):
-    return json.loads(output([sys.executable, __file__, "repeat", name, "--data", folder]))
+def in_python(name, folder, python=sys.executable):
+    return json.loads(output([python, __file__, "repeat", name, "--data", folder]))
 
 
 @functools.cache
 def peer(program, script, case, folder):
+    if not script:
+        version = output([program, "-I", "-c", "import importlib.metadata as m; print(m.version('mnlfa-lang'))"])
+        return f"version {version}", *in_python(case, folder, program)[1:3]
     name, seconds, value = output([program, HERE / script, case, folder]).split("\t")
     return name, float(seconds), float(value)
 
@@ -62,7 +75,7 @@ def whole_command(command, cache="off"):
     process = subprocess.Popen(command, env=os.environ | {"MNLFA_CACHE": str(cache)}, **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - start, megabytes(usage)
 
 
 def cold_and_warm(case, folder):
@@ -79,14 +92,16 @@ def shown(seconds):
     return f"{seconds:.{1 if seconds >= 10 else 2 if seconds >= 0.1 else 3}f} s"
 
 
-def against_peers(names, folder, arguments):
-    row("Case", "First", "Later", "Result", "Peer", "Its time", "Its result", "Ratio")
-    row("---", "--:", "--:", "--:", "---", "--:", "--:", "--:")
+def against_peers(names, folder, arguments, default=AGAINST_PEERS):
+    row("Case", "First", "Later", "Memory", "Result", "Peer", "Its time", "Its result", "Ratio")
+    row("---", "--:", "--:", "--:", "--:", "---", "--:", "--:", "--:")
     programs = {"R": (arguments.rscript, "peers.R"), "py": (arguments.python, "peers.py")}
-    for name in names or AGAINST_PEERS:
-        first, later, value = in_python(name, folder)
-        ours = [f"`{name}`", shown(first), shown(later), f"{value:.2f}"]
-        wanted = [(*programs[kind], case) for kind, case in map(str.split, CASES[name].peers) if programs[kind][0]]
+    programs["earlier"] = arguments.earlier, None
+    for name in names or default:
+        first, later, value, peak = in_python(name, folder)
+        ours = [f"`{name}`", shown(first), shown(later), f"{peak:,.0f} MB", f"{value:.2f}".replace("nan", "")]
+        peers = (each.split(maxsplit=1) for each in CASES[name].peers)
+        wanted = [(*programs[kind], case) for kind, case in peers if programs[kind][0]]
         for title, seconds, its_value in (peer(*each, folder) for each in wanted):
             row(
                 *ours,
@@ -127,12 +142,14 @@ def command(names, folder, arguments):
 
 
 def main():
-    sections = {"peers": against_peers, "features": features, "command": command}
+    sections = {"peers": against_peers, "shapes": functools.partial(against_peers, default=SHAPES)}
+    sections |= {"features": features, "command": command}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("section", nargs="?", choices=[*sections, "repeat", "write"])
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--rscript")
     parser.add_argument("--python")
+    parser.add_argument("--earlier")
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     if arguments.section == "repeat":

@@ -1,6 +1,6 @@
-"""Time and memory against the number of rows, items and covariates. Each row of the tables has a process of its own.
+"""Time and memory against the number of rows and of covariates. Each row of the tables has a process of its own.
 
-python tests/benchmarks/scale.py [ROWS | wide | covariates ...]
+python tests/benchmarks/scale.py [ROWS | covariates ...]
 """
 
 import argparse
@@ -65,14 +65,6 @@ def score_rows(path):
     print(f"| {timed(lambda: fit.scores(data))[1]:.2f} s | {megabytes():,.0f} MB |", flush=True)
 
 
-def wide(rng):
-    data = pd.DataFrame({"male": rng.integers(2, size=3000), "age": rng.normal(size=3000)})
-    cuts = rng.normal(0, 0.5, (200, 1)) + np.array([-2, -0.7, 0.7, 2])
-    responses = graded(rng, rng.normal(0.3 * data["male"] + 0.2 * data["age"]), rng.uniform(0.8, 2, 200), cuts)
-    model = "@ordinal y1..y200\nf =~ y1..y200; f + var(f) + y1..y124 + loading(y1..y124) ~ male + age"
-    return model, data.join(pd.DataFrame(responses, columns=[f"y{k}" for k in range(1, 201)]))
-
-
 def covariates(rng):
     data = pd.DataFrame(rng.normal(size=(5000, 10)), columns=[f"x{k}" for k in range(1, 11)])
     factors = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 5000) + 0.1 * data.sum(axis=1).to_numpy()[:, None]
@@ -92,7 +84,7 @@ def fit_shape(name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sizes", nargs="*", default=["10000", "100000", "1000000", "wide", "covariates"])
+    parser.add_argument("sizes", nargs="*", default=["10000", "100000", "1000000", "covariates"])
     parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
