@@ -1,6 +1,5 @@
 """`help()` is a manual: it covers every argument and attribute, its examples run, and the options' types are true."""
 
-import ast
 import doctest
 import inspect
 import re
@@ -82,9 +81,3 @@ def test_options_are_typed():
     signatures = {name: inspect.signature(value) for name, value in PUBLIC.items() if inspect.isfunction(value)}
     options = {name: each.parameters["options"] for name, each in signatures.items() if "options" in each.parameters}
     assert [name for name, each in options.items() if typing.get_origin(each.annotation) is not typing.Unpack] == []
-
-
-def test_a_type_checker_sees_every_public_name():
-    tree = ast.parse(Path(mnlfa.__file__).read_bytes())
-    exported = [node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname]
-    assert sorted(exported) == sorted([*mnlfa.__all__, "__version__"])

@@ -9,6 +9,7 @@ import pandas as pd
 from mnlfa_lang.analysis.simulation import draw, given_vector
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import load_table
+from mnlfa_lang.data.compression import members_of
 from mnlfa_lang.data.imputations import Stack
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.data.units import read_units
@@ -107,7 +108,7 @@ def _units(model: Model, table: Table | None, n: Sizes, seed: np.random.SeedSequ
     units = read_units(model, table)
     if not isinstance(n, int | np.integer) or n == units.max() + 1:
         return table
-    members = np.split(np.argsort(units, kind="stable"), np.cumsum(np.bincount(units))[:-1])
+    members = members_of(units)
     chosen = [members[at] for at in np.random.default_rng(seed).integers(len(members), size=n)]
     frame, column = table.frame.iloc[np.concatenate(chosen)].reset_index(drop=True), model.nesting.columns[-1]
     frame[frame.columns[table.position[column]]] = np.repeat(np.arange(1, n + 1), [len(rows) for rows in chosen])

@@ -41,7 +41,7 @@ class Program:
     """
 
     def __init__(self, likelihood: Likelihood, start: np.ndarray) -> None:
-        refuse_nesting(likelihood.model, "a JAX program, which optax's optimisers need too,", "Use `fit` as it is.")
+        refuse_nesting(likelihood.model, "a JAX program", "Use `fit` as it is.")
         likelihood.sample.require_complete("a Program")
         self._likelihood = likelihood
         self.model: Model = likelihood.model

@@ -4,15 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from mnlfa_lang.compiler.tuning import Difficulty, PointCounts
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature import accuracy
 from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, safe_moves
-from mnlfa_lang.engine.runtime.cache import cpu
 from mnlfa_lang.engine.runtime.devices import meanwhile
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
@@ -20,10 +17,9 @@ from mnlfa_lang.estimation.geometry import Geometry, geometry
 from mnlfa_lang.estimation.information import SUSPECT, invert
 from mnlfa_lang.estimation.nested.scale import losing_their_scale
 from mnlfa_lang.estimation.optimizers import constrained, first_order, newton
-from mnlfa_lang.estimation.optimizers.callback import HostFunction
 from mnlfa_lang.estimation.optimizers.definite import is_above
 from mnlfa_lang.estimation.optimizers.newton import Quadratic, Run
-from mnlfa_lang.estimation.optimizers.objective import ValuedObjective, preconditioner
+from mnlfa_lang.estimation.optimizers.objective import ValuedObjective
 from mnlfa_lang.estimation.priors.model_prior import ROUNDINGS, ModelPrior
 from mnlfa_lang.estimation.priors.objective import WithPriors, log_density
 from mnlfa_lang.estimation.problem import Problem, feasible_start
@@ -70,11 +66,7 @@ class FitState(NamedTuple):
 
 def maximise(problem: Problem, optimizer: Any, advance: Advance) -> FitState:
     if prior := ModelPrior.of(problem.likelihood, problem.units):
-        problem, show = problem._replace(start=prior.units.inside(problem.start)), advance
-
-        def advance(status: str) -> None:
-            show(status.replace("log-likelihood", "log-posterior"))
-
+        problem = problem._replace(start=prior.units.inside(problem.start))
     likelihood, start = problem.likelihood, problem.start
     shape = geometry(likelihood, start, problem.units)
     state = FitState(problem, optimizer, advance, likelihood, shape, Run.before(start), start, prior=prior)
@@ -101,7 +93,6 @@ def evaluate_fixed_model(state: FitState) -> FitState:
 
 
 def climb_by_optax(state: FitState) -> FitState:
-    state.likelihood.sample.require_complete("an optax optimiser such as lbfgs", "Use the default optimiser")
     start = feasible_start(state.problem)
     state = _optax(_rescaled(state, start), start, state.optimizer, Convergence.optax_steps)
     within_reach = not state.run.converged and state.run.decrement < Convergence.within_reach
@@ -200,8 +191,6 @@ def fall_back_on_lbfgs(state: FitState) -> FitState:
     if run.converged or state.limit is not None or not state.accurate or state.likelihood.parameters.constraints:
         return state
     if not np.isfinite(run.loglik) or _collinear(state, run.vector) or _runs_away(state) or _flat(state).size:
-        return state
-    if state.likelihood.model.nesting or state.likelihood.sample.modelled:  # which have no program to trace
         return state
     state = _optax(state, run.vector, "lbfgs", Convergence.fallback_steps)
     return state if state.run.converged else _newton(state, state.run.vector)
@@ -379,12 +368,8 @@ def _newton(
 
 
 def _optax(state: FitState, start: np.ndarray, optimizer: Any, steps: int) -> FitState:
-    likelihood, budget = state.likelihood, state.steps_left(steps)
-    directions, host = preconditioner(state.objective, start, state.geometry.basis), HostFunction.of(state.objective)
-    loglik = host if state.prior else Program(likelihood, start).loglik
-    with jax.default_device(cpu() if state.prior else likelihood.devices.first_local):
-        found, steps = first_order.maximise(loglik, start, directions, optimizer, state.advance, budget)
-    host.raise_any_failure()
+    budget, basis = state.steps_left(steps), state.geometry.basis
+    found, steps = first_order.maximise(state.objective, start, basis, optimizer, state.advance, budget)
     state = _counted(state, "L-BFGS" if isinstance(optimizer, str) else "optax", steps)
     return _inspected(_refined(state, found)[0], found)
 

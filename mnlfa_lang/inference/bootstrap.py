@@ -10,6 +10,7 @@ import pandas as pd
 
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.data.compression import members_of
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.runtime.runner import computing
@@ -133,7 +134,7 @@ def _within_strata(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     A lone unit counts twice or not at all, which is the variance that the sandwich gives it.
     """
     factors = np.zeros(len(strata))
-    for members in np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1]):
+    for members in members_of(strata):
         size = len(members)
         if size == 1:
             factors[members] = 2 * rng.integers(2)

@@ -112,13 +112,17 @@ def test_the_bootstrap_and_the_report_work(fit):
     assert "modelled by normal regression" in page and "Some rows lack age" in page and "Not shown" not in page
 
 
+def test_lbfgs_reaches_the_same_maximum(data, fit):
+    other = mnlfa.fit(MODEL, data, optimizer="lbfgs")
+    assert other.trustworthy and other.loglik == pytest.approx(fit.loglik, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     "call",
     [
         lambda fit, data: fit.program,
         lambda fit, data: fit.overall_fit(),
         lambda fit, data: fit.dif_along("z"),
-        lambda fit, data: mnlfa.fit(MODEL, data, optimizer="lbfgs"),
         lambda fit, data: mnlfa.dif(BARE, data, by="age", method="pi", anchors="y1,y3"),
     ],
 )

@@ -36,6 +36,10 @@ def test_the_order_of_rows_and_the_kind_of_ids_do_not_matter(data, fit):
     assert again.scores()["f"].sort_index().to_numpy() == pytest.approx(fit.scores()["f"].to_numpy(), abs=1e-6)
 
 
+def test_lbfgs_reaches_the_same_maximum(data, fit):
+    assert table(mnlfa.fit(MODEL, data, optimizer="lbfgs")) == pytest.approx(table(fit), abs=1e-4)
+
+
 def test_the_scale_setting_does_not_matter(data, fit):
     for model, options in ((MODEL, {"std_lv": True}), (MODEL.replace("a + b + c", "NA*a + b + -1*c", 1), {})):
         other = mnlfa.fit(model, data, **options)
@@ -205,7 +209,6 @@ def test_what_is_not_identified_is_said(data, n_persons):
         ("y ~ f^2", "product of factors"),
         ("@ordinal u v\nf =~ u + v; u ~~ v", "cannot covary"),
         ("@one_row_per person", "one_row_per"),
-        ("@optimizer lbfgs", "a JAX program"),
         ("level: 3\nc ~ male", "there are two levels"),
         ("level: 1\ng =~ y + u + v\nlevel: 2\ng ~ male", "the factor g is at level 1"),
     ],

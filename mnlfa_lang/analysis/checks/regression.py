@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from mnlfa_lang.data.compression import members_of
+
 LEAST_LEFT = 1e-2  # 1 - leverage counts as at least this
 
 
@@ -24,7 +26,7 @@ def left_out_multipliers(basis: np.ndarray, multipliers: np.ndarray, clusters: n
     if clusters is None:
         return multipliers / one_less_leverage(basis)
     found = multipliers.copy()
-    for rows in np.split(np.argsort(clusters, kind="stable"), np.cumsum(np.bincount(clusters))[:-1]):
+    for rows in members_of(clusters):
         axes, sizes, _ = np.linalg.svd(basis[rows], full_matrices=False)
         found[rows] += axes @ (multipliers[rows] @ axes * (1 / np.maximum(1 - sizes**2, LEAST_LEFT) - 1))
     return found

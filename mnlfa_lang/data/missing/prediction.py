@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.data.compression import row_classes
+from mnlfa_lang.data.compression import members_of, row_classes
 from mnlfa_lang.data.missing.coding import Coding, spans
 
 EM_STEPS, EM_TOLERANCE = 200, 1e-3
@@ -80,10 +80,7 @@ def _patterns(codes: np.ndarray) -> list[np.ndarray]:
 
 def same_rows(columns: np.ndarray) -> list[np.ndarray]:
     """The positions of each distinct row of [column, row]."""
-    if not columns.shape[1]:
-        return []
-    classes = row_classes(columns)
-    return np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1])
+    return members_of(row_classes(columns)) if columns.shape[1] else []
 
 
 def response_components(responses: np.ndarray) -> np.ndarray:

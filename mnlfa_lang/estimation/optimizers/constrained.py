@@ -104,7 +104,7 @@ def maximise(
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         point = objective.evaluate(origin + directions @ position, directions)
-        advance(f"log-likelihood {point.loglik:.3f}")
+        advance(f"objective {point.loglik:.3f}")
         return (baseline - point.loglik, -point.gradient) if np.isfinite(point.loglik) else (1e12, 0 * position)
 
     @lru_cache(maxsize=1)

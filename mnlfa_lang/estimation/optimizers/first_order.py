@@ -1,27 +1,26 @@
 """optax optimisers, on parameters that the information has preconditioned."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mnlfa_lang.engine.kernels.arrays import Array
+from mnlfa_lang.engine.runtime.cache import cpu
 from mnlfa_lang.errors import OptionError
+from mnlfa_lang.estimation.optimizers.callback import HostFunction
+from mnlfa_lang.estimation.optimizers.objective import Objective, preconditioner
 from mnlfa_lang.estimation.tuning import Convergence
 from mnlfa_lang.progress import Advance
 
-Traceable = Callable[[Array], Array]
-
 
 def maximise(
-    objective: Traceable, vector: np.ndarray, directions: np.ndarray, optimizer: Any, advance: Advance, max_steps: int
+    objective: Objective, vector: np.ndarray, basis: np.ndarray, optimizer: Any, advance: Advance, max_steps: int
 ) -> tuple[np.ndarray, int]:
     """The best vector found along preconditioned directions, and the number of steps.
 
-    `optimizer` is "lbfgs" or an optax gradient transformation. optax traces its line search, so here the objective is
-    a JAX function, and its gradient comes from `jax.grad`.
+    `optimizer` is "lbfgs" or an optax gradient transformation. optax traces its line search, so it calls the objective
+    back.
     """
     import optax
 
@@ -30,10 +29,11 @@ def maximise(
     if not isinstance(optimizer, optax.GradientTransformation):
         remedy = 'Pass "newton", "lbfgs" or an optax optimiser such as optax.adam(0.1).'
         raise OptionError(f"the optimizer cannot be a {type(optimizer).__name__}", remedy)
-    optimizer = optax.with_extra_args_support(optimizer)
+    optimizer, host = optax.with_extra_args_support(optimizer), HostFunction.of(objective)
+    directions = preconditioner(objective, vector, basis)
 
     def loss(position: Array) -> Array:
-        return -objective(vector + directions @ position)
+        return -host(vector + directions @ position)
 
     @jax.jit
     def step(position: Array, state: Any) -> tuple[Array, Any, Array, Array]:
@@ -41,14 +41,17 @@ def maximise(
         updates, state = optimizer.update(gradient, state, position, value=value, grad=gradient, value_fn=loss)
         return optax.apply_updates(position, updates), state, value, gradient @ gradient
 
-    position = jnp.zeros(directions.shape[1])
+    position = jax.device_put(
+        np.zeros(directions.shape[1]), cpu()
+    )  # a callback cannot use the device that waits for it
     state, best, lowest, steps, since_best = optimizer.init(position), position, np.inf, 0, 0
     while steps < max_steps and since_best < Convergence.optax_patience:
         following, state, value, slope = step(position, state)
-        steps, since_best = steps + 1, since_best + 1
-        if float(value) < lowest:
-            best, lowest, since_best = position, float(value), 0
-        advance(f"log-likelihood {-lowest:.3f}")
+        steps, since_best, value = steps + 1, since_best + 1, float(value)
+        host.raise_any_failure()
+        if value < lowest:
+            best, lowest, since_best = position, value, 0
+        advance(f"objective {-lowest:.3f}")
         if not Convergence.squared_gradient < float(slope) < np.inf:
             break
         position = following

@@ -178,7 +178,7 @@ def maximise(
             radius = min(max(radius, 2.5 * length), TrustRegion.max_radius)
         elif arrived and kind != "observed":
             radius /= 4
-        advance(f"log-likelihood {point.loglik:.3f}")
+        advance(f"objective {point.loglik:.3f}")
     return Run(vector, point, schedule.steps, False, np.inf, np.zeros(size), ridge[:, :0])
 
 
