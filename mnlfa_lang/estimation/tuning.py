@@ -96,13 +96,15 @@ class SplitSampler:
     """Split Hamiltonian Monte Carlo. Times are in radians of its rotation, of which pi / 2 make a draw independent."""
 
     angle, jitter = 2.0, 0.15  # of a trajectory, and the share by which that varies
-    first_step, shrinkage = 0.5, 0.15  # the second steadies the search, as few trajectories judge a step size
-    rejection_share = 0.6  # of what `@acceptance` allows NUTS, which loses less by a rejection
+    acceptance, first_step = 0.88, 0.5
+    shrinkage = 0.15  # steadies the search for the step size, as few trajectories judge each
     persistence, most_persistence = 1.5, 0.7  # of the momentum, for each unit of variance in the gradients' misfit
     most_bend, most_scaling = 0.2, 0.5  # for each SD
     nodes, probes, rough_variance = (7, 9, 13), 8, 0.04  # for a rough gradient, and the most error that it may add
     threaded = 20_000  # normal responses, from which the chains' gradients are worth threads
     replay = 4  # times the steps, for a trajectory that was lost
     least_steps = 2
-    # Beyond any of these, NUTS takes over. The last is an effective size for each draw.
-    most_steps, least_acceptance, lost_share, least_efficiency = 10, 0.6, 0.002, 0.1
+    # Beyond any of the rest, NUTS takes over.
+    most_misfit = 0.25  # the variance of a whitened gradient that the normal part leaves, on average
+    most_steps, least_acceptance, lost_share = 10, 0.6, 0.002
+    least_efficiency = 0.1  # the effective size for each draw

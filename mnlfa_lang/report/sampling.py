@@ -12,8 +12,8 @@ def sampling_lines(solution: Solution) -> list[str]:
     rhat, bulk, tail = solution.mixing
     length = solution.draws.shape[1] // sampling.chains
     lines = [
-        f"posterior medians, by {sampling.method}: {sampling.chains} chains of {length} draws after {sampling.warmup} of"
-        f" warm-up (seed {sampling.seed})",
+        f"posterior medians, by {sampling.method}: {sampling.chains} chains of {length} draws after {sampling.warmup}"
+        f" of warm-up (seed {sampling.seed})",
         f"R-hat at most {rhat.max():.3f}; effective sample size at least {bulk.min():.0f}, and {tail.min():.0f} in the"
         f" tails; {len(sampling.divergent)} divergent",
     ]

@@ -19,7 +19,7 @@ Map = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, PullBack]]
 
 
 class LogPosterior(NamedTuple):
-    """Of [point, coordinate]. `rough` gives values and gradients. They are exact unless there is an `exact` value too."""
+    """Of [point, coordinate]. `rough` gives values and gradients. Without `exact`, those are the exact ones."""
 
     rough: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
     exact: Callable[[np.ndarray], np.ndarray] | None = None

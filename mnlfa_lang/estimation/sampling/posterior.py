@@ -15,6 +15,7 @@ from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature import accuracy
 from mnlfa_lang.engine.runtime.cache import cpu
 from mnlfa_lang.engine.runtime.devices import in_parallel
+from mnlfa_lang.engine.totals import Totals
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, OptionError, listing
 from mnlfa_lang.estimation.optimizers.callback import HostFunction
 from mnlfa_lang.estimation.priors.model_prior import ModelPrior
@@ -78,7 +79,9 @@ def sample_posterior(mode: Fitted) -> Fitted:
         traced = is_better_traced(likelihood)
         likelihood = accuracy.for_any_rows(likelihood, solution.vector) if traced else likelihood
         posterior = None
-        if "sparse" not in prior.families and (found := _by_split_hmc(likelihood, prior, coordinates, settings)):
+        if _tries_split_hmc(likelihood, prior, traced) and (
+            found := _by_split_hmc(likelihood, prior, coordinates, settings)
+        ):
             posterior = _with_draws(solution, likelihood, prior, *found)
         if posterior is None or not _mixes_well(posterior):
             found = _by_nuts(likelihood, prior, coordinates, settings, solution.vector, traced)
@@ -103,6 +106,13 @@ def is_better_traced(likelihood: Likelihood) -> bool:
     return type(likelihood) is Likelihood and likelihood.devices.count == 1 and responses < most
 
 
+def _tries_split_hmc(likelihood: Likelihood, prior: ModelPrior, traced: bool) -> bool:
+    """`@acceptance` asks for NUTS. A small closed form is faster traced than through the fit's own evaluation."""
+    if "sparse" in prior.families or likelihood.model.options.acceptance:
+        return False
+    return Totals.serves(likelihood) or not (traced and likelihood.closed_form)
+
+
 def _by_split_hmc(
     likelihood: Likelihood, prior: ModelPrior, coordinates: Coordinates, settings: RunSettings
 ) -> tuple[np.ndarray, Sampling] | None:
@@ -117,7 +127,7 @@ def _by_split_hmc(
         chains = SplitChains(
             density.through(unskewed), unskewed.root, settings.chains, settings.seed, lambda: advance("")
         )
-        found = chains.warm_up(settings.warmup, settings.acceptance) and chains.sample(settings.samples)
+        found = chains.warm_up(settings.warmup) and chains.sample(settings.samples)
     if not found:
         return None
     positions, mean_steps = found

@@ -61,14 +61,14 @@ class SplitChains:
         self._exact_values = self._exact(self._states)
         self._use(root, np.zeros(len(root)))
 
-    def warm_up(self, count: int, acceptance: float) -> bool:
+    def warm_up(self, count: int) -> bool:
         """False, as soon as that shows, if the posterior is too far from normal."""
         shortest, longest = (
             SplitSampler.angle / steps for steps in (SplitSampler.most_steps, SplitSampler.least_steps)
         )
-        wanted, visited = 1 - SplitSampler.rejection_share * (1 - acceptance), list[tuple[np.ndarray, np.ndarray]]()
+        visited: list[tuple[np.ndarray, np.ndarray]] = []
         for window, length in enumerate(window_lengths(count)):
-            average, accepted = DualAverage(self.step_size, wanted, SplitSampler.shrinkage), 0.0
+            average, accepted = DualAverage(self.step_size, SplitSampler.acceptance, SplitSampler.shrinkage), 0.0
             for draw in self._counted(length):
                 found = self._transition(np.exp(average.log_size))
                 average.update(float(found.rough_acceptance.mean()))
@@ -76,14 +76,15 @@ class SplitChains:
                 if window or draw >= length // 5:  # the states on the way are as good a sample as the draws
                     visited += [(each.positions[found.accepted], each.gradients[found.accepted]) for each in found.path]
             self.step_size = min(float(np.exp(average.log_average)), longest)
-            if window and (self.step_size < shortest or accepted < SplitSampler.least_acceptance * length):
-                return False
             if sum(len(positions) for positions, _ in visited) > 1:
                 self._fit_normal_part(*map(np.vstack, zip(*visited)))
+            labours = self.step_size < shortest or accepted < SplitSampler.least_acceptance * length
+            if (window and labours) or self._misfit > SplitSampler.most_misfit:
+                return False
         return True
 
     def sample(self, count: int) -> tuple[np.ndarray, float] | None:
-        """The positions [chain, draw, coordinate] and the mean number of steps, or None at any sign of a wall or funnel."""
+        """The positions [chain, draw, coordinate] and the mean number of steps. None at a sign of a wall or funnel."""
         positions, steps, lost = [], 0, 0
         for _ in self._counted(count):
             found = self._transition(self.step_size)
@@ -109,7 +110,7 @@ class SplitChains:
 
     def _use(self, root: np.ndarray, misfits: np.ndarray) -> None:
         """A long tail takes several trajectories to cross. So an axis that fits badly keeps some of its momentum."""
-        self.root, self._inverse = root, np.linalg.inv(root)
+        self.root, self._inverse, self._misfit = root, np.linalg.inv(root), misfits.mean()
         self._persistence = np.clip(SplitSampler.persistence * misfits, 0, SplitSampler.most_persistence)
         self._momenta = self._rng.standard_normal(self._states.positions.shape)
 

@@ -116,7 +116,9 @@ def run(case, work):
     draws = pd.concat(pd.read_csv(each, comment="#", usecols=lambda name: name[:2] != "z.") for each in outputs)
     named = reported(model, draws, units, effects, data["column"])
     by_chain = {name: values.to_numpy().reshape(chains, -1) for name, values in named.items()}
-    summary = arviz.summary(by_chain, round_to=5)[["mean", "sd", "mcse_mean", "mcse_sd", "ess_bulk", "r_hat"]]
+    summary = arviz.summary(by_chain, round_to=5)[
+        ["mean", "sd", "mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"]
+    ]
     found = {
         "model": text,
         "prior": PRIORS[program] | ({"lv.covariances": "lkj(2)"} if len(model.factors) > 1 else {}),
