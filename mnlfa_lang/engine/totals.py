@@ -1,8 +1,10 @@
 """The log-likelihood and its gradient in one compiled call, for a caller that wants them many thousand times."""
 
+import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -15,7 +17,8 @@ from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.runtime.cache import compiled, cpu, kernel_for
 from mnlfa_lang.engine.runtime.runner import Grids, block_size, derivatives, grids_for, padded
 
-CLOSED_FORM_ROWS, VECTOR_WIDTH = 512, 8  # the most in a block, and the multiple to which it is rounded
+CLOSED_FORM_FLOATS, CLOSED_FORM_ROWS = 2**20, (32, 512)  # in a block
+VECTOR_WIDTH = 8  # a block's rows are a multiple of it
 
 
 class Blocks(NamedTuple):
@@ -36,8 +39,11 @@ class Totals:
     def __init__(self, likelihood: Likelihood, placed_at: np.ndarray | None = None) -> None:
         structure, rows, count = likelihood.structure, likelihood.rows, likelihood.n_rows
         self._coefficients, grids = likelihood.coefficients, grids_for(structure, likelihood.plan)
-        most = CLOSED_FORM_ROWS if likelihood.closed_form else block_size(structure, grids, order=GRADIENT)
-        size = VECTOR_WIDTH * -(-count // (VECTOR_WIDTH * -(-count // most)))
+        most = block_size(structure, grids, order=GRADIENT)
+        if likelihood.closed_form:
+            most = int(np.clip(CLOSED_FORM_FLOATS // structure.n_slots**2, *CLOSED_FORM_ROWS))
+        n_blocks = math.ceil(count / most)
+        size = VECTOR_WIDTH * math.ceil(count / n_blocks / VECTOR_WIDTH)
         weights = np.pad(rows.weights, (0, -count % size)).reshape(-1, size)
         blocks = Blocks(in_blocks(rows.design, size), in_blocks(rows.responses, size), weights)
         if placed_at is not None:
@@ -77,6 +83,6 @@ def _totals(structure: Structure, matrix: Array, blocks: Blocks, grids: Grids) -
     def total(block: Blocks) -> Array:
         found = derivatives(structure, GRADIENT, matrix @ block.design, block.responses, grids, False, block.placement)
         weighted = (block.design * block.weights).T  # its first column is the constant
-        return jax.numpy.vstack([found.gradient @ weighted, found.loglik @ weighted])
+        return jnp.vstack([found.gradient @ weighted, found.loglik @ weighted])
 
     return lax.map(total, blocks).sum(axis=0)

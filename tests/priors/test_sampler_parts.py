@@ -1,4 +1,4 @@
-"""The sampler's coordinates, metric and diagnostics, without running a chain."""
+"""The sampler's coordinates, densities, metric and diagnostics, and chains on known distributions."""
 
 import dataclasses
 
@@ -11,12 +11,19 @@ import mnlfa_lang as mnlfa
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.binding import table_for
 from mnlfa_lang.data.sample import make_sample
+from mnlfa_lang.engine.runtime.runner import computing
+from mnlfa_lang.engine.totals import Totals
 from mnlfa_lang.estimation.optimizers.callback import HostFunction
+from mnlfa_lang.estimation.priors.model_prior import ModelPrior
+from mnlfa_lang.estimation.priors.objective import WithPriors
 from mnlfa_lang.estimation.priors.units import StandardUnits
+from mnlfa_lang.estimation.sampling.adaptation import better_metric
 from mnlfa_lang.estimation.sampling.coordinates import Coordinates
+from mnlfa_lang.estimation.sampling.density import LogPosterior, log_posterior
 from mnlfa_lang.estimation.sampling.draws import Sampling, mixing
-from mnlfa_lang.estimation.sampling.nuts import better_metric
 from mnlfa_lang.estimation.sampling.posterior import diagnose_draws
+from mnlfa_lang.estimation.sampling.skewness import Unskewed
+from mnlfa_lang.estimation.sampling.split import SplitChains
 from mnlfa_lang.estimation.signs import pointing_alike
 
 
@@ -45,6 +52,69 @@ def test_the_coordinates_keep_every_bound_and_have_the_right_density(pupils):
         [entries["x2~male"], entries["y~male"]]
     ).sum(axis=0)
     assert np.ptp(claimed - prior - np.linalg.slogdet(jacobians)[1]) < 1e-6
+    assert_pulls_back(coordinates.within_bounds, rng.normal(size=parameters.size))
+
+
+def assert_pulls_back(change, point):
+    """Against differences of a linear density, and of the map itself for its Jacobian."""
+    slopes, steps = np.arange(len(point)) - 2.0, 1e-6 * np.eye(len(point))
+    (above, log_above, _), (below, log_below, _) = change(point + steps), change(point - steps)
+    expected = ((above - below) @ slopes + log_above - log_below) / 2e-6
+    assert change(point[None])[2](slopes[None])[0] == pytest.approx(expected, abs=1e-6)
+    return np.linalg.slogdet(above - below)[1] - change(point[None])[1][0]
+
+
+def test_unskewing_has_the_right_jacobian_and_takes_the_skew_from_a_log_variance():
+    def gradients(points):  # of log(gamma(9)), and of a normal variable whose precision is that gamma variable
+        precision, effect = np.exp(points[:, 0]), points[:, 1]
+        return np.column_stack([9.5 - precision * (1 + effect**2 / 2), -precision * effect])
+
+    unskewed = Unskewed(gradients, np.array([np.log(9.5), 0]), np.eye(2) / np.sqrt(9.5), np.array([False, True]))
+    assert np.ptp([assert_pulls_back(unskewed, np.array(point)) for point in ([0.3, -1.0], [-2.5, 2.0])]) < 1e-6
+    logs = unskewed(np.column_stack([stats.norm.ppf(np.arange(0.5, 2000) / 2000), np.zeros(2000)]))[0][:, 0]
+    assert stats.skew(logs) == pytest.approx(stats.loggamma(9).stats("s"), abs=0.07)
+
+
+def split_chains(density, size=3, count=20):
+    return SplitChains(density, np.eye(size), count, 0, lambda: None)
+
+
+def test_split_chains_follow_the_exact_density_when_the_rough_one_is_wrong():
+    truth = stats.loggamma(9, loc=-3 * np.log(9), scale=3)
+
+    def rough(points):
+        return -((points - 0.1) ** 2).sum(axis=1) / 2.8, -(points - 0.1) / 1.4
+
+    chains = split_chains(LogPosterior(rough, lambda points: (3 * points - 9 * np.exp(points / 3)).sum(axis=1)))
+    assert chains.warm_up(40)
+    draws = chains.sample(500)[0].ravel()
+    assert [draws.mean(), draws.var(), stats.skew(draws)] == pytest.approx(truth.stats("mvs"), abs=0.05)
+
+
+def test_split_chains_give_up_at_a_wall_and_on_heavy_tails():
+    def walled(points):
+        return np.where(points[:, 0] < 2.5, -(points**2).sum(axis=1) / 2, np.nan), -points
+
+    def cauchy(points):
+        return -np.log1p(points**2).sum(axis=1), -2 * points / (1 + points**2)
+
+    with np.errstate(invalid="ignore"):
+        assert split_chains(LogPosterior(walled)).sample(100) is None
+    assert not split_chains(LogPosterior(cauchy)).warm_up(150)
+
+
+@pytest.mark.parametrize(
+    "text", ["f =~ x1..x3; f ~ age", "f =~ x1..x4; f + var(f) ~ male; @prior residual.covariances lkj(2); x1 ~~ x2"]
+)
+def test_the_density_in_one_call_is_the_objectives(text, pupils):
+    fitted = mnlfa.fit(text, pupils, prior="loadings lognormal(0, 1)").record.fitted
+    likelihood, vectors = fitted.likelihood, fitted.solution.vector + np.array([[0.02], [-0.03]])
+    prior = ModelPrior.of(likelihood, fitted.units)
+    with computing():
+        values, gradients = log_posterior(likelihood, prior, vectors).rough(vectors)
+        expected = [WithPriors(likelihood, prior).evaluate(each, np.eye(len(each))) for each in vectors]
+    assert Totals.serves(likelihood) and values == pytest.approx([each.loglik for each in expected], abs=1e-8)
+    assert gradients == pytest.approx(np.array([each.gradient for each in expected]), abs=1e-5)
 
 
 def test_a_few_draws_leave_a_right_metric_alone_and_many_mend_a_wrong_one():

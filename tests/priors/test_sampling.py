@@ -17,17 +17,20 @@ pytestmark = pytest.mark.filterwarnings("ignore:poor sampling")  # these runs ar
 
 
 @functools.cache
-def beside_stan(case):
+def beside_stan(case, acceptance=None):
     stan = json.loads((TESTS / "references" / "stan" / f"{case}.json").read_text())
     data = pd.read_csv(TESTS.parent / "examples" / stan["data"])[: stan["rows"]]
     model = stan["model"] + ("\nvisual =~ a*x2; cube := a^3" if case == "continuous" else "")
-    fit = mnlfa.fit(model, data, prior=stan["prior"], estimator="bayes", chains=2, samples=500)
+    fit = mnlfa.fit(model, data, prior=stan["prior"], estimator="bayes", chains=2, samples=500, acceptance=acceptance)
     return fit, pd.DataFrame(stan["posterior"]).T, data
 
 
-@pytest.mark.parametrize("case", ["continuous", "binary"])
-def test_the_posterior_is_stans_within_monte_carlo_error(case):
-    fit, stan, _ = beside_stan(case)
+@pytest.mark.parametrize(
+    ("settings", "method"), [(["continuous"], "split HMC"), (["binary"], "split HMC"), (["continuous", 80], "NUTS")]
+)
+def test_the_posterior_is_stans_within_monte_carlo_error(settings, method):
+    fit, stan, _ = beside_stan(*settings)
+    assert fit.to_dict()["sampling"]["method"] == method and f"by {method}:" in fit.summary()
     draws, table = fit.draws[stan.index], fit.parameters.loc[stan.index]
     assert fit.trustworthy and len(stan) == fit.n_parameters
     z = (draws.mean() - stan["mean"]) / np.sqrt(draws.var() / table["ess_bulk"] + stan["mcse_mean"] ** 2)

@@ -65,15 +65,19 @@ def _on_fixed_nodes(likelihood: Likelihood, exact: Totals, probes: np.ndarray) -
     plan, structure = likelihood.plan, likelihood.structure
     if not structure.quadrature or structure.n_conditioned or plan.method == "qmc":
         return None
-    offsets, gradients = probes[1:] - probes[0], np.array([exact(each)[1] for each in probes[1:]])
+    centre, found = probes[0], [exact(each) for each in probes[1:]]
+    inside = np.isfinite([value for value, _ in found])
+    if 2 * inside.sum() < len(inside):
+        return None
+    probes, gradients = probes[1:][inside], np.array([gradient for _, gradient in found])[inside]
     fewer = [count for count in SplitSampler.nodes if count < plan.items and not plan.fine]
     for count in [*fewer, plan.items]:
-        totals = Totals(likelihood.with_plan(items=count), placed_at=probes[0])
-        errors = np.array([totals(each)[1] for each in probes[1:]]) - gradients
+        totals = Totals(likelihood.with_plan(items=count), placed_at=centre)
+        errors = np.array([totals(each)[1] for each in probes]) - gradients
         bias = errors.mean(axis=0)
         # About the variance that the rest of the error adds to the log-likelihood.
-        if np.mean(((errors - bias) @ offsets.T) ** 2) < SplitSampler.rough_variance:
-            return _without(bias, totals, probes[0])
+        if np.mean(((errors - bias) @ (probes - centre).T) ** 2) < SplitSampler.rough_variance:
+            return _without(bias, totals, centre)
     return None
 
 

@@ -78,11 +78,9 @@ def sample_posterior(mode: Fitted) -> Fitted:
         coordinates = Coordinates(prior.units, solution.vector, point.information)
         traced = is_better_traced(likelihood)
         likelihood = accuracy.for_any_rows(likelihood, solution.vector) if traced else likelihood
-        posterior = None
-        if _tries_split_hmc(likelihood, prior, traced) and (
-            found := _by_split_hmc(likelihood, prior, coordinates, settings)
-        ):
-            posterior = _with_draws(solution, likelihood, prior, *found)
+        tries = _tries_split_hmc(likelihood, prior, traced)
+        found = _by_split_hmc(likelihood, prior, coordinates, settings) if tries else None
+        posterior = _with_draws(solution, likelihood, prior, *found) if found else None
         if posterior is None or not _mixes_well(posterior):
             found = _by_nuts(likelihood, prior, coordinates, settings, solution.vector, traced)
             posterior = _with_draws(solution, likelihood, prior, *found)
@@ -124,9 +122,8 @@ def _by_split_hmc(
         density = log_posterior(likelihood, prior, probes).through(coordinates.within_bounds)
         is_effect = np.array([bool(row.term) for row in prior.units.rows])
         unskewed = Unskewed(lambda points: density.rough(points)[1], centre, root, is_effect)
-        chains = SplitChains(
-            density.through(unskewed), unskewed.root, settings.chains, settings.seed, lambda: advance("")
-        )
+        density = density.through(unskewed)
+        chains = SplitChains(density, unskewed.root, settings.chains, settings.seed, lambda: advance(""))
         found = chains.warm_up(settings.warmup) and chains.sample(settings.samples)
     if not found:
         return None
