@@ -1,6 +1,8 @@
 """Simulation-based calibration: where parameters come from their priors, their ranks among the draws are uniform.
 
-python tests/studies/calibration.py [REPLICATIONS] [FIRST_SEED]
+python tests/studies/calibration.py [REPLICATIONS] [FIRST_SEED] [ROWS]
+
+With 16 rows the priors and their Jacobians matter. With 200 the posterior is mostly near enough normal for split HMC.
 """
 
 import sys
@@ -22,12 +24,12 @@ MODEL = """
 f =~ y1..y3
 f + var(f) + y1 ~ x
 """
-ROWS, ITEMS, THINNING = 16, ("y1", "y2", "y3"), 4  # so few rows that the priors and their Jacobians matter
+ITEMS, THINNING = ("y1", "y2", "y3"), 4
 
 
-def ranks(seed):
-    """As shares, spread evenly over each rank's own interval. None if nothing was sampled."""
-    rng, x = np.random.default_rng(seed), np.arange(ROWS) % 2
+def ranks(seed, rows):
+    """As shares, spread evenly over each rank's own interval, and named by the sampler. None if nothing was sampled."""
+    rng, x = np.random.default_rng(seed), np.arange(rows) % 2
     truth = {"f~x": rng.normal(0, 0.5), "var(f)~x": rng.normal(0, 0.5), "y1~x": rng.laplace(0, 0.3)}
     factor, data = rng.normal(truth["f~x"] * x, np.exp(truth["var(f)~x"] * x / 2)), {"x": x}
     for item in ITEMS:
@@ -38,14 +40,15 @@ def ranks(seed):
     if "sampling" not in fit.to_dict():
         return None
     draws = fit.draws[list(truth)][::THINNING]
-    return ((draws < pd.Series(truth)).sum() + rng.random(len(truth))) / (len(draws) + 1)
+    shares = ((draws < pd.Series(truth)).sum() + rng.random(len(truth))) / (len(draws) + 1)
+    return shares.rename(fit.to_dict()["sampling"]["method"])
 
 
-def main(replications=100, first_seed=0):
+def main(replications=100, first_seed=0, rows=16):
     warnings.simplefilter("ignore", mnlfa.FitWarning)
-    found = [ranks(seed) for seed in range(first_seed, first_seed + replications)]
+    found = [ranks(seed, rows) for seed in range(first_seed, first_seed + replications)]
     table = pd.DataFrame([each for each in found if each is not None])
-    print(f"{len(table)} of {replications} were sampled")
+    print(f"{len(table)} of {replications} were sampled:", table.index.value_counts().to_dict())
     summary = {"mean rank": table.mean(), "in 90%": table.apply(lambda shares: shares.between(0.05, 0.95)).mean()}
     print(pd.DataFrame(summary | {"p": table.apply(lambda shares: stats.kstest(shares, "uniform").pvalue)}).round(3))
     print("All ranks, by tenths:", np.histogram(table, 10, (0, 1))[0], f"in 90%: {summary['in 90%'].mean():.3f}")
