@@ -103,11 +103,9 @@ def test_split_chains_give_up_at_a_wall_and_on_heavy_tails():
     assert not split_chains(LogPosterior(cauchy)).warm_up(150)
 
 
-@pytest.mark.parametrize(
-    "text", ["f =~ x1..x3; f ~ age", "f =~ x1..x4; f + var(f) ~ male; @prior residual.covariances lkj(2); x1 ~~ x2"]
-)
-def test_the_density_in_one_call_is_the_objectives(text, pupils):
-    fitted = mnlfa.fit(text, pupils, prior="loadings lognormal(0, 1)").record.fitted
+def test_the_density_in_one_call_is_the_objectives(pupils):
+    priors = {"loadings": "lognormal(0, 1)", "lv.covariances": "lkj(2)"}
+    fitted = mnlfa.fit("f =~ x1..x3; g =~ x4..x6; f ~ age", pupils, prior=priors).record.fitted
     likelihood, vectors = fitted.likelihood, fitted.solution.vector + np.array([[0.02], [-0.03]])
     prior = ModelPrior.of(likelihood, fitted.units)
     with computing():
