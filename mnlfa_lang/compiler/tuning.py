@@ -107,7 +107,9 @@ class Difficulty:
     runaway = 8.0  # past it no other kind of grid does better
     well_conditioned = 0.1
     nearly_singular = 0.03
+    ridge, unguarded = 0.01, 3  # two factors leave an aligned grid there, and from so many times it come by halves
     singular = 1e-3
+    rounding = 1e-8  # past it a grid's digits are lost
 
 
 class Sizes:

@@ -13,7 +13,7 @@ from mnlfa_lang.engine.mixture.likelihood import MixtureLikelihood
 from mnlfa_lang.engine.mixture.refinement import describe_completions, refine_completions
 from mnlfa_lang.engine.nested import accuracy as nested
 from mnlfa_lang.engine.nested.likelihood import NestedLikelihood
-from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination
+from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, room_to_align
 from mnlfa_lang.engine.quadrature.grid_sums import LOGLIKS
 from mnlfa_lang.engine.quadrature.shared_grid import even_nodes
 from mnlfa_lang.errors import OptionError
@@ -220,6 +220,8 @@ def _refine_factors(likelihood: Likelihood, vector: np.ndarray, margin: float, s
         return Refined(likelihood, 0.0, True)
     if isinstance(likelihood, NestedLikelihood):
         return Refined(*nested.refine(likelihood, vector, allowed_error(likelihood), margin))
+    if room_to_align(likelihood, vector) < 1:
+        return _refine_factors(_off_the_axes(likelihood), vector, margin, searching)
     if on_grid := likelihood.on_shared_grid(vector, LOGLIKS):
         return Refined(
             likelihood.with_plan(shared=on_grid.grid), on_grid.error, np.isfinite(on_grid.found.loglik).all()
@@ -257,16 +259,20 @@ def _refine_factors(likelihood: Likelihood, vector: np.ndarray, margin: float, s
         total += error
     if total <= allowed or is_qmc(likelihood) or options.nodes:
         return Refined(likelihood, total, total <= allowed)
-    if options.integration == "auto" and depth(likelihood) > 1 and slope < Difficulty.runaway:
-        # The posteriors are too correlated for an aligned grid, or too far from normal for a deep one.
-        rotate = likelihood.plan.method == "aligned" and depth(likelihood) < NodeCounts.deep
-        if rotate or depth(likelihood) >= NodeCounts.deep:
-            other = likelihood.with_plan(IntegrationPlan("rotated" if rotate else "qmc"))
-            other = with_first_nodes(other).with_plan(shared=None)
-            # Where the trouble is a very steep item, another grid is slower and no better.
-            if not rotate or _climb(other, vector, "items", np.inf)[1] < total:
-                return _refine_factors(other, vector, margin, searching)
+    # The posteriors may be too correlated for an aligned grid, or too far from normal for a deep one.
+    movable = depth(likelihood) >= (2 if likelihood.plan.method == "aligned" else NodeCounts.deep)
+    if options.integration == "auto" and movable and slope < Difficulty.runaway:
+        other = _off_the_axes(likelihood)
+        # Where the trouble is a very steep item, another grid is slower and no better.
+        if is_qmc(other) or _climb(other, vector, "items", np.inf)[1] < total:
+            return _refine_factors(other, vector, margin, searching)
     return Refined(likelihood, total, False)
+
+
+def _off_the_axes(likelihood: Likelihood) -> Likelihood:
+    """On nodes that follow the posterior's own axes. With three, points cost a tenth of such a grid."""
+    other = likelihood.with_plan(IntegrationPlan("rotated" if depth(likelihood) < 3 else "qmc"))
+    return with_first_nodes(other).with_plan(shared=None)
 
 
 def _climb(

@@ -1,6 +1,7 @@
 """What quadrature finds hard: items that are nearly step functions, and factors that are nearly collinear."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from mnlfa_lang.families.categorical import LOGIT_SCALE
 from mnlfa_lang.ir.model import Slot
 
 MAX_ROWS = 2000
+Allowed = Callable[[np.ndarray, np.ndarray], bool]  # whether to move from one vector to another
 
 
 def _some_slots(likelihood: Likelihood, vector: np.ndarray, most: int) -> np.ndarray:
@@ -25,23 +27,57 @@ def least_eigenvalue(likelihood: Likelihood, vector: np.ndarray) -> float:
     return float(np.linalg.eigvalsh(np.nan_to_num(correlations[np.ix_(axes, axes)].T))[:, 0].min())
 
 
-def safe_moves(likelihood: Likelihood, checked: bool) -> Callable[[np.ndarray, np.ndarray], bool] | None:
-    """On an aligned grid the likelihood seems to grow without limit as three or more factors become collinear.
+def room_to_align(likelihood: Likelihood, vector: np.ndarray) -> float:
+    """Below 1, two or three factors are too nearly collinear for the aligned grid that was chosen for them.
 
-    So they get there by halves, and not at all until the grid has been `checked` nearby. Pairwise correlations stop
-    short of a singular matrix on any grid, as there is no likelihood beyond it.
+    Paths count too, as under a higher-order factor.
     """
-    structure = likelihood.structure
-    if len(likelihood.layout.integrated) < 3 or len(structure.gaussian.correlations) < 2:
-        return None
-    floor = 0.0 if structure.positive else Difficulty.singular
-    floor = Difficulty.nearly_singular if likelihood.plan.method == "aligned" and not checked else floor
+    options, part, axes = likelihood.model.options, likelihood.structure.gaussian, likelihood.layout.integrated
+    if likelihood.plan.method != "aligned" or options.integration != "auto" or options.nodes or len(axes) < 2:
+        return np.inf
+    slots = _some_slots(likelihood, vector, MAX_ROWS // 20)
+    sd = np.exp(slots[part.first_variance : part.first_variance + part.n_core] / 2).T
+    system = np.tile(np.eye(part.n_core), (len(sd), 1, 1))
+    for at, (target, source) in enumerate(part.slopes, start=part.n_variables):
+        if target < part.n_core:
+            system[:, target, source] -= slots[at]
+    if not (np.isfinite(sd).all() and np.linalg.det(system).all()):
+        return np.inf
+    effects = (np.linalg.inv(system) * sd[:, None])[:, list(map(likelihood.layout.core.index, axes))]
+    covariance = effects @ pairwise_correlations(likelihood.structure, slots).T @ effects.swapaxes(1, 2)
+    scale = np.sqrt(np.einsum("pii->pi", covariance))
+    least = np.linalg.eigvalsh(np.nan_to_num(covariance / scale[:, None] / scale[..., None]))[:, 0].min()
+    return float(least / (Difficulty.ridge if len(axes) == 2 else Difficulty.nearly_singular))
+
+
+def safe_moves(likelihood: Likelihood, checked: bool) -> Allowed | None:
+    """On an aligned grid the likelihood seems to grow without limit as factors become collinear.
+
+    So they get there by halves, and no further than where that grid gives way to another. Three or more correlations
+    stop there until the grid has been `checked`, and on any grid short of a singular matrix, which has no likelihood.
+    """
+    structure, aligned = likelihood.structure, likelihood.plan.method == "aligned"
+    n_factors, n_correlations = len(likelihood.layout.integrated), len(structure.gaussian.correlations)
+    if n_factors > 2 and n_correlations > 1:
+        floor = (
+            Difficulty.nearly_singular if aligned and not checked else Difficulty.singular * (not structure.positive)
+        )
+        return _stopping(partial(least_eigenvalue, likelihood), floor, 1 / 2, np.inf) if floor else None
+    if aligned:
+        return _stopping(partial(room_to_align, likelihood), 1.0, 1 / 2, Difficulty.unguarded)
+    if n_factors > 1 and n_correlations:
+        return _stopping(partial(least_eigenvalue, likelihood), Difficulty.rounding, 1 / 10, Difficulty.ridge)
+    return None
+
+
+def _stopping(measure: Callable[[np.ndarray], float], floor: float, share: float, free_above: float) -> Allowed:
+    """A move may leave that share of the measure until it is below the floor, and from there may not lower it."""
 
     def allowed(here: np.ndarray, there: np.ndarray) -> bool:
-        before = least_eigenvalue(likelihood, here)
-        return least_eigenvalue(likelihood, there) >= (before / 2 if before > floor else before)
+        after = measure(there)
+        return after > free_above or after >= (before := measure(here)) * (share if before > floor else 1.0)
 
-    return allowed if floor else None
+    return allowed
 
 
 def discriminations(likelihood: Likelihood, vector: np.ndarray) -> dict[Slot, float]:
