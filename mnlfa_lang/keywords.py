@@ -49,7 +49,7 @@ class ModelOptions(ReadingOptions, total=False):
     replicate_weights: Words
     imputation: str | None
     plausible_values: Words
-    one_row_per: str | None
+    one_row_per: Words
     optimizer: Union[Literal["newton", "lbfgs"], "GradientTransformation", None]
     max_iterations: int | None
     integration: Literal["auto", "aligned", "rotated", "qmc"] | None

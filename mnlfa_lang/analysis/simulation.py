@@ -13,7 +13,7 @@ from mnlfa_lang.compiler.implied import SlotValues, pair_matrix, slope_matrix, s
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.data.covariates import Covariates
 from mnlfa_lang.data.sample import Sample, conditioned_on, read_covariates
-from mnlfa_lang.data.table import Table
+from mnlfa_lang.data.table import Table, as_pandas_counts
 from mnlfa_lang.data.units import check_shared, read_units
 from mnlfa_lang.errors import DataError, ModelError, OptionError, listing, suggest
 from mnlfa_lang.estimation.solution import Solution
@@ -88,7 +88,9 @@ def draw(
     frame = table.frame.set_axis([tidy(str(name)) for name in table.frame.columns], axis=1)
     order = list(dict.fromkeys([*frame.columns, *columns]))
     kept = frame.loc[:, ~frame.columns.isin(list(columns))]
-    return pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)[order]
+    return pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)[order].set_axis(
+        as_pandas_counts(frame.index)
+    )
 
 
 def draw_sample(solution: Solution, covariates: Covariates, seed: np.random.SeedSequence) -> Sample:

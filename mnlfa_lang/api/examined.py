@@ -17,6 +17,7 @@ from mnlfa_lang.data.sample import Sample, make_sample, unusable_rows, usable
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, located, suggest
 from mnlfa_lang.ir.arguments import split_commas
+from mnlfa_lang.ir.expression import Expr, derivative, leaves
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.reading import ModelText, extended, read
@@ -37,6 +38,17 @@ def check_by(texts: Sequence[str], known: Collection[str]) -> None:
     for text in texts:
         if text.isidentifier() and text not in known:
             raise OptionError(f"`by` names {text}, which is not a column", suggest(text, known, "columns"))
+
+
+def as_in_model(model: Model, name: str) -> str:
+    """A column as a term: centred or scaled if that is how the model has it, which changes no hypothesis."""
+    column = Expr("data", name=name)
+    linear = [
+        term.name
+        for term in model.terms
+        if [*leaves(term.expression)] == [column] and derivative(term.expression, column).op == "number"
+    ]
+    return linear[0] if len(linear) == 1 else quote(name)
 
 
 class Examined:
@@ -60,7 +72,7 @@ class Examined:
         if not texts and self.needs_covariates:
             raise OptionError("DIF needs covariates", 'Name them, as in by=["male", "age"] or --by male,age.')
         check_by(texts, known)
-        texts = [quote(text) if text in known else text for text in texts]
+        texts = [as_in_model(self.model, text) if text in known else text for text in texts]
         self.terms = read_moderators(texts, self.model, self.tree, self.table.schema(), self.declared)
         # A level that loses all its rows is not in the models.
         reasons = unusable_rows(self.model, self.table)

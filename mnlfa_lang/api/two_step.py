@@ -116,7 +116,7 @@ def _inherited(first: Options, own: Tree, declared: Declared, table: Table, on_s
     given = {use.name for use in declared.uses}
     is_nested = bool(own.random_effects or own.level_blocks)
     replicates = replicate_scheme(first.replicate_weights).columns if first.replicate_weights else ()
-    columns = {name: [getattr(first, name)] for name in ("id", "one_row_per", "weights")}
+    columns = {name: [getattr(first, name)] for name in ("id", "weights")} | {"one_row_per": [*first.person_columns]}
     columns |= {"cluster": [*first.cluster_columns], "strata": [*first.strata_columns]}
     columns["replicate_weights"] = [*replicates, *filter(None, [first.weights])]
     names = {name for name, needed in columns.items() if table.position.keys() >= set(needed)}

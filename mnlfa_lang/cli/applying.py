@@ -55,7 +55,7 @@ def score(arguments: Namespace) -> int:
         if note:
             tell(f"{count} of {len(frame)} rows: {note}")
     if not frame.attrs.get("id"):
-        frame.insert(0, "row", frame.index, allow_duplicates=True)
+        frame.insert(0, "row", frame.index + 1, allow_duplicates=True)
     write_table(frame, arguments)
     return found
 

@@ -54,7 +54,7 @@ def write_scores(result: "mnlfa.Fit", path: Path) -> None:
             len(frame.columns) - 1, name, table.series(name).mask(table.absent(name)).array, allow_duplicates=True
         )
     if not frame.attrs.get("id"):
-        frame.insert(0, "row", frame.index, allow_duplicates=True)
+        frame.insert(0, "row", frame.index + 1, allow_duplicates=True)
     with writing(path, result.record.inputs) as file:
         write_csv(frame, file)
     tell(f"The factor scores are in {path}.")

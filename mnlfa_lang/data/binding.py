@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from mnlfa_lang.data.borrowing import with_borrowed_items
 from mnlfa_lang.data.checks import check_codes, check_columns
 from mnlfa_lang.data.imputations import Stack, check_completed, check_not_stacked, imputations_in, listed_imputations
 from mnlfa_lang.data.labels import LABELS_KEY
@@ -19,7 +20,7 @@ from mnlfa_lang.data.sample import conditioned_on, unusable_rows, usable
 from mnlfa_lang.data.scales import check_response_scales
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.data.units import with_unit_values
-from mnlfa_lang.errors import DataError, MnlfaError, located
+from mnlfa_lang.errors import DataError, MnlfaError, listing, located
 from mnlfa_lang.ir.lowering.lower import lower_tree
 from mnlfa_lang.ir.lowering.scope import Scope, count_up
 from mnlfa_lang.ir.model import Model
@@ -86,8 +87,18 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
         if (used := _used_rows(model, table)) is not table:
             model = lower_tree(tree, used.schema(), declared)
         _check_layout(model, table)
+        _check_items_kept(model, table, used)
         check_rows(model, tree, declared, used)
-        return model, table
+        return with_borrowed_items(model, used), table
+
+
+def _check_items_kept(model: Model, table: Table, used: Table) -> None:
+    """As where one study has items of its own, and never asked a covariate."""
+    for name in (item.name for item in model.items if used is not table and used.absent(item.name).all()):
+        if (given := ~table.absent(name)).any():
+            why = [reason for reason, rows in unusable_rows(model, table).items() if rows[given].any()]
+            cause = f"all {given.sum()} rows with a response to {name} are left out, for {listing(why)}"
+            raise DataError(cause, f"Take what they lack out of the model, or else {name}, and lose those rows.")
 
 
 def check_rows(model: Model, tree: Tree, declared: Declared, used: Table) -> None:
@@ -104,7 +115,7 @@ def _check_layout(model: Model, table: Table) -> None:
     if isinstance(table, Stack):
         check_completed(table, [name for name in names if name in table.position])
     else:
-        check_not_stacked(table, [*names, model.options.one_row_per or ""])
+        check_not_stacked(table, [*names, *model.options.person_columns])
 
 
 def table_for(model: Model, data: Any) -> Table:

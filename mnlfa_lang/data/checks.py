@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from mnlfa_lang.data.readers.layout import BLANKS
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, Span
 from mnlfa_lang.ir.model import Model
@@ -38,6 +39,10 @@ def check_columns(model: Model, table: Table) -> None:
         if item.name in estimated and observed is not None and len(observed) < 2:
             cause = f"every response to {item.name} is {observed[0] if observed else 'missing'}"
             raise DataError(cause, "Remove it from the model: it says nothing about anyone.", spans.get(item.name))
+    for each in (*model.covariates, *filter(None, [model.group])):
+        if lost := [level for level in each.levels if level in BLANKS]:
+            cause = f"{each.name} has the level {lost[0]}, which always counts as missing"
+            raise DataError(cause, "Spell it otherwise in the data, as NAM for Namibia.")
     if model.options.id:
         table.series(model.options.id)  # refuses a repeated name
 

@@ -12,7 +12,7 @@ from mnlfa_lang.data.covariates import Covariates
 from mnlfa_lang.data.imputations import Stack, not_pooled
 from mnlfa_lang.data.missing.incomplete import Incomplete, with_stand_ins
 from mnlfa_lang.data.missing.relevance import Relevance
-from mnlfa_lang.data.survey import Replicates, Strata, read_clusters, read_replicates, read_strata
+from mnlfa_lang.data.survey import Replicates, Strata, joint_identities, read_clusters, read_replicates, read_strata
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.data.units import adds_nothing, check_unit_design, check_units, read_units
 from mnlfa_lang.errors import DataError, OptionError, listing
@@ -168,8 +168,8 @@ def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
     modelled = exogenous_covariates(model) if options.missing_covariates == "model" else []
     gaps = needed_gaps(model, table)
     reasons = {f"missing {name}": rows for name, rows in gaps.items() if name not in modelled}
-    needed = [options.group, *options.strata_columns, *options.cluster_columns, options.weights, options.one_row_per]
-    needed += options.complete
+    needed = [options.group, *options.strata_columns, *options.cluster_columns, options.weights]
+    needed += options.person_columns + options.complete
     needed += model.nesting.columns if model.nesting else ()
     reasons |= {f"missing {name}": table.absent(name) for name in needed if name}
     reasons["no responses"] = np.all([table.absent(item.name) for item in model.items], axis=0)
@@ -184,9 +184,11 @@ def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
     if options.one_row_per:
         candidates = np.flatnonzero(~np.any(list(reasons.values()), axis=0))
         shuffled = np.random.default_rng(options.seed or 0).permutation(candidates)
-        drawn = np.unique(table.identities(options.one_row_per)[shuffled], return_index=True)[1]
+        drawn = np.unique(joint_identities(table.subset(shuffled), options.person_columns), return_index=True)[1]
         others = np.delete(shuffled, drawn)
-        reasons[f"another row drawn for that {options.one_row_per}"] = np.isin(np.arange(len(table)), others)
+        reasons[f"another row drawn for that {':'.join(options.person_columns)}"] = np.isin(
+            np.arange(len(table)), others
+        )
     return {reason: rows for reason, rows in reasons.items() if rows.any()}
 
 

@@ -71,7 +71,7 @@ def read_strata(options: Options, given: Table, keep: np.ndarray) -> Strata | No
     """`keep` marks the rows that are used."""
     if not (columns := options.strata_columns):
         return None
-    unit_columns = options.cluster_columns or ((options.one_row_per,) if options.one_row_per else ())
+    unit_columns = options.cluster_columns or options.person_columns
     placed = ~np.any([given.absent(name) for name in columns + unit_columns], axis=0)
     table, used = given.subset(placed), keep[placed]
     strata = joint_identities(table, columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,12 @@ from mnlfa_lang.syntax.characters import tidy
 
 # Enough rows to show that a column has too many values to be levels, without a pass over all of it.
 FIRST_ROWS, MANY_ROWS = 5000, 50_000
+FILE_ROW = "row of the file"  # names an index that counts from 1, as messages do
+
+
+def as_pandas_counts(index: pd.Index) -> pd.Index:
+    """For results, so that they line up with the same file as pandas reads it. R counts from 1."""
+    return (index - ("rpycall" not in sys.modules)).rename(None) if index.name == FILE_ROW else index
 
 
 class Table:

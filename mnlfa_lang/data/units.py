@@ -136,7 +136,10 @@ def check_unit_design(
         raise DataError(cause, f"With random effects, give each {unit} one set of weights.")
     if options.weights and (rows := differs(table.numbers(options.weights), units)).any():
         cause = f"the weight {options.weights} differs between the rows of one {unit}, as in {table.row(rows)}"
-        raise DataError(cause, f"With random effects, give each {unit} one weight.")
+        remedy = f"With random effects, give each {unit} one weight. To keep the rows' own, "
+        raise DataError(cause, remedy + f"make the {unit} a covariate or the `@cluster` instead.")
     if clusters is not None and (rows := differs(clusters, units)).any():
         cause = f"one {unit} is in several clusters or strata, as in {table.row(rows)}"
-        raise DataError(cause, f"If the ids start again in each, name both, as in (1 | region:{unit}).")
+        remedy = f"If the ids start again in each, name both, as in (1 | region:{unit}). If they lie within a {unit}, "
+        remedy += "leave them out, as its random effects cover them."
+        raise DataError(cause, remedy)

@@ -78,7 +78,9 @@ class Options:
     imputation: str | None = _option(None, "word", "the column that numbers stacked imputations")
     plausible_values: tuple[tuple[str, ...], ...] = _option((), "keyed", "a new name, then the columns of its draws")
     id: str | None = _option(None, "word", "the column that names rows in output")
-    one_row_per: str | None = _option(None, "word", "the column of persons, to fit one random row of each")
+    one_row_per: str | tuple[str, ...] | None = _option(
+        None, "columns", "what names the persons, to fit one random row of each"
+    )
     seed: int | None = _option(None, "count", "the seed of that draw and of any other", least=0, most=2**63)
     optimizer: str = _option("newton", "word", "the optimiser", ("newton", "lbfgs"))
     max_iterations: int | None = _option(None, "count", "the most steps that the optimiser takes", most=1_000_000)
@@ -102,11 +104,19 @@ class Options:
 
     @property
     def cluster_columns(self) -> tuple[str, ...]:
-        return (self.cluster,) if isinstance(self.cluster, str) else self.cluster or ()
+        return _as_columns(self.cluster)
 
     @property
     def strata_columns(self) -> tuple[str, ...]:
-        return (self.strata,) if isinstance(self.strata, str) else self.strata or ()
+        return _as_columns(self.strata)
+
+    @property
+    def person_columns(self) -> tuple[str, ...]:
+        return _as_columns(self.one_row_per)
+
+
+def _as_columns(names: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else names or ()
 
 
 FIELDS: dict[str, Option] = {entry.name: entry.metadata["option"] for entry in fields(Options)}

@@ -284,10 +284,11 @@ def test_what_cannot_be_fitted_is_refused_by_name(words):
     assert raised.value.remedy and raised.value.span.line > 1
 
 
-def test_a_later_stages_error_points_into_the_input():
+@pytest.mark.parametrize("setting", ["@1", ""])
+def test_a_later_stages_error_points_into_the_input(setting):
     with pytest.raises(mnlfa.ModelError, match="u1 has no t5") as raised:
-        lowered(f"u1-u3; CATEGORICAL = u1-u3; {ML}\nMODEL: f BY u1-u3;\n[u1$1@0\n   u1$5@1];")
-    assert (raised.value.span.line, raised.value.span.column) == (5, 4) and "   u1$5@1];" in str(raised.value)
+        lowered(f"u1-u3; CATEGORICAL = u1-u3; {ML}\nMODEL: f BY u1-u3;\n[u1$1@0\n   u1$5{setting}];")
+    assert (raised.value.span.line, raised.value.span.column) == (5, 4) and f"   u1$5{setting}];" in str(raised.value)
 
 
 @pytest.mark.parametrize(

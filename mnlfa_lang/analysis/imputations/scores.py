@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mnlfa_lang.data.imputations import Stack
-from mnlfa_lang.data.table import Table
+from mnlfa_lang.data.table import Table, as_pandas_counts
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.inference.designs.pooled_tables import pooled_estimates
 from mnlfa_lang.inference.replication import seed_sequence
@@ -36,7 +36,9 @@ def pooled_scores(
             est, se = (np.array([each[name] for each in tables]) for name in (factor, f"{factor}_se"))
             columns[factor], columns[f"{factor}_se"] = pooled_estimates(est, se, None)[:2]
     first = tables[0]
-    frame = pd.DataFrame(columns | {"note": _all_notes([each.iloc[:, -1] for each in tables])}, index=stack.index)
+    frame = pd.DataFrame(
+        columns | {"note": _all_notes([each.iloc[:, -1] for each in tables])}, index=as_pandas_counts(stack.index)
+    )
     if id := first.attrs["id"]:
         frame.insert(0, id, first.iloc[:, 0].array, allow_duplicates=True)
     frame.attrs = first.attrs

@@ -30,7 +30,8 @@ def match_items(measurement: MeasurementModel, constructs: Constructs) -> list[C
     waves, factors = [wave for construct in constructs for wave in construct], measurement.model.factors
     for wave, count in Counter(waves).items():
         if wave not in factors:
-            raise OptionError(f"`over` names {wave}, which is not a factor", suggest(wave, factors, "factors"))
+            remedy = f"{suggest(wave, factors, 'factors')} For a column of times in long data, use `by`."
+            raise OptionError(f"`over` names {wave}, which is not a factor", remedy)
         if count > 1:
             raise OptionError(f"`over` names {wave} twice", "Name each factor once.")
     found: list[Copies] = []
@@ -44,8 +45,8 @@ def match_items(measurement: MeasurementModel, constructs: Constructs) -> list[C
     found = list(dict.fromkeys(found))
     counts_by_item = Counter(name for copies in found for name in copies)
     if shared := [name for name, count in counts_by_item.items() if count > 1]:
-        remedy = "Each item belongs to one time. List the items in the same order at every time."
-        raise ModelError(f"`over` gives {listing(shared)} more than one place in time", remedy)
+        remedy = "Each item belongs to one time. A range such as a_1..f_1 takes every column in between."
+        raise ModelError(f"`over` puts these items at several times: {listing(shared)}", remedy)
     for slot in measurement.slopes:
         own = slot.kind == "loading" and slot.sources[0] in waves
         if own != (slot.target in counts_by_item) or slot.target in waves:

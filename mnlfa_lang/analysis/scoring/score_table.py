@@ -18,7 +18,7 @@ from mnlfa_lang.data.checks import MISSING_CODES
 from mnlfa_lang.data.covariates import Covariates
 from mnlfa_lang.data.imputations import Stack
 from mnlfa_lang.data.sample import Sample, conditioned_on, read_responses
-from mnlfa_lang.data.table import Table
+from mnlfa_lang.data.table import Table, as_pandas_counts
 from mnlfa_lang.data.units import check_shared, read_units, with_unit_values
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.runtime.runner import computing
@@ -180,7 +180,9 @@ def _frame(
     columns = [(id, table.series(id).array)] if id and id in table.position else []
     columns += [(f + suffix, values[k, at]) for at, f in enumerate(factors) for k, suffix in enumerate(suffixes)]
     columns.append(("note", _joined(notes, len(table))))
-    frame = pd.DataFrame({at: column for at, (_, column) in enumerate(columns)}, index=table.frame.index, copy=False)
+    frame = pd.DataFrame(
+        {at: column for at, (_, column) in enumerate(columns)}, index=as_pandas_counts(table.frame.index), copy=False
+    )
     frame.attrs["id"] = id if id in table.position else None
     return frame.set_axis([name for name, _ in columns], axis=1)
 

@@ -12,7 +12,7 @@ from mnlfa_lang.data.readers.delimited import read_file
 from mnlfa_lang.data.readers.r_data import R_FILES, read_r_file
 from mnlfa_lang.data.readers.records import read_records
 from mnlfa_lang.data.readers.spreadsheets import read_spreadsheet
-from mnlfa_lang.data.table import Table
+from mnlfa_lang.data.table import FILE_ROW, Table
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.syntax.parser import split_words
@@ -44,16 +44,17 @@ def read_table(path: str | os.PathLike[str], names: Sequence[str], options: Opti
         elif options.layout:
             frame = read_records(path, names, options.layout, options.missing)
         else:
-            design = options.strata_columns + options.cluster_columns  # a flag's one text can list several
+            design = (
+                options.strata_columns + options.cluster_columns + options.person_columns
+            )  # a flag's one text can list several
             listed = (word.text for name in design for word in split_words(name))
-            ids = (options.id, options.one_row_per, *design, *listed)
+            ids = (options.id, *design, *listed)
             frame = read_file(path, names, [name for name in ids if name])
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}", "Check the path of the data file.") from None
     if not len(frame):
         raise DataError(f"{path} has no rows", "Check the path of the data file.")
-    if kind in (*STATISTICAL, *PARQUET, *R_FILES):
-        frame.index = pd.RangeIndex(1, len(frame) + 1)
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name=FILE_ROW)
     if options.id and list(frame.columns).count(options.id) == 1:
         frame[options.id] = _whole_numbers(frame[options.id])
     return Table(frame, options.missing, labels=labels)

@@ -17,6 +17,7 @@ def with_design_columns(scope: Scope) -> Options:
             scope.require(use.words[1].text.partition("..")[0], use.words[1].span)
     cluster = options.cluster and identifying_columns(scope, "cluster")  # unless it only names the level-2 units
     options = replace(options, cluster=cluster, strata=identifying_columns(scope, "strata"))
+    options = replace(options, one_row_per=identifying_columns(scope, "one_row_per"))
     complete = {name: word for word in scope.declared.words("complete") for name in scope.listed([word])}
     options = replace(options, complete=tuple(_columns(scope, "complete", complete)))
     return replace(options, replicate_weights=_replicate_words(scope)) if options.replicate_weights else options

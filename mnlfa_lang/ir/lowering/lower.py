@@ -125,7 +125,7 @@ def _fully_fixed(parameters: list[Parameter], items: dict[str, Item]) -> list[Pa
 
 def _check_option_columns(scope: Scope) -> None:
     for use in scope.declared.uses:
-        if use.name in ("weights", "imputation", "id", "one_row_per"):
+        if use.name in ("weights", "imputation", "id"):
             name, span = scope.require(use.words[0].text, use.words[0].span), use.words[0].span
             if name in scope.factors:
                 raise OptionError(f"{use.name} needs a column, and {name} is a factor", "Name a column.", span)

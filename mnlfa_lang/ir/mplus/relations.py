@@ -169,7 +169,7 @@ class RelationWriter:
         is_factor, is_labelled = slot.target in self.table.factors, any(cell.label for cell in cells)
         default: list[float | None] = [None] * len(cells)  # unless it is written
         stays_fixed = False  # even if it is written
-        if address.term or slot.kind in ("path", "product"):
+        if address.term or slot.kind in ("path", "product", "extra"):  # the data may lack a threshold that is named
             return self._settings(address, cells, False)
         if slot.kind == "loading":
             stays_fixed = not self.std_lv and address == self.loadings[slot.sources[0]][0]
