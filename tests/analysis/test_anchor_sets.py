@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mnlfa_lang.analysis.dif.anchoring import anchor_sets
 from mnlfa_lang.analysis.dif.anchoring.anchor_sets import PAST_HALF, slabs_for, weigh_anchor_sets
 from mnlfa_lang.analysis.dif.estimates import OverSets
 
@@ -37,6 +38,12 @@ def by_enumeration(estimates, covariance, items, is_loading):
 def test_the_filter_gives_the_probabilities_that_enumeration_does(count, most, tolerance, seed):
     found = weigh_anchor_sets(*problem(count, seed), most)
     assert found.weights @ found.has_dif == pytest.approx(by_enumeration(*problem(count, seed)), abs=tolerance)
+
+
+def test_the_filter_stays_exact_over_several_runs_of_items(monkeypatch):
+    monkeypatch.setattr(anchor_sets, "ITEMS_A_RUN", 2)
+    found = weigh_anchor_sets(*problem(5, 0), 10_000)
+    assert found.weights @ found.has_dif == pytest.approx(by_enumeration(*problem(5, 0)), abs=1e-8)
 
 
 def test_a_mixtures_interval_is_its_quantiles():

@@ -5,11 +5,14 @@ tell from impact. An anchor's DIF is exactly 0, and any other item's is drawn fr
 then has a marginal likelihood in closed form. The slab's mean and spread and the share of anchors are learned too.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from mnlfa_lang.analysis.dif.anchoring.true_dif import inverted, true_dif
 
 # Effects are in logits, or in SDs of a continuous item, for one level or for two SDs of a continuous term.
 SLAB_SIZES = (0.25, 0.5, 1.0, 2.0)
@@ -22,6 +25,7 @@ SLAB_SHAPES = (
     (0.1, 0.0, 0.35, 0.8, 0.35),  # non-uniform DIF in one direction
 )
 PAST_HALF = 0.1  # the prior odds of each further item once half have DIF; nothing else tells DIF from impact
+ITEMS_A_RUN, MOST_RUNS = 10, 12
 
 
 class AnchorSets(NamedTuple):
@@ -46,43 +50,76 @@ def weigh_anchor_sets(
     precision = np.diag(np.linalg.inv(covariance))
     turns = np.argsort([-precision[own].sum() for own in items])  # the sharpest first, whatever the items' order
     order = np.concatenate([items[item] for item in turns])
+    item_of = np.repeat(turns, [len(items[item]) for item in turns])[np.argsort(order)]
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(order, order)]))
     slabs = np.arange(len(log_weights))
-    has_dif = np.zeros((len(slabs), len(items)), bool)
-    residuals = np.tile(estimates[order], (len(slabs), 1))
-    spreads = np.tile(covariance[np.ix_(order, order)], (len(slabs), 1, 1))
-    for done, item in enumerate(turns):
-        own, size = items[item], len(items[item])
-        parents, is_free = np.tile(np.arange(len(slabs)), 2), np.repeat([False, True], len(slabs))
-        errors = residuals[parents, :size] - is_free[:, None] * slab_means[:, own][slabs[parents]]
-        added = is_free[:, None] * slab_variances[:, own][slabs[parents]]
-        variances = spreads[parents, :size, :size] + added[:, :, None] * np.eye(size)
-        inverses = np.linalg.inv(variances)
-        standard = np.einsum("sij,sj->si", inverses, errors)
-        log_density = -(np.linalg.slogdet(variances)[1] + (standard * errors).sum(axis=1)) / 2
-        log_prior = _log_prior(is_free, has_dif.sum(axis=1)[parents], done, len(items))
-        kept, log_weights = _thinned(log_weights[parents] + log_prior + log_density, most)
+    has_dif, done, past = np.zeros((len(slabs), len(items)), bool), 0, 0
 
-        parents, slabs = parents[kept], slabs[parents[kept]]
-        has_dif, across = has_dif[parents], spreads[parents, size:, :size]
-        has_dif[:, item] = is_free[kept]
-        residuals = residuals[parents, size:] - np.einsum("sij,sj->si", across, standard[kept])
-        spreads = spreads[parents, size:, size:] - across @ inverses[kept] @ across.swapaxes(1, 2)
+    def so_far() -> AnchorSets:
+        free = has_dif[:, item_of]
+        return AnchorSets(np.exp(log_weights), has_dif, free * slab_means[slabs], free * slab_variances[slabs], slabs)
 
-    free = np.zeros((len(slabs), len(estimates)), bool)
-    for item, own in enumerate(items):
-        free[:, own] = has_dif[:, item, None]
-    return AnchorSets(np.exp(log_weights), has_dif, free * slab_means[slabs], free * slab_variances[slabs], slabs)
+    # Only the estimates of a short run of items are updated at each step. The next run's are then predicted afresh.
+    for run in np.array_split(turns, min(-(-len(items) // ITEMS_A_RUN), MOST_RUNS)):
+        end, sets = past + sum(len(items[item]) for item in run), so_far()
+        priors = sets.means[:, order[:past]], sets.variances[:, order[:past]]
+        residuals, spreads = _predicted(estimates[order[:end]], whiten[:end, :end], *priors)
+        for item in run:
+            own, size = items[item], len(items[item])
+            parents, is_free = np.tile(np.arange(len(slabs)), 2), np.repeat([False, True], len(slabs))
+            errors = residuals[parents, :size] - is_free[:, None] * slab_means[:, own][slabs[parents]]
+            added = is_free[:, None] * slab_variances[:, own][slabs[parents]]
+            inverses, log_determinants = inverted(spreads[parents, :size, :size] + added[:, :, None] * np.eye(size))
+            standard = np.einsum("sij,sj->si", inverses, errors)
+            log_density = -(log_determinants + (standard * errors).sum(axis=1)) / 2
+            log_prior = _log_prior(is_free, has_dif.sum(axis=1)[parents], done, len(items))
+            kept, log_weights = _thinned(log_weights[parents] + log_prior + log_density, most)
+
+            parents, slabs = parents[kept], slabs[parents[kept]]
+            has_dif, across = has_dif[parents], spreads[parents, :size, size:]
+            has_dif[:, item] = is_free[kept]
+            residuals = residuals[parents, size:] - np.einsum("sji,sj->si", across, standard[kept])
+            spreads = spreads[parents, size:, size:]
+            spreads -= across.swapaxes(1, 2) @ (inverses[kept] @ across)
+            done += 1
+        past = end
+    return so_far()
+
+
+def _predicted(
+    estimates: np.ndarray, whiten: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The later estimates' residuals and covariances, given the first ones and each prior [prior, effect] on those.
+
+    `whiten` is the inverse of the Cholesky factor of their errors' covariance.
+    """
+    count, past = means.shape
+    root, precision = np.linalg.inv(whiten[past:, past:]), whiten[:past, :past].T @ whiten[:past, :past]
+    slopes = -(root @ whiten[past:, :past]).T  # of the later errors on the first
+    residuals, spreads = np.tile(estimates[past:], (count, 1)), np.tile(root @ root.T, (count, 1, 1))
+    for found in true_dif(precision, precision @ estimates[:past], means, variances) if past else ():
+        own = slopes[found.free]
+        residuals[found.priors] -= (estimates[:past] - found.centres) @ slopes
+        spreads[found.priors] += own.swapaxes(1, 2) @ (found.spreads @ own)
+    return residuals, spreads
 
 
 def slabs_for(is_loading: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Their log prior weights, and the effects' means and variances [slab, effect]."""
-    rows = []
+    log_weights, shapes = _slabs(not is_loading.all(), bool(is_loading.any()))
+    means, sds = (np.where(is_loading, shapes[:, 2 + at, None], shapes[:, at, None]) for at in (0, 1))
+    return log_weights, means, sds**2
+
+
+@functools.cache
+def _slabs(intercepts: bool, loadings: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Their log prior weights, and the four last columns of `SLAB_SHAPES` at each size and sign."""
+    log_weights, shapes = [], []
     for size, (weight, *shape) in itertools.product(SLAB_SIZES, SLAB_SHAPES):
-        mean, sd = size * np.where(is_loading[:, None], shape[2:], shape[:2]).T
-        signs = (1, -1) if mean.any() else (1,)
-        rows += [(np.log(weight / len(signs)), sign * mean, sd**2) for sign in signs]
-    log_weights, means, variances = map(np.array, zip(*rows))
-    return log_weights, means, variances
+        signs = (1, -1) if (intercepts and shape[0]) or (loadings and shape[2]) else (1,)
+        log_weights += [np.log(weight / len(signs))] * len(signs)
+        shapes += [size * np.multiply(shape, [sign, 1, sign, 1]) for sign in signs]
+    return np.array(log_weights), np.array(shapes)
 
 
 def _log_prior(is_free: np.ndarray, n_free: np.ndarray, done: int, n_items: int) -> np.ndarray:

@@ -212,9 +212,10 @@ class AnchorAverage:
             contrast, move, within = self.contrasts[own], moves[own][:, at], variances[at] - between[own, at]
             weights, (shifts, spread) = contrast.sets.weights, contrast.averaged
             centre, items = values[at] - weights @ shifts @ move, contrast.cells.items
+            rest = within - move @ spread @ move
             implied = {
-                item: OverSets.normal(centre + shift @ move, max(within + move @ (alone - spread) @ move, floor) ** 0.5)
-                for item, shift, alone in zip(items, *contrast.each_as_anchor())
+                item: OverSets.normal(centre + shift, max(rest + alone, floor) ** 0.5)
+                for item, shift, alone in zip(items, *contrast.each_as_anchor(move))
             }
             mixture = OverSets(weights, centre + shifts @ move, stretch * max(within, floor) ** 0.5)
             return Reading(mixture, dict(zip(items, ~contrast.sets.has_dif.T)), implied)

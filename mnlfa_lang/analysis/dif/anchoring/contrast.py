@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.analysis.dif.anchoring.anchor_sets import AnchorSets, slabs_for, weigh_anchor_sets
+from mnlfa_lang.analysis.dif.anchoring.true_dif import inverted, true_dif
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD
+from mnlfa_lang.ir.graph import adjacency
 
 LEAST_PRECISION = 0.01  # of a direction about which the data say nothing, such as a shift that all items share
 SHARPEST = 1e-4  # the variance of a sure anchor's stand-in prior
@@ -42,6 +44,7 @@ class Contrast:
         sizes, axes = np.linalg.eigh(precision)
         self.cells, self.design_effects = cells, design_effects
         self.covariance = axes / sizes.clip(min=LEAST_PRECISION) @ axes.T
+        self._precision, self._linear = axes * sizes.clip(min=LEAST_PRECISION) @ axes.T, linear
         self.estimates = self.covariance @ linear
         noise = np.diag((design_effects - 1) / np.diag(precision).clip(min=1 / BROAD))
         items = list(cells.items.values())
@@ -53,41 +56,84 @@ class Contrast:
         squares = self.sets.weights @ (self.sets.means**2 + self.sets.variances)
         self.stand_in = np.clip(squares / np.maximum(anchored, 1e-12), SHARPEST, BROAD)
 
-    def under(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The true DIF's means [prior, effect] and covariances, less those under the stand-in priors."""
-        means, variances = self._with_stand_in(means, variances)
-        inverses, standard = self._residuals(means, variances)
-        centres = means + variances * standard
-        spreads = variances[:, :, None] * (np.eye(len(self.estimates)) - inverses * variances[:, None])
-        return centres[1:] - centres[0], spreads[1:] - spreads[0]
+    def _under(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The true DIF's mean and covariance under priors about 0."""
+        spread = np.linalg.inv(self._precision + np.diag(1 / variances))
+        return spread @ self._linear, spread
+
+    @cached_property
+    def _under_stand_in(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._under(self.stand_in)
 
     @cached_property
     def averaged(self) -> tuple[np.ndarray, np.ndarray]:
-        """`under` each set, with the covariances averaged."""
-        shifts, spreads = self.under(self.sets.means, self.sets.variances)
-        return shifts, np.tensordot(self.sets.weights, spreads, 1)
+        """The true DIF's means [set, effect] and its average covariance, less those under the stand-in priors."""
+        sets, size = self.sets, len(self.estimates)
+        centres, spread = np.empty_like(sets.means), np.zeros(size**2)
+        for found in true_dif(self._precision, self._linear, sets.means, sets.variances):
+            centres[found.priors], places = found.centres, size * found.free[:, :, None] + found.free[:, None]
+            weighted = sets.weights[found.priors, None, None] * found.spreads
+            spread += np.bincount(places.ravel(), weighted.ravel(), size**2)
+        return centres - self._under_stand_in[0], spread.reshape(size, size) - self._under_stand_in[1]
 
-    def each_as_anchor(self) -> tuple[np.ndarray, np.ndarray]:
-        """`under` the priors in which one item is the only anchor."""
-        variances = np.full((len(self.cells.items), len(self.estimates)), 1 / LEAST_PRECISION)
-        for at, own in enumerate(self.cells.items.values()):
-            variances[at, own] = 0.0
-        return self.under(0 * variances, variances)
+    @cached_property
+    def _without_anchors(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._under(np.full(len(self.estimates), 1 / LEAST_PRECISION))
+
+    def each_as_anchor(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By item, were it the only anchor: the mean and variance along a direction, less those under the stand-in."""
+        (centre, spread), (stand_in_centre, stand_in_spread) = self._without_anchors, self._under_stand_in
+        across, count = spread @ direction, len(self.cells.items)
+        means = np.full(count, (centre - stand_in_centre) @ direction)
+        variances = np.full(count, (across - stand_in_spread @ direction) @ direction)
+        for items, own in self._by_size:
+            slopes = np.einsum("kij,kj->ki", inverted(spread[own[:, :, None], own[:, None]])[0], across[own])
+            means[items] -= (slopes * centre[own]).sum(axis=1)
+            variances[items] -= (slopes * across[own]).sum(axis=1)
+        return means, variances
+
+    @cached_property
+    def _by_size(self) -> list[tuple[list[int], np.ndarray]]:
+        """The items with one number of effects, and those effects [item, effect]."""
+        effects = list(self.cells.items.values())
+        alike = adjacency((len(own), at) for at, own in enumerate(effects)).values()
+        return [(items, np.array([effects[at] for at in items])) for items in alike]
 
     def left_out(self) -> dict[str, LeftOut]:
-        means, variances = self._with_stand_in(self.sets.means, self.sets.variances)
-        (inverses, standard), weights, found = self._residuals(means, variances), self.sets.weights, {}
-        for item, own in self.cells.items.items():
-            predicted = np.linalg.inv(inverses[:, own[:, None], own])
-            errors = np.einsum("sij,sj->si", predicted, standard[:, own])
-            estimates, spreads = errors + means[:, own], predicted - variances[:, own, None] * np.eye(len(own))
-            estimate = weights @ estimates[1:]
-            spread = np.tensordot(weights, spreads[1:], 1) + np.cov(estimates[1:].T, aweights=weights, ddof=0)
-            weight = 1.0
-            if self.cells.is_loading[own].tolist() == [False, True]:
-                weight = self._weight(estimate, spread, _log_density(errors[1:], predicted[1:]))
-            found[item] = LeftOut(estimate - estimates[0], spread - spreads[0], weight)
+        """The first prior is the stand-in, and the others are the sets'."""
+        means, variances = (
+            np.vstack([0 * self.stand_in, self.sets.means]),
+            np.vstack([self.stand_in, self.sets.variances]),
+        )
+        names, weights, found = list(self.cells.items), self.sets.weights, {}
+        standard, blocks = self._residuals(means, variances)
+        for (items, own), inverses in zip(self._by_size, blocks):
+            predicted, log_precisions = inverted(inverses)
+            errors = np.einsum("skij,skj->ski", predicted, standard[:, own])
+            evidence = (log_precisions - (errors * standard[:, own]).sum(axis=2)) / 2
+            estimates, spreads = errors + means[:, own], predicted - variances[:, own, None] * np.eye(own.shape[1])
+            estimate = np.tensordot(weights, estimates[1:], 1)
+            apart = estimates[1:] - estimate
+            spread = np.tensordot(weights, spreads[1:] + apart[..., None] * apart[:, :, None], 1)
+            for at, item in enumerate(items):
+                weight = 1.0
+                if self.cells.is_loading[own[at]].tolist() == [False, True]:
+                    weight = self._weight(estimate[at], spread[at], evidence[1:, at])
+                found[names[item]] = LeftOut(estimate[at] - estimates[0, at], spread[at] - spreads[0, at], weight)
         return found
+
+    def _residuals(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The estimates' precision under each prior: times their residuals, and each item's block [prior, item, ...]."""
+        precision, standard = self._precision, np.empty_like(means)
+        blocks = [np.tile(precision[own[:, :, None], own[:, None]], (len(means), 1, 1, 1)) for _, own in self._by_size]
+        for found in true_dif(precision, self._linear, means, variances):
+            standard[found.priors] = self._linear - found.centres @ precision
+            rows = precision[found.free]
+            weighed = found.spreads @ rows
+            for (_, own), block in zip(self._by_size, blocks):
+                left, right = (each.swapaxes(1, 2)[:, own] for each in (rows, weighed))
+                block[found.priors] -= left @ right.swapaxes(2, 3)
+        return standard, blocks
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Of the true DIF [draw, effect]: a draw from the prior, moved by what data like these would teach."""
@@ -97,15 +143,10 @@ class Contrast:
         prior, noise = rng.normal(size=(2, *means.shape))
         prior = means + np.sqrt(variances) * prior
         noise = noise @ np.linalg.cholesky(self.covariance).T * np.sqrt(self.design_effects.mean())
-        return prior + variances * self._residuals(prior + noise, variances)[1]
-
-    def _with_stand_in(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.vstack([0 * self.stand_in, means]), np.vstack([self.stand_in, variances])
-
-    def _residuals(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The inverse of the estimates' covariance under each prior, and that times their residuals."""
-        inverses = np.linalg.inv(self.covariance + variances[:, :, None] * np.eye(len(self.estimates)))
-        return inverses, np.einsum("sij,sj->si", inverses, self.estimates - means)
+        values = np.empty_like(prior)
+        for found in true_dif(self._precision, self._linear - noise @ self._precision, prior, variances):
+            values[found.priors] = found.centres
+        return values
 
     def _weight(self, estimate: np.ndarray, spread: np.ndarray, own_evidence: np.ndarray) -> float:
         """Without DIF an estimate's direction is uniform and independent of its length, so it can weight the p-value.
@@ -117,11 +158,8 @@ class Contrast:
         root, angles = np.linalg.cholesky(spread), np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
         angles += np.arctan2(*np.linalg.solve(root, estimate)[::-1])
         points = NEAR_THE_BAR * np.c_[np.cos(angles), np.sin(angles)] @ root.T
-        log_density = _log_density(points[:, None] - means, spread + variances[:, :, None] * np.eye(2))
+        inverses, log_determinants = inverted(spread + variances[:, :, None] * np.eye(2))
+        errors = points - means[:, None]
+        log_density = -(log_determinants + (errors @ inverses * errors).sum(axis=2).T) / 2
         density = np.exp(log_density - log_density.max()) @ np.bincount(self.sets.slabs, others, len(means))
         return float(LEAST_WEIGHT + (1 - LEAST_WEIGHT) * density[0] / density.mean())
-
-
-def _log_density(errors: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    distances = np.einsum("...i,...ij,...j->...", errors, np.linalg.inv(covariances), errors)
-    return -(np.linalg.slogdet(covariances)[1] + distances) / 2
