@@ -1,5 +1,6 @@
 """From the parameter vector and the design columns to each person's slots, and the derivatives of that step."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from types import ModuleType
@@ -80,8 +81,29 @@ class Coefficients:
                     self.fixed[place, column] += sign * value.value
                 else:
                     self.formulas.append(Formula(place, column, algebra.number(sign) * value))
-        self.free = np.array(free, float).reshape(-1, 4)
+        self.set_free(np.array(free, float).reshape(-1, 4))
+
+    def set_free(self, free: np.ndarray) -> None:
+        """Rows of (slot, column, entry, factor)."""
+        self.free = free
         self._slots, self._columns, self._entries = self.free[:, :3].astype(int).T
+
+    def restricted(self, design: np.ndarray, moving: np.ndarray) -> tuple["Coefficients", np.ndarray, np.ndarray]:
+        """For the rows of a `design`, with only the `moving` entries other than 0. It must have no formulas.
+
+        A column that is constant there joins the first. Also returns the entries and the columns that are left.
+        """
+        assert not self.formulas
+        used = self.fixed.any(axis=0) | np.isin(np.arange(len(design)), self._columns[moving[self._entries]])
+        varies = used & (np.ptp(design, axis=1) > 0)
+        places, sizes = varies * np.cumsum(varies), np.where(varies, 1.0, design[:, 0])
+        kept, columns = moving[self._entries] & (sizes[self._columns] != 0), np.r_[0, np.flatnonzero(varies)]
+        entries, renumbered = np.unique(self._entries[kept], return_inverse=True)
+        part, own = copy.copy(self), self._columns[kept]
+        part.columns, part.fixed = [self.columns[at] for at in columns], self.fixed[:, columns]
+        part.fixed[:, 0] = self.fixed[:, ~varies] @ sizes[~varies]
+        part.set_free(np.c_[self._slots[kept], places[own], renumbered, self.free[kept, 3] * sizes[own]])
+        return part, entries, columns
 
     def moves_only(self, slots: np.ndarray) -> np.ndarray:
         """Which design columns, other than the constant, touch nothing but these slots, and those linearly."""

@@ -114,6 +114,16 @@ class Likelihood:
             vars(changed).pop(derived, None)
         return changed
 
+    def restricted(self, persons: np.ndarray | slice, moving: np.ndarray) -> tuple[Likelihood, np.ndarray]:
+        """Of some persons, with only the `moving` entries other than 0. Its vector has just the entries returned."""
+        part, rows = self.with_plan(), self.persons.take(persons)
+        part.coefficients, entries, columns = self.coefficients.restricted(rows.design, moving)
+        part.persons = rows._replace(design=rows.design[columns])
+        part.linear_columns = part.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
+        for derived in ("rows", "shared_grid", "factored", "_linear_terms"):
+            vars(part).pop(derived, None)
+        return part, entries
+
     def terms(self, vector: np.ndarray) -> SlotTerms:
         if self.coefficients.formulas:
             return SlotTerms(self.coefficients.linearise(vector, self.rows.design), self.structure.n_slots)
