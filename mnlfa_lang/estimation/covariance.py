@@ -132,13 +132,16 @@ def sandwich(root: np.ndarray, meat: np.ndarray) -> np.ndarray:
 
 
 def cluster_scores(likelihood: Likelihood, vector: np.ndarray, basis: np.ndarray, design: np.ndarray) -> ClusterScores:
-    """The weighted scores' sums, for tests of effects of the `design` [column, row].
+    """The weighted scores' sums, for tests of effects of the `design` [column, row]."""
+    return with_leverage(likelihood.sample, summed_scores(likelihood, vector, basis).parts(), design)
 
-    Fitting those effects shrinks a cluster's sum by its leverage, as it does a residual. Each is scaled back, as in
-    Bell and McCaffrey's CR2. With only a constant and equal clusters, that is the usual G / (G - 1).
-    Strata take out part of the effects already, and replicates do not say where their clusters are.
+
+def with_leverage(sample: Sample, parts: ClusterScores, design: np.ndarray) -> ClusterScores:
+    """Fitting a design's effects shrinks a cluster's sum by its leverage, as it does a residual.
+
+    Each is scaled back, as in Bell and McCaffrey's CR2. With only a constant and equal clusters, that is the usual
+    G / (G - 1). Strata take out part of the effects already, and replicates do not say where their clusters are.
     """
-    sample, parts = likelihood.sample, summed_scores(likelihood, vector, basis).parts()
     if sample.replicates or sample.clusters is None:
         return parts
     roots = np.sqrt(sample.weights)

@@ -165,7 +165,7 @@ def maximise(
             continue
         wanted = schedule.next(kind, model)
         trial = objective.evaluate(vector + basis @ step, basis, wanted)
-        gain, length = _gain(point, trial, step), float(np.linalg.norm(step))
+        gain, length = gain_of(point, trial, step), float(np.linalg.norm(step))
         ratio = gain / max(point.gradient @ step - step @ point.information @ step / 2, 1e-300)
         schedule.record(kind, wanted, ratio)
         learns = wanted == "none" and np.isfinite(gain)  # even from a step that is turned down
@@ -184,7 +184,7 @@ def maximise(
     return Run(vector, point, schedule.steps, False, np.inf, np.zeros(size), ridge[:, :0])
 
 
-def _gain(point: Evaluation, trial: Evaluation, step: np.ndarray) -> float:
+def gain_of(point: Evaluation, trial: Evaluation, step: np.ndarray) -> float:
     """Rounding and the movement of the nodes swamp a small gain in the log-likelihood, but not in the gradients."""
     gain = trial.loglik - point.loglik
     small = np.linalg.norm(step) < TrustRegion.short_step and abs(gain) < 1

@@ -1,0 +1,1 @@
+"""Models with many levels, whose own parameters meet only the common ones."""
