@@ -7,18 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.data.compression import independent_columns
+from mnlfa_lang.data.compression import independent_columns, triangular_root
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes, with_shared_grid
 from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, MnlfaError, ModelError
+from mnlfa_lang.estimation.blocks.by_level import Along, Levels, can_split, split
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
 from mnlfa_lang.estimation.geometry import geometry
@@ -29,7 +30,11 @@ from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.problem import Problem, build
 from mnlfa_lang.estimation.solve import Fitted, solve
 from mnlfa_lang.estimation.tuning import Clusters, Convergence, Flatness
+from mnlfa_lang.ir.graph import adjacency
 from mnlfa_lang.ir.model import Model
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 Names = frozenset[str]
 
@@ -87,12 +92,25 @@ class Submodels:
     Covariates whose mean is more than `far` SDs from 0 are centred where that changes only the factors' origin.
     The factors' variances then set their scales, as they do if a marker is weak: its loading at the baseline could
     pass through 0 from one submodel to the next.
+
+    With `levels`, the levels' own rows stay out of `basis`, so that no matrix has their square. No submodel can then
+    free them: they are reached only by `along` and `estimable`.
     """
 
-    def __init__(self, model: Model, sample: Sample, optional: Names, first: Iterable[str], far: float = FAR) -> None:
+    def __init__(
+        self,
+        model: Model,
+        sample: Sample,
+        optional: Names,
+        first: Iterable[str],
+        far: float = FAR,
+        levels: Levels | None = None,
+    ) -> None:
         self.optional, first = optional, list(first)
         self.likelihood = likelihood_of(model, sample)
-        memory.require(memory.for_submodels(self.likelihood))
+        self._levels = levels if levels and can_split(self.likelihood, levels.of_persons) else None
+        counts = np.bincount([0, *self._levels.of_rows.values()]) if self._levels else np.zeros(1, int)
+        self.require_memory(self.likelihood.parameters.size - counts.sum() + counts.max())
         self.original, self._recentring = self.likelihood.parameters, cast(Recentring | None, None)
         self.fitted = self._solve_and_centre(frozenset(first), far)
         self.parameters = self.likelihood.parameters
@@ -106,6 +124,10 @@ class Submodels:
             if smaller.solution.loglik > self.fitted.solution.loglik - SAME_FIT:
                 self.fitted = smaller
                 self._settle(kept)
+
+    def require_memory(self, width: int | None = None) -> None:
+        """For matrices with so many columns, by default one for each entry."""
+        memory.require(memory.for_submodels(self.likelihood, width or self.likelihood.parameters.size))
 
     def _solve_and_centre(self, free: Names, far: float) -> Fitted:
         """`likelihood` becomes the centred one, unless that proves to be another model."""
@@ -123,7 +145,9 @@ class Submodels:
         if fitted and not (recentring.names or recentring.markers):
             return fitted
         self.likelihood = likelihood_of(recentring.model, uncentred.sample)
-        centred = self._solve(free)
+        held, pairs = self.optional - free, zip(uncentred.model.parameters, recentring.model.parameters)
+        is_same = all(row == centred_row or row.name in held for row, centred_row in pairs)
+        centred = fitted if fitted and is_same else self._solve(free)
         if fitted and fitted.solution.trustworthy and abs(centred.solution.loglik - fitted.solution.loglik) > SAME_FIT:
             self.likelihood = uncentred
             return fitted
@@ -154,13 +178,29 @@ class Submodels:
         else:
             self.likelihood = refine(with_first_nodes(self.likelihood), vector, margin=10).likelihood
             loglik = self.likelihood.loglik(vector)
-        shape = geometry(self.likelihood, vector, fitted.units)
-        self.basis = shape.basis
-        # [direction, entry]: the inverse of `basis`
-        self.coordinates = np.linalg.inv(np.hstack([shape.basis, shape.aliased]))[: shape.basis.shape[1]]
+        self._level_of = np.full(len(vector), -1)
+        if self._levels:
+            self._level_of[[self._entry[name] for name in self._levels.of_rows]] = list(self._levels.of_rows.values())
+            on_grid = self.likelihood.with_plan(shared=fitted.likelihood.plan.shared)  # few levels can share one
+            self._parts = split(on_grid, self._levels.of_persons, self._level_of)
+            shared, entries = self.likelihood.restricted(slice(None), self._level_of < 0)
+        else:
+            self._parts, shared, entries = [], self.likelihood, np.arange(len(vector))
+        self.basis, self.coordinates = self._directions(shared, entries, vector)
         self.base = Submodel(self, free, vector, loglik, not any(each.untrustworthy for each in self.diagnoses))
         self._fits = {free: self.base}
         self.frame.cache_clear()
+
+    def _directions(self, own: Likelihood, entries: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A basis [entry, direction] for a likelihood of some of the vector's entries, and its inverse."""
+        shape = geometry(own, vector[entries], self.fitted.units)
+        basis, coordinates = np.zeros((2, len(vector), shape.basis.shape[1]))
+        basis[entries] = shape.basis
+        coordinates[entries] = np.linalg.inv(np.hstack([shape.basis, shape.aliased]))[: shape.basis.shape[1]].T
+        return basis, coordinates.T
+
+    def along(self, basis: csc_array) -> Along:
+        return Along(self.likelihood, basis, self._parts, self._level_of)
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
@@ -188,14 +228,40 @@ class Submodels:
     def estimable(self, names: Iterable[str], given: Collection[str]) -> Names:
         """The rows about which the data say something that `given` and the rows before them do not."""
         names = list(names)
-        held = [*self._required, *self.entries(sorted(given))]
-        entries = [*held, *(entry for entry in self.entries(names) if entry not in held)]
-        information = self.base.point(self.likelihood.positive_curvature).information
+        entries = np.array(list(dict.fromkeys([*self._required, *self.entries([*sorted(given), *names])])), int)
+        if self._parts:
+            moving, information = self._information_by_level(entries)
+        else:
+            moving = independent_columns(self.coordinates[:, entries])
+            axes = np.linalg.qr(self.coordinates[:, entries[moving]]).Q
+            information = axes.T @ self.base.point(self.likelihood.positive_curvature).information @ axes
         floor = Flatness.ridge * max(self.likelihood.sample.n_obs, Flatness.min_rows)
-        moving = independent_columns(self.coordinates[:, entries])
-        axes = np.linalg.qr(self.coordinates[:, entries][:, moving]).Q
-        kept = set(np.array(entries, int)[moving][_informative(axes.T @ information @ axes, floor)].tolist())
+        kept = set(entries[moving][_informative(information, floor)].tolist())
         return frozenset(name for name in names if self._entry[name] in kept)
+
+    def _information_by_level(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which entries move anything new, and the information along those, orthonormalised in turn in each level."""
+        from scipy.sparse import block_diag, eye_array
+
+        places, inverses = [], []
+        for level, members in adjacency(zip(self._level_of[entries].tolist(), range(len(entries)))).items():
+            columns = (self.coordinates if level < 0 else self._coordinates_in(level))[:, entries[members]]
+            moves = independent_columns(columns)
+            places += np.array(members)[moves].tolist()
+            inverses.append(np.linalg.inv(triangular_root(columns[:, moves])))
+        basis = eye_array(self.parameters.size, format="csc")[:, entries[places]] @ block_diag(inverses)
+        along = self.along(basis.tocsc()[:, np.argsort(places)])
+        information = along.derivatives(self.base.vector, self.likelihood.positive_curvature)[1]
+        return np.isin(np.arange(len(entries)), places), information.dense()
+
+    def _coordinates_in(self, level: int) -> np.ndarray:
+        """As `coordinates`, for one level's own entries."""
+        part, weights = self._parts[level], self.likelihood.sample.weights
+        own, entries = part.likelihood.restricted(slice(None), self._level_of[part.entries] == level)
+        if not len(entries):
+            return np.zeros((1, self.parameters.size))
+        share = weights[part.persons].sum() / weights.sum()
+        return np.sqrt(share) * self._directions(own, part.entries[entries], self.base.vector)[1]
 
     def can_add(self, names: Names, free: Names) -> bool:
         """Whether the model stays identified."""
@@ -282,10 +348,11 @@ class Submodels:
 
 def _informative(information: np.ndarray, floor: float) -> np.ndarray:
     """Which directions have information left after those before them."""
-    rest, kept = information.copy(), np.ones(len(information), bool)
-    if len(rest) and not np.linalg.eigvalsh(rest)[0] > floor:
-        for at in range(len(rest)):
-            kept[at] = rest[at, at] > floor
-            if kept[at]:
-                rest -= np.outer(rest[at], rest[at] / rest[at, at])
-    return kept
+    if (is_full := newton.is_above(information, floor)) or len(information) == 1:
+        return np.full(len(information), is_full)
+    half = len(information) // 2
+    first = _informative(information[:half, :half], floor)
+    kept = np.flatnonzero(first)
+    across = information[kept, half:]
+    rest = information[half:, half:] - across.T @ np.linalg.solve(information[np.ix_(kept, kept)], across)
+    return np.r_[first, _informative(rest, floor)]

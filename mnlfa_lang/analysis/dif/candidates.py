@@ -22,6 +22,7 @@ from mnlfa_lang.analysis.impact import (
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.data.units import differs
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, OptionError, caution, listing
+from mnlfa_lang.estimation.blocks.by_level import Levels
 from mnlfa_lang.estimation.origin import FAR
 from mnlfa_lang.inference.nested_tests import Scaling, Tester
 from mnlfa_lang.inference.nesting import row_key
@@ -144,12 +145,17 @@ class Candidates:
         """The declared DIF and the impact."""
         return [*sorted(self.declared), *self.names(("impact", "residual"))]
 
-    def tester(self, first: Iterable[str] | None = None, far: float = FAR) -> Tester:
-        """Its base model has the rows in `first`: by default `first_effects`."""
+    def submodels(
+        self, first: Iterable[str] | None = None, far: float = FAR, levels: Levels | None = None
+    ) -> Submodels:
+        """Their base model has the rows in `first`: by default `first_effects`."""
         first = self.first_effects() if first is None else first
         optional = frozenset(effect.name for effect in self.effects)
         model = without_priors(self.model, keep=lambda row: row.name in self.with_priors)
-        return Tester(Submodels(model, self.sample, optional, first, far), self.scaling)
+        return Submodels(model, self.sample, optional, first, far, levels)
+
+    def tester(self, first: Iterable[str] | None = None) -> Tester:
+        return Tester(self.submodels(first), self.scaling)
 
     def steadied(self) -> Candidates | None:
         """With the user's priors on all but the effects that are tested, if there are any."""

@@ -1,6 +1,9 @@
 """Optional effects as directions whose size has the same meaning for every item and covariate."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +13,10 @@ from mnlfa_lang.analysis.population import describe_population
 from mnlfa_lang.compiler.implied import slot_values
 from mnlfa_lang.inference.submodels import Submodels
 from mnlfa_lang.ir.expression import ONE
-from mnlfa_lang.ir.graph import adjacency
+from mnlfa_lang.ir.graph import adjacency, components
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 
 def by_entry(models: Submodels, effects: Sequence[Effect]) -> list[Effect]:
@@ -25,7 +31,7 @@ def design_of(models: Submodels, effects: Sequence[Effect]) -> dict[str, np.ndar
     return dict(zip(columns, models.likelihood.sample.covariates.design(list(columns.values()))))
 
 
-def unit_moves(models: Submodels, effects: Sequence[Effect], among: Sequence[Effect]) -> np.ndarray:
+def unit_moves(models: Submodels, effects: Sequence[Effect], among: Sequence[Effect]) -> csc_array:
     """[entry, effect]: a change of one unit of the item, or of the factor, for one unit of the column.
 
     An intercept is taken at the factor's mean, wherever the model puts the factor's origin, so a loading's effect also
@@ -33,34 +39,47 @@ def unit_moves(models: Submodels, effects: Sequence[Effect], among: Sequence[Eff
     """
     units, means = models.fitted.units, _loaded_means(models)
     intercepts = {(each.slot.target, each.column, each.group): each for each in among if each.role == "uniform"}
-    moves = np.zeros((models.parameters.size, len(effects)))
+    moves: dict[tuple[int, int], float] = {}
     for at, effect in enumerate(effects):
         slot, size = effect.slot, 1.0
         if slot.kind not in ("variance", "covariance"):
             size = units[slot.target] / np.prod([units[name] for name in slot.sources])
-        moves[models.entries([effect.name]), at] = size
+        moves[models.entries([effect.name])[0], at] = size
         lower = intercepts.get((slot.target, effect.column, effect.group))
         if effect.role == "nonuniform" and effect.column and lower:
-            moves[models.entries([lower.name]), at] -= size * means[models.entries([effect.name])[0]]
-    return moves
+            moves[models.entries([lower.name])[0], at] = -size * means[models.entries([effect.name])[0]]
+    return _sparse(moves, (models.parameters.size, len(effects)))
 
 
-def standardised(models: Submodels, effects: list[Effect], among: Sequence[Effect]) -> tuple[np.ndarray, np.ndarray]:
+def standardised(models: Submodels, effects: list[Effect], among: Sequence[Effect]) -> tuple[csc_array, csc_array]:
     """Moves of one unit of the item for one of the term [entry, effect], and what reads them from a vector."""
     moves = unit_moves(models, effects, among) @ _term_moves(models, effects)
     entries = [models.entries([effect.name])[0] for effect in effects]
-    readings = np.zeros(moves.shape[::-1])
-    readings[:, entries] = np.linalg.inv(moves[entries])
-    return moves, readings
+    square, readings = dict(moves[np.array(entries, int)].todok().items()), dict[tuple[int, int], float]()
+    for own in components(range(len(effects)), square):  # each is a few of one item's effects
+        inverse = np.linalg.inv([[square.get((row, column), 0.0) for column in own] for row in own])
+        readings |= {(own[row], entries[own[at]]): size for (row, at), size in np.ndenumerate(inverse) if size}
+    return moves, _sparse(readings, moves.shape[::-1])
 
 
-def beside_base(models: Submodels, moves: np.ndarray) -> np.ndarray:
+def beside_base(models: Submodels, moves: csc_array) -> csc_array:
     """The base model's own directions, then the moves less what those can do, such as to take up a term's mean."""
+    from scipy.sparse import csc_array, eye_array, hstack
+
     axes, own = models.frame(models.base.free)
     if models.parameters.constraints:
         tangent = axes.T @ models.axes(models.base.free, models.base.vector)
         axes, own = axes @ tangent, own @ tangent
-    return np.hstack([own, moves - own @ (axes.T @ models.coordinates @ moves)])
+    taken = axes.T @ models.coordinates @ moves
+    moved = np.flatnonzero(taken.any(axis=0))  # no level's own are
+    centring = csc_array(own @ taken[:, moved]) @ eye_array(moves.shape[1], format="csr")[moved]
+    return hstack([csc_array(own), moves - centring], format="csc")
+
+
+def _sparse(values: Mapping[tuple[int, int], float], shape: tuple[int, int]) -> csc_array:
+    from scipy.sparse import csc_array
+
+    return csc_array((list(values.values()), tuple(np.array(list(values), int).reshape(-1, 2).T)), shape, float)
 
 
 def _loaded_means(models: Submodels) -> dict[int, float]:
@@ -76,7 +95,7 @@ def _loaded_means(models: Submodels) -> dict[int, float]:
     return {at: float(np.mean(each)) for at, each in shared.items()}
 
 
-def _term_moves(models: Submodels, effects: list[Effect]) -> np.ndarray:
+def _term_moves(models: Submodels, effects: list[Effect]) -> csc_array:
     """[effect, effect]. A unit is a level, or two SDs of what a term adds to those that it contains.
 
     So neither a covariate's units nor its origin matter, even in a power or product.
@@ -105,9 +124,9 @@ def _term_moves(models: Submodels, effects: list[Effect]) -> np.ndarray:
         moves_of[name] = {name: 1 / unit} | dict(zip(lower, -slopes / unit))
 
     position = {(effect.slot, effect.column, effect.group): at for at, effect in enumerate(effects)}
-    moves = np.zeros((len(effects),) * 2)
+    moves: dict[tuple[int, int], float] = {}
     for at, effect in enumerate(effects):
         for column, size in moves_of[effect.column].items():
             if (lower_at := position.get((effect.slot, column, effect.group))) is not None:
                 moves[lower_at, at] = size
-    return moves
+    return _sparse(moves, (len(effects), len(effects)))

@@ -67,7 +67,7 @@ def by_alignment(candidates: Candidates, untested: Collection[str], advance: Adv
     from mnlfa_lang.analysis.dif.anchoring.alignment import aligned, check_alignable
 
     check_alignable(candidates)
-    fit = WideFit(candidates, candidates.tester([], np.inf).models, advance)
+    fit = WideFit(candidates, np.inf, advance, dense=True)
     for shrunk in (True, False):
         if fit.converged:
             fit.refit(fit.mode(), shrunk)

@@ -16,6 +16,13 @@ from mnlfa_lang.inference.submodels import Submodel, Submodels
 VAGUE = 4.0  # the variance of a standardised effect about which the data say nothing
 
 
+def robust_root(root: np.ndarray, by_cluster: ClusterScores | None, meat: Function | None) -> np.ndarray:
+    """From that of the plain covariance matrix. `meat` gives the scores' covariance along some directions."""
+    if by_cluster:
+        return root @ by_cluster.along(root).sums.T
+    return sandwich(root, meat(root)) if meat else root
+
+
 class OneScale:
     """The estimates are normal about `vector`, with errors that are `root` [entry, axis] times independent ones.
 
@@ -39,12 +46,10 @@ class OneScale:
     def of(cls, models: Submodels, effects: Sequence[Effect], fit: Submodel, robust: bool) -> "OneScale":
         (sizes, directions), axes = fit.spectrum("observed"), models.axes(fit.free, fit.vector)
         root = axes @ directions / np.sqrt(np.maximum(np.abs(sizes), FLAT * sizes[-1]))
-        free, leverage = [each for each in effects if each.name in fit.free], None
-        if models.likelihood.sample.is_clustered:
-            root, leverage = root @ (fit.by_cluster().sums @ root).T, fit.by_cluster().leverage
-        elif robust:
-            root = sandwich(root, root.T @ fit.meat() @ root)
-        return cls(models, free, fit.vector, models.basis @ root, leverage)
+        by_cluster = fit.by_cluster() if models.likelihood.sample.is_clustered else None
+        root = robust_root(root, by_cluster, (lambda along: along.T @ fit.meat() @ along) if robust else None)
+        free = [each for each in effects if each.name in fit.free]
+        return cls(models, free, fit.vector, models.basis @ root, by_cluster.leverage if by_cluster else None)
 
     def item(self, name: str) -> tuple[list[Effect], Own]:
         own = [at for at, each in enumerate(self._effects) if each.slot.target == name]

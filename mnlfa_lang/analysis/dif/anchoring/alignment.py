@@ -12,10 +12,9 @@ import numpy as np
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.estimates import Function
-from mnlfa_lang.analysis.dif.one_scale import OneScale
+from mnlfa_lang.analysis.dif.one_scale import OneScale, robust_root
 from mnlfa_lang.errors import OptionError
-from mnlfa_lang.estimation.covariance import sandwich
-from mnlfa_lang.estimation.optimizers.constrained import slopes
+from mnlfa_lang.estimation.blocks.arrow import Elimination
 from mnlfa_lang.inference.submodels import Submodels
 from mnlfa_lang.ir.model import Slot
 from mnlfa_lang.ir.validation import active_slots
@@ -58,12 +57,13 @@ def aligned(fit: WideFit, candidates: Candidates, untested: frozenset[str]) -> O
         changes[fit.models.entries(silent)] = 0.0
         return vectors + changes
 
-    vector, jacobian = slopes(align, fit.vector, fit.basis)
-    root = np.linalg.cholesky(np.linalg.inv(fit.information + np.diag(fit.precisions(fit.broad))))
-    if fit.by_cluster:
-        root = root @ (fit.by_cluster.sums @ root).T
-    elif (excess := fit.excess()) is not None:
-        root = sandwich(root, np.eye(len(root)) + root.T @ excess @ root)
+    vector, jacobian = fit.slopes(align, fit.position)
+    precisions, meat = fit.precisions(fit.broad), fit.meat()
+    root = Elimination(fit.information.plus(precisions)).correlated(np.eye(len(precisions)))
+    # The priors count too, so that an effect about which the data say nothing stays vague.
+    root = robust_root(
+        root, fit.by_cluster, (lambda along: meat(along) + along.T * precisions @ along) if meat else None
+    )
     effects = [each for each in candidates.effects if each.column not in untested and each.name not in silent]
     return OneScale(fit.models, effects, vector, jacobian @ root, fit.by_cluster.leverage if fit.by_cluster else None)
 

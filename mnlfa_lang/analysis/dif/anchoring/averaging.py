@@ -4,8 +4,9 @@ Each contrast, such as one site or one SD of age, has anchors of its own. It wei
 standing in for the others'. An answer is then the normal one under all those priors, corrected by each contrast.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from mnlfa_lang.analysis.dif.anchoring.contrast import Contrast, ContrastEffects
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, WideFit
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.estimates import TINY, Function, ItemContrast, OverSets, Own, Reading, t_stretch
+from mnlfa_lang.estimation.blocks.arrow import ArrowInverse, Elimination
 from mnlfa_lang.estimation.covariance import ClusterScores
-from mnlfa_lang.estimation.optimizers.constrained import slopes
-from mnlfa_lang.ir.graph import components
+from mnlfa_lang.ir.graph import adjacency, components
 from mnlfa_lang.progress import Advance
 
 FIRST_STAND_IN = 0.05
@@ -25,14 +26,27 @@ MOST_SETS, FEWEST_SETS = 1024, 128
 SETS_BUDGET = 1e8  # sets times the cubes of the contrasts' sizes
 
 
+class _Item(NamedTuple):
+    """All of one item's effects that are tested, ascending, with their covariance under the stand-in priors."""
+
+    effects: np.ndarray
+    spread: np.ndarray
+    robust: np.ndarray  # what the sandwich adds to that
+    sums: ClusterScores | None
+    # Its `LeftOut` in every contrast.
+    shift: np.ndarray
+    change: np.ndarray
+    weights: np.ndarray
+
+
 class AnchorAverage:
     """No level in `untested` gets a test, and no effect that the model declares is ever taken to be 0."""
 
     def __init__(self, candidates: Candidates, untested: Collection[str], advance: Advance) -> None:
         self.candidates, self._untested, self.advance = candidates, untested, advance
         for far in (0.0, np.inf):  # with the factors' origin at the covariates' means, their coding cannot matter
-            self.models = candidates.tester([], far).models
-            self.fit = fit = WideFit(candidates, self.models, advance)
+            self.fit = fit = WideFit(candidates, far, advance)
+            self.models = fit.models
             if not fit.converged:
                 return
             if self.models.can_restore(fit.vector):
@@ -43,15 +57,14 @@ class AnchorAverage:
             self._variances[cells.positions - fit.first] = FIRST_STAND_IN
         cost = sum(len(cells.positions) ** 3 for cells in self._cells)
         most = int(np.clip(SETS_BUDGET / max(cost, 1), FEWEST_SETS, MOST_SETS))
-        self._excess: np.ndarray | None = None
+        self._meat: Callable[[np.ndarray], np.ndarray] | None = None
         self.contrasts: list[Contrast] = []
-        for _ in range(1 + (len(self._cells) > 1)):
-            self._weigh(most)
+        self._weigh(most, sweeps=1 + (len(self._cells) > 1))
         for _ in range(MOST_REFITS):
             fit.refit(self._mean)
             if not fit.converged:
                 return
-            self._excess = fit.excess()
+            self._meat = fit.meat()
             self._weigh(most)
             if fit.distance(self._mean) < NEAR_ENOUGH:
                 return
@@ -72,116 +85,126 @@ class AnchorAverage:
             is_loading = np.array([effects[at].role == "nonuniform" for at in own])
             yield ContrastEffects(column, self.fit.first + np.array(own), items, is_loading)
 
-    def _weigh(self, most: int) -> None:
+    def _weigh(self, most: int, sweeps: int = 1) -> None:
         fit, variances = self.fit, self._variances
-        spread = np.linalg.inv(fit.information + np.diag(fit.precisions(variances)))
-        centre = spread @ fit.linear
+        spread = self._spread = ArrowInverse(fit.information.plus(fit.precisions(variances)))
         if not self.contrasts:  # the clearest DIF goes first, so that no other level is blamed for it
-            learned = np.maximum(variances - np.diag(spread)[fit.first :], 1e-12)
-            evidence = np.r_[np.zeros(fit.first), centre[fit.first :] ** 2 / learned]
+            learned = np.maximum(variances - spread.diagonal()[fit.first :], 1e-12)
+            evidence = np.r_[np.zeros(fit.first), spread.solve(fit.linear)[fit.first :] ** 2 / learned]
             self._cells.sort(key=lambda cells: -evidence[cells.positions].max())
-        self.contrasts = []
-        for cells in self._cells:
-            self.advance(cells.column)
-            own, before = cells.positions, variances[cells.positions - fit.first]
-            across, inverse = spread[:, own], np.linalg.inv(spread[np.ix_(own, own)])
-            precision, linear = inverse - np.diag(1 / before), inverse @ centre[own]
-            contrast = Contrast(cells, precision, linear, self._design_effects(cells, across), most)
-            self.contrasts.append(contrast)
-            variances[own - fit.first], change = contrast.stand_in, 1 / contrast.stand_in - 1 / before
-            gain = across @ np.linalg.solve(np.eye(len(own)) + change[:, None] * across[own], np.diag(change))
-            centre -= gain @ centre[own]
-            spread -= gain @ across.T
-        self._spread, self._centre = spread, centre
-        self._mean = centre + sum(
-            spread[:, each.cells.positions] @ self._solved(each, each.sets.weights @ each.averaged[0])
-            for each in self.contrasts
-        )
+        for _ in range(sweeps):
+            self.contrasts = [self._contrast(cells, most) for cells in self._cells]
+        self._centre, pull = spread.solve(fit.linear), np.zeros(len(fit.linear))
+        for each in self.contrasts:
+            pull[each.cells.positions] = self._solved(each, each.sets.weights @ each.averaged[0])
+        self._mean = self._centre + spread.solve(pull)
+
+    def _contrast(self, cells: ContrastEffects, most: int) -> Contrast:
+        """Its stand-in priors replace those that it had."""
+        self.advance(cells.column)
+        fit, spread, own = self.fit, self._spread, cells.positions
+        before, inverse = self._variances[own - fit.first], np.linalg.inv(spread.square(own))
+        precision, linear = inverse - np.diag(1 / before), inverse @ spread.solve(fit.linear)[own]
+        contrast = Contrast(cells, precision, linear, self._design_effects(cells), most)
+        spread.add_precisions(own, 1 / contrast.stand_in - 1 / before)
+        self._variances[own - fit.first] = contrast.stand_in
+        return contrast
 
     def _solved(self, contrast: Contrast, values: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self._spread[np.ix_(*[contrast.cells.positions] * 2)], values)
+        return np.linalg.solve(self._spread.square(contrast.cells.positions), values)
 
-    def _design_effects(self, cells: ContrastEffects, across: np.ndarray) -> np.ndarray:
+    def _excess(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far the scores' covariance exceeds the information along some directions, and that information."""
+        assert self._meat
+        plain = directions.T @ (self.fit.information @ directions)
+        return self._meat(directions) - plain, plain
+
+    def _design_effects(self, cells: ContrastEffects) -> np.ndarray:
         """One for the intercepts and one for the loadings, as each effect's own would be too noisy."""
-        if self._excess is None:
-            return np.ones(across.shape[1])
-        extra, plain = ((across * (each @ across)).sum(axis=0) for each in (self._excess, self.fit.information))
+        if not self._meat:
+            return np.ones(len(cells.positions))
+        extra, plain = map(np.diag, self._excess(self._spread.columns(cells.positions)))
         same = cells.is_loading[:, None] == cells.is_loading
         return 1 + ((same @ extra) / np.maximum(same @ plain, 1e-12)).clip(min=0)
 
     @cached_property
-    def _left_out(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Every item's `LeftOut` in every contrast, by coordinate."""
-        shift, spread, weights = 0 * self._mean, 0 * self._spread, np.ones(len(self._mean))
+    def _items(self) -> dict[str, _Item]:
+        fit, found = self.fit, {}
+        tested = (
+            at for at, each in enumerate(fit.effects) if each.role in DIF_ROLES and each.column not in self._untested
+        )
+        by_item = adjacency((fit.effects[at].slot.target, at) for at in tested)
+        for name in self.candidates.items:
+            effects = np.array(by_item.get(name, []), int)
+            own, size = fit.first + effects, len(effects)
+            across = self._spread.columns(own) if self._meat or fit.by_cluster else None
+            robust = self._excess(across)[0] if self._meat and across is not None else np.zeros((size, size))
+            sums = fit.by_cluster.along(across) if fit.by_cluster and across is not None else None
+            left_out = np.zeros(size), np.zeros((size, size)), np.ones(size)
+            found[name] = _Item(effects, self._spread.square(own), robust, sums, *left_out)
         for contrast in self.contrasts:
-            for item, found in contrast.left_out().items():
-                own = contrast.cells.positions[contrast.cells.items[item]]
-                shift[own], spread[np.ix_(own, own)], weights[own] = found
-        return shift, spread, weights
-
-    @cached_property
-    def _robust_part(self) -> np.ndarray:
-        return 0 * self._spread if self._excess is None else self._spread @ self._excess @ self._spread
-
-    @cached_property
-    def _cluster_sums(self) -> ClusterScores | None:
-        return self.fit.by_cluster and self.fit.by_cluster.along(self._spread)
-
-    def _effects(self, item: str) -> list[int]:
-        own = [at for at, each in enumerate(self.fit.effects) if each.role in DIF_ROLES and each.slot.target == item]
-        return [at for at in own if self.fit.effects[at].column not in self._untested]
+            for name, (shift, spread, weight) in contrast.left_out().items():
+                item = found[name]
+                own = np.searchsorted(item.effects, contrast.cells.positions[contrast.cells.items[name]] - fit.first)
+                item.shift[own], item.change[np.ix_(own, own)], item.weights[own] = shift, spread, weight
+        return found
 
     def item(self, name: str) -> tuple[list[Effect], Own]:
-        effects = self._effects(name)
-        return [self.fit.effects[at] for at in effects], self._own(effects).with_signs(self.fit.signs[effects])
+        effects = self._items[name].effects
+        return [self.fit.effects[at] for at in effects], self._own(name, effects).with_signs(self.fit.signs[effects])
 
     def cells(self, item: str) -> list[ItemContrast]:
         effects = self.fit.effects
         return [
-            ItemContrast.of([effects[at] for at in own], column, self._own(own), self.fit.signs[own])
-            for column, own in self._by_column(item).items()
+            ItemContrast.of([effects[at] for at in own], column, estimate, self.fit.signs[own])
+            for column, (own, estimate) in self._by_column[item].items()
         ]
 
-    def _by_column(self, item: str) -> dict[str, list[int]]:
+    @cached_property
+    def _by_column(self) -> dict[str, dict[str, tuple[np.ndarray, Own]]]:
         """DIF that the model declares in other words, as on center(age), counts with its term's first column."""
-        members: dict[str, list[int]] = {}
-        for at in self._effects(item):
-            term, column = self.fit.effects[at].term, self.fit.effects[at].column
-            members.setdefault(column if term.has_column(column) else next(iter(term.columns)), []).append(at)
-        return members
+        effects = self.fit.effects
+        columns = {
+            (text, column): column if term.has_column(column) else next(iter(term.columns))
+            for (text, column), term in {(each.term.text, each.column): each.term for each in effects}.items()
+        }
+        found = {}
+        for name, item in self._items.items():
+            members = adjacency((columns[effects[at].term.text, effects[at].column], at) for at in item.effects)
+            found[name] = {column: (np.array(own), self._own(name, np.array(own))) for column, own in members.items()}
+        return found
 
     def unshrunk(self) -> np.ndarray:
         """The vector in which each item has all the DIF that it shows against the others."""
         values = self._mean.copy()
-        for effects in (each for item in self.candidates.items for each in self._by_column(item).values()):
-            own = self._own(effects)
-            values[self.fit.first + np.array(effects, int)] = own.axes @ own.estimate
+        for effects, own in (each for columns in self._by_column.values() for each in columns.values()):
+            values[self.fit.first + effects] = own.axes @ own.estimate
         return self._given(values[None], self.fit.is_dif, 0 * values[None])[:, 0]
 
-    def _own(self, effects: list[int]) -> Own:
+    def _own(self, name: str, effects: np.ndarray) -> Own:
         """What the data and the other items say about some of one item's effects, which are given no prior."""
-        own = self.fit.first + np.array(effects, int)
-        square, (shift, spread, weights) = np.ix_(own, own), self._left_out
-        inverse = np.linalg.inv(self._spread[square])
-        sizes, axes = np.linalg.eigh(inverse - np.diag(1 / self._variances[own - self.fit.first]))
+        item = self._items[name]
+        own = np.searchsorted(item.effects, effects)
+        square = np.ix_(own, own)
+        inverse = np.linalg.inv(item.spread[square])
+        sizes, axes = np.linalg.eigh(inverse - np.diag(1 / self._variances[effects]))
         sizes, axes = sizes[sizes > 1 / BROAD], axes[:, sizes > 1 / BROAD]
-        influence = inverse @ axes / sizes
-        variance = np.diag(1 / sizes) + axes.T @ spread[square] @ axes
-        variance += influence.T @ self._robust_part[square] @ influence
-        sums, df = self._cluster_sums, np.inf
-        if sums and len(sizes):
-            df = sums._replace(sums=sums.sums[:, own] @ influence).df
-        estimate = self._centre[own] @ influence + shift[own] @ axes
-        return Own(axes, estimate, variance, df, float(weights[own].mean()) if len(own) else 1.0)
+        influence, df = inverse @ axes / sizes, np.inf
+        variance = (
+            np.diag(1 / sizes) + axes.T @ item.change[square] @ axes + influence.T @ item.robust[square] @ influence
+        )
+        if item.sums and len(sizes):
+            df = item.sums._replace(sums=item.sums.sums[:, own] @ influence).df
+        estimate = self._centre[self.fit.first + effects] @ influence + item.shift[own] @ axes
+        return Own(axes, estimate, variance, df, float(item.weights[own].mean()) if len(own) else 1.0)
 
     def _given(self, values: np.ndarray, given: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Vectors [entry, point] with the `given` coordinates of `values` [point, coordinate], and the rest to suit."""
-        fit, positions = self.fit, values.copy()
-        precision = (fit.information + np.diag(fit.precisions(self._variances)))[np.ix_(~given, ~given)]
-        linear = fit.linear[~given] - values[:, given] @ fit.information[np.ix_(given, ~given)]
-        linear += noise[:, ~given] @ np.linalg.cholesky(precision).T
-        positions[:, ~given] = np.linalg.solve(precision, linear.T).T
-        return fit.at(positions).T
+        fit, positions = self.fit, (values * given).T
+        rest = Elimination(fit.information.among(~given).plus(fit.precisions(self._variances)[~given]))
+        linear = (fit.linear[:, None] - fit.information @ positions)[~given]
+        positions[~given] = rest.solve(linear) + rest.correlated(noise.T[~given])
+        return fit.at(positions.T).T
 
     def draws(self, count: int) -> np.ndarray:
         rng = np.random.default_rng(0)
@@ -191,10 +214,10 @@ class AnchorAverage:
         return self._given(values, given, rng.normal(size=values.shape))
 
     def read(self, function: Function, columns: Sequence[str]) -> list[Reading]:
-        values, jacobian = slopes(function, self.fit.at(self._mean), self.fit.basis)
-        across = jacobian @ self._spread
+        values, jacobian = self.fit.slopes(function, self._mean)
+        across = self._spread.solve(jacobian.T).T
         plain = (across * jacobian).sum(axis=1)
-        variances = plain + (jacobian @ self._robust_part * jacobian).sum(axis=1)
+        variances = plain + (np.diag(self._excess(across.T)[0]) if self._meat else 0.0)
         moves, between = [], np.zeros((len(self.contrasts), len(values)))
         for at, each in enumerate(self.contrasts):
             moves.append(self._solved(each, across[:, each.cells.positions].T))

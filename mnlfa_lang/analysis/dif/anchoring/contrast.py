@@ -123,7 +123,7 @@ class Contrast:
         return found
 
     def _residuals(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The estimates' precision under each prior: times their residuals, and each item's block [prior, item, ...]."""
+        """The estimates' precision under each prior times their residuals, and its blocks [prior, item, ...]."""
         precision, standard = self._precision, np.empty_like(means)
         blocks = [np.tile(precision[own[:, :, None], own[:, None]], (len(means), 1, 1, 1)) for _, own in self._by_size]
         for found in true_dif(precision, self._linear, means, variances):

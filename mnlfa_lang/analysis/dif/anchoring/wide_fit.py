@@ -5,16 +5,21 @@ ridge and keep a separated item's estimates finite. They are taken out again bef
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from mnlfa_lang.analysis.dif.anchoring.many_levels import levels_to_split
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.effect_units import beside_base, by_entry, standardised
+from mnlfa_lang.analysis.dif.estimates import TINY, Function
 from mnlfa_lang.analysis.impact import impact_rows
-from mnlfa_lang.engine.likelihood import Curvature
-from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
-from mnlfa_lang.estimation.optimizers import newton
+from mnlfa_lang.engine.likelihood import Curvature, Evaluation
+from mnlfa_lang.estimation.blocks.arrow import Arrow, Elimination
+from mnlfa_lang.estimation.covariance import ClusterScores
+from mnlfa_lang.estimation.optimizers import limited_memory, newton
+from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.estimation.priors.densities import Density, normal
 from mnlfa_lang.estimation.priors.model_prior import ModelPrior
 from mnlfa_lang.estimation.priors.objective import Marginals, Product, Shared, WithPriors
@@ -33,36 +38,37 @@ CONFOUNDED = 1e3  # by how much freeing all DIF multiplies the variance of impac
 TRACE, FAINT = 0.01, 1e-6  # precisions that keep a matrix invertible
 ROUGHLY = 0.01  # squared standard errors from the maximum
 CLOSELY = 1e-3
+MANY_DIRECTIONS = 300  # from which factorising the information costs more than a gradient
+ROUNDS, STEPS_A_ROUND = 5, 40  # of secant steps; each round starts from a new information
+SLOPES_AT_ONCE = 256
 
 
 class WideFit:
     """Coordinates are the base model's directions, then the standardised `effects`, which start at `first`.
 
-    The log-likelihood near `position` is `linear` @ x - x @ `information` @ x / 2.
+    The log-likelihood near `position` is `linear` @ x - x @ `information` @ x / 2. Terms whose mean is more than `far`
+    SDs from 0 are centred. `dense` says that the caller needs memory for whole matrices.
     """
 
-    def __init__(self, candidates: Candidates, models: Submodels, advance: Advance) -> None:
-        self.models, self.advance = models, advance
-        self._waves = [name for name in candidates.time_columns if name in candidates.model.factors]
+    def __init__(self, candidates: Candidates, far: float, advance: Advance, dense: bool = False) -> None:
+        self.models = models = candidates.submodels([], far, levels_to_split(candidates))
+        if dense:
+            models.require_memory()
+        self.advance, self._waves = (
+            advance,
+            [name for name in candidates.time_columns if name in candidates.model.factors],
+        )
         effects = self.effects = by_entry(models, candidates.effects)
         (moves, readings), self.signs = standardised(models, effects, candidates.effects), _signs(models, effects)
-        self.basis, self._readings = beside_base(models, moves * self.signs), self.signs[:, None] * readings
-        self.first = self.basis.shape[1] - len(effects)
+        self.basis, self._readings = beside_base(models, moves * self.signs), (readings * self.signs[:, None]).tocsr()
+        self.first, self._along = self.basis.shape[1] - len(effects), models.along(self.basis)
         self.broad = np.array([_broad_variance(effect) for effect in effects])
         self.is_dif = np.r_[np.zeros(self.first, bool), [each.role in DIF_ROLES for each in effects]]
-        self.vector, self.converged, self._along = models.base.vector, False, self.basis
+        self.vector, self.converged = models.base.vector, False
         self.position = self.linear = np.zeros(self.basis.shape[1])
-        self.information = np.eye(0)
         if models.base.converged:
             self._survey(candidates.indicators)
-            objective = self._with_priors(self._readings, 0 * self.broad, self.broad)
-            self._maximise(objective, self.vector, self.basis[:, ~self.is_dif], None)
-
-    def _with_priors(self, readings: np.ndarray, means: np.ndarray, variances: np.ndarray) -> WithPriors:
-        """Normal ones on `readings` @ vector, beside any that the model has kept. All are taken out again."""
-        normals = Marginals(readings, means, [Shared(slice(None), Density(normal, (0.0, np.sqrt(variances))))])
-        own = ModelPrior.of(self.models.likelihood, self.models.fitted.units)
-        return WithPriors(self.models.likelihood, Product([normals, own]) if own else normals)
+            self._maximise(self.vector, np.zeros(len(effects)), is_refit=False)
 
     def _survey(self, indicators: Mapping[str, Sequence[str]]) -> None:
         """Find the effects that nothing bears on, and the `_impact` that DIF can stand in for, in SEs without DIF.
@@ -75,22 +81,20 @@ class WideFit:
         entries = [*entries, *_wave_entries(self.models, self._waves)]
         if likelihood.model.nesting:  # the scales are read from the loadings instead
             entries = [entry for entry in entries if entry not in _impact_entries(self.models, ("variance",))]
-        information = likelihood.evaluate(vector, self.basis, likelihood.positive_curvature).information
-        information = np.nan_to_num(information) + FAINT * np.eye(len(information))
-        across = information[:first, first:]
-        own = np.diag(information)[first:] - (across * np.linalg.solve(information[:first, :first], across)).sum(axis=0)
+        self.information = self._along.derivatives(vector, likelihood.positive_curvature)[1]
+        information = replace(self.information, edge=np.nan_to_num(self.information.edge)).plus(FAINT)
+        base, across = information.edge[:first, :first], information.edge[first:, :first].T
+        own = information.diagonal()[first:] - (across * np.linalg.solve(base, across)).sum(axis=0)
         self.silent = self.is_dif[first:] & (own < TRACE / 10)
         self.broad[self.silent] = NARROW
-        reading = self.basis[entries]
-        sizes, axes = np.linalg.eigh(
-            reading[:, kept] @ np.linalg.solve(information[np.ix_(kept, kept)], reading[:, kept].T)
-        )
+        reading = self.basis[np.array(entries, int)].toarray()
+        sizes, axes = np.linalg.eigh(reading[:, kept] @ information.among(kept).solve(reading[:, kept].T))
         whiten = (axes / np.sqrt(np.abs(sizes).clip(min=1e-300))).T
-        inflation, axes = np.linalg.eigh(whiten @ reading @ np.linalg.solve(information, (whiten @ reading).T))
+        inflation, axes = np.linalg.eigh(whiten @ reading @ information.solve((whiten @ reading).T))
         self._impact = np.zeros(((inflation > CONFOUNDED).sum(), len(vector)))
         self._impact[:, entries] = axes[:, inflation > CONFOUNDED].T @ whiten
         if likelihood.model.nesting:
-            self._impact = np.vstack([self._impact, *self._scales(indicators, information)])
+            self._impact = np.vstack([self._impact, *self._scales(indicators, information.dense())])
 
     def _scales(self, indicators: Mapping[str, Sequence[str]], information: np.ndarray) -> Iterator[np.ndarray]:
         """What reads the DIF that all of a factor's loadings share, in its SEs if the factor were held.
@@ -107,57 +111,86 @@ class WideFit:
             heard = np.array([at for at in own if not self.silent[at]], int)
             if heard.size and {self.effects[at].slot.target for at in own} >= set(indicators[factor]):
                 precision = information[np.ix_(*[self.first + heard] * 2)].sum()
-                yield self._readings[heard].mean(axis=0) * np.sqrt(precision)
+                yield self._readings[heard].toarray().mean(axis=0) * np.sqrt(precision)
 
     def refit(self, position: np.ndarray, shrunk: bool = True) -> None:
         """With the impact held at that of a position, which matters as the ridge is curved.
 
         Priors about 0 leave a separated item where it still has information. Those about the position shrink nothing.
         """
-        readings, start = np.vstack([self._readings, self._impact]), self.at(position)
-        variances = np.r_[self.broad, np.full(len(self._impact), HELD)]
-        along = readings @ self.basis
-        means = np.r_[self._readings @ start * (not shrunk), self._impact @ start]
-        objective = self._with_priors(readings, means, variances)
-        self._maximise(objective, start, self.basis, self.information + along.T / variances @ along)
+        start = self.at(position)
+        self._maximise(start, self._readings @ start * (not shrunk), is_refit=True)
 
     def distance(self, position: np.ndarray) -> float:
         """How far a position's impact is from the fit's, in root mean square standard errors."""
         moved = self._impact @ (self.at(position) - self.vector)
         return float(np.linalg.norm(moved) / np.sqrt(max(len(moved), 1)))
 
-    def _maximise(self, objective: WithPriors, start: np.ndarray, free: np.ndarray, known: np.ndarray | None) -> None:
-        """Roughly, unless an information is `known` already."""
-        likelihood, basis, goal = self.models.likelihood, self.basis, ROUGHLY if known is None else CLOSELY
-        run = newton.maximise(objective, start, free, self.advance, roughly=goal, information=known)
-        if not run.decrement < goal:
-            run = newton.maximise(objective, self.vector, free, self.advance)
-        self.vector, self.converged = run.vector, run.decrement < goal
+    def _maximise(self, start: np.ndarray, means: np.ndarray, is_refit: bool) -> None:
+        """Under broad priors about these `means`. The first fit is rough, and has no DIF."""
+        self.vector, self.converged = self._climb(start, means, is_refit)
         vars(self).pop("by_cluster", None)
         self.position = np.r_[np.zeros(self.first), self._readings @ self.vector]
-        kinds: list[Curvature] = ["observed", likelihood.positive_curvature]
-        for kind in kinds[known is None :]:
-            point = likelihood.evaluate(self.vector, basis, kind)
-            across = self._across_ridge(point.information)
-            self._along, self.information = across(basis), across(across(point.information).T)
-            self.linear = across(point.gradient) + self.information @ self.position
-            if newton.is_above(self.information + np.diag(self.precisions(self.broad)) / 2, 0.0):
+        kinds: list[Curvature] = ["observed", self.models.likelihood.positive_curvature]
+        for kind in kinds[not is_refit :]:
+            gradient, information = self._along.derivatives(self.vector, kind)
+            self._ridge = self._find_ridge(information)
+            self.information = information.projected(*self._ridge)
+            self.linear = self._across_ridge(gradient) + self.information @ self.position
+            if kind == kinds[-1] or self.information.plus(self.precisions(self.broad) / 2).is_positive():
                 break
 
-    def _across_ridge(self, information: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Multiplies by the projection that leaves the likelihood exactly flat where DIF could stand in for impact.
+    def _climb(self, start: np.ndarray, means: np.ndarray, is_refit: bool) -> tuple[np.ndarray, bool]:
+        """By secant steps if there are many directions, and else or failing that by Newton's."""
+        likelihood, goal = self.models.likelihood, CLOSELY if is_refit else ROUGHLY
+        impact, free = self._impact[: None if is_refit else 0], ~self.is_dif | is_refit
+        priors = [_normals(self._readings, means, self.broad), _normals(impact, impact @ start, HELD)]
+        own = ModelPrior.of(likelihood, self.models.fitted.units)  # any that the model has kept
+        prior, held = Product([*priors, own] if own else priors), (impact @ self.basis)[:, free] / np.sqrt(HELD)
+        along, precisions = (
+            self._along if is_refit else self.models.along(self.basis[:, free]),
+            self.precisions(self.broad),
+        )
 
-        With a continuous covariate, or with two, it is not quite flat: loading DIF times impact bends the items' means.
-        Left in, that would take a curved effect of age for evidence about the anchors.
+        def gradient_at(vector: np.ndarray) -> Evaluation:
+            point, added = along.gradient(vector), prior.evaluate(vector, along.basis)
+            return point._replace(loglik=point.loglik + added.loglik, gradient=point.gradient + added.gradient)
+
+        vector, information = start, self.information.among(free)
+        for _ in range(ROUNDS if len(free) >= MANY_DIRECTIONS else 0):
+            solve = Elimination(information.plus(precisions[free], held)).solve
+            vector, decrement = limited_memory.maximise(
+                gradient_at, vector, along.basis, solve, goal, STEPS_A_ROUND, self.advance
+            )
+            if decrement < goal:
+                return vector, True
+            information = along.derivatives(vector, likelihood.positive_curvature)[1]
+
+        self.models.require_memory()
+        objective, basis = WithPriors(likelihood, prior), self.basis[:, free].toarray()
+        known = self.information.plus(np.r_[np.zeros(self.first), 1 / self.broad], held).dense() if is_refit else None
+        run = newton.maximise(objective, start, basis, self.advance, roughly=goal, information=known)
+        if not run.decrement < goal:
+            run = newton.maximise(objective, self.vector, basis, self.advance)
+        return run.vector, run.decrement < goal
+
+    def _find_ridge(self, information: Arrow) -> tuple[np.ndarray, np.ndarray]:
+        """Its directions [coordinate, impact], and how far along each a unit of each coordinate goes.
+
+        Without those parts, the likelihood is exactly flat where DIF could stand in for impact. With a continuous
+        covariate, or with two, it is not quite flat: loading DIF times impact bends the items' means. Left in, that
+        would take a curved effect of age for evidence about the anchors.
         """
         reading = self._impact @ self.basis
-        ridge = np.linalg.solve(information + TRACE * np.eye(len(information)), reading.T)
-        amounts = np.linalg.solve(reading @ ridge, reading)
-        return lambda rows: rows - rows @ ridge @ amounts
+        ridge = information.plus(TRACE).solve(reading.T)
+        return ridge, np.linalg.solve(reading @ ridge, reading)
+
+    def _across_ridge(self, rows: np.ndarray) -> np.ndarray:
+        return rows - rows @ self._ridge[0] @ self._ridge[1]
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """[..., coordinate] to vectors [..., entry]."""
-        return self.vector + (positions - self.position) @ self.basis.T
+        return self.vector + (self.basis @ (positions - self.position).T).T
 
     def precisions(self, variances: np.ndarray) -> np.ndarray:
         """Of priors on the effects, for every coordinate. A trace for the others holds a variance that is at 0."""
@@ -166,22 +199,40 @@ class WideFit:
     def mode(self) -> np.ndarray:
         """Under broad priors about `position`."""
         precisions = self.precisions(self.broad)
-        return np.linalg.solve(self.information + np.diag(precisions), self.linear + precisions * self.position)
+        return self.information.plus(precisions).solve(self.linear + precisions * self.position)
+
+    def slopes(self, function: Function, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A function's values, and its Jacobian [value, coordinate]. Few functions depend on the blocks at all."""
+        vector, border = self.at(position), self.information.border
+        probe = np.random.default_rng(0).uniform(1, 2, len(position))
+        probe[border] = 0.0
+        values, along_probe = slopes(function, vector, (self.basis @ probe)[:, None])
+        needed = np.arange(len(position)) if np.abs(along_probe).max(initial=0) > TINY else border
+        jacobian = np.zeros((len(values), len(position)))
+        for some in np.array_split(needed, -(-len(needed) // SLOPES_AT_ONCE)):
+            jacobian[:, some] = slopes(function, vector, self.basis[:, some].toarray())[1]
+        return values, jacobian
 
     @cached_property
     def by_cluster(self) -> ClusterScores | None:
-        likelihood = self.models.likelihood
-        if not likelihood.sample.is_clustered:
+        if not self.models.likelihood.sample.is_clustered:
             return None
-        return cluster_scores(likelihood, self.vector, self._along, likelihood.persons.design)
+        scores = self._along.cluster_scores(self.vector)
+        return scores._replace(sums=self._across_ridge(scores.sums))
 
-    def excess(self) -> np.ndarray | None:
-        """How far the scores' covariance exceeds the information, if errors are to be robust."""
-        likelihood = self.models.likelihood
-        if not likelihood.model.options.robust:
+    def meat(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Gives the scores' covariance along directions [coordinate, direction], if errors are to be robust."""
+        if not self.models.likelihood.model.options.robust:
             return None
-        meat = self.by_cluster.covariance if self.by_cluster else score_covariance(likelihood, self.vector, self._along)
-        return meat - self.information
+        if by_cluster := self.by_cluster:
+            return lambda directions: by_cluster.along(directions).covariance
+        covariance = self._along.score_covariance(self.vector).projected(*self._ridge)
+        return lambda directions: directions.T @ (covariance @ directions)
+
+
+def _normals(readings: np.ndarray, means: np.ndarray, variances: np.ndarray | float) -> Marginals:
+    """Priors on `readings` @ vector."""
+    return Marginals(readings, means, [Shared(slice(None), Density(normal, (0.0, np.sqrt(variances))))])
 
 
 def _impact_entries(models: Submodels, kinds: Collection[str] = ("intercept", "variance")) -> list[int]:

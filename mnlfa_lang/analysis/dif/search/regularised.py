@@ -32,7 +32,7 @@ class Regularised(NamedTuple):
 
 def regularise(candidates: Candidates, penalty: Penalty, steps: int, advance: Advance) -> Regularised:
     # With the factors' origin at the covariates' means, no covariate's coding can change what is chosen.
-    models = candidates.tester(far=0.0).models
+    models = candidates.submodels(far=0.0)
     if models.parameters.constraints:
         raise OptionError("a penalty cannot be combined with constraints or bounds", "Remove them, or the penalty.")
     base = models.base
@@ -140,7 +140,8 @@ def _basis(models: Submodels, candidates: Candidates, effects: list[Effect]) -> 
     sd = {name: np.cov(column, aweights=weights, ddof=0) ** 0.5 for name, column in design_of(models, effects).items()}
     for effect in (each for each in effects if each.term.is_time):  # as a wave's dummy code would have in long data
         sd[effect.column] = np.sqrt(len(effect.term.columns)) / (len(effect.term.columns) + 1)
-    return beside_base(models, unit_moves(models, effects, candidates.effects) / [sd[each.column] for each in effects])
+    moves = unit_moves(models, effects, candidates.effects) / np.array([sd[each.column] for each in effects])
+    return beside_base(models, moves).toarray()
 
 
 def _in_every_group(candidates: Candidates, effect: Effect) -> Names:
