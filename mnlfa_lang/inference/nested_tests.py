@@ -43,6 +43,7 @@ class Tester:
         self._curvature: Curvature = "expected" if scaling == "mlm" else "observed"
         self._design_df = models.likelihood.sample.design_df
         self._traces: dict[Names, float] = {}
+        self._last: list[Submodel] = []
 
     def test(self, kind: Kind, small: Names, large: Names, near: Submodel) -> Test:
         """Both fits start from `near`, if they are needed."""
@@ -52,6 +53,9 @@ class Tester:
             return Test(np.nan, 0, np.nan, kind, note=NOTHING_TO_TEST)
         needed = {"lrt": (small, large), "score": (small,), "wald": (large,)}[kind]
         fits = [models.fit(free, near) for free in needed]
+        for fit in set(self._last) - {near, *fits}:  # only now, as a search often goes on from the last test's fit
+            fit.forget_derivatives()  # hundreds of fits would fill the memory
+        self._last = [fit for fit in fits if fit is not near and fit is not models.base]
         chisq, p = np.nan, None
         if all(fit.converged for fit in fits):
             if kind == "lrt":
@@ -63,9 +67,6 @@ class Tester:
             if p is not None and np.isnan(p):
                 found = self.test("lrt", small, large, near)
                 return replace(found, note=found.note or (NO_WALD if np.isnan(chisq) else FEW_CLUSTERS))
-        for fit in fits:
-            if fit is not near and fit is not models.base:
-                fit.forget_derivatives()  # hundreds of fits would fill the memory
         if not np.isfinite(chisq):
             note = "the statistic is undefined" if all(fit.converged for fit in fits) else NOT_CONVERGED
             return Test(np.nan, df, np.nan, kind, note=note)
