@@ -15,8 +15,9 @@ from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.effect_units import beside_base, by_entry, standardised
 from mnlfa_lang.analysis.dif.estimates import TINY, Function
 from mnlfa_lang.analysis.impact import impact_rows
-from mnlfa_lang.engine.likelihood import Curvature, Evaluation
+from mnlfa_lang.engine.likelihood import Evaluation
 from mnlfa_lang.estimation.blocks.arrow import Arrow, Elimination
+from mnlfa_lang.estimation.blocks.by_level import Along
 from mnlfa_lang.estimation.covariance import ClusterScores
 from mnlfa_lang.estimation.optimizers import limited_memory, newton
 from mnlfa_lang.estimation.optimizers.constrained import slopes
@@ -40,6 +41,7 @@ ROUGHLY = 0.01  # squared standard errors from the maximum
 CLOSELY = 1e-3
 MANY_DIRECTIONS = 300  # from which factorising the information costs more than a gradient
 ROUNDS, STEPS_A_ROUND = 5, 40  # of secant steps; each round starts from a new information
+ROWS_A_DIRECTION = 5  # from which the scores' outer products stand in well for a large information
 SLOPES_AT_ONCE = 256
 
 
@@ -131,14 +133,20 @@ class WideFit:
         self.vector, self.converged = self._climb(start, means, is_refit)
         vars(self).pop("by_cluster", None)
         self.position = np.r_[np.zeros(self.first), self._readings @ self.vector]
-        kinds: list[Curvature] = ["observed", self.models.likelihood.positive_curvature]
-        for kind in kinds[not is_refit :]:
-            gradient, information = self._along.derivatives(self.vector, kind)
+        for gradient, information in self._derivatives(self._along, self.vector, observed=is_refit):
             self._ridge = self._find_ridge(information)
             self.information = information.projected(*self._ridge)
             self.linear = self._across_ridge(gradient) + self.information @ self.position
-            if kind == kinds[-1] or self.information.plus(self.precisions(self.broad) / 2).is_positive():
+            if self.information.plus(self.precisions(self.broad) / 2).is_positive():
                 break
+
+    def _derivatives(self, along: Along, vector: np.ndarray, observed: bool) -> Iterator[tuple[np.ndarray, Arrow]]:
+        """With the observed information, if it is asked for or the rows are few, and then with a positive one."""
+        likelihood, size = self.models.likelihood, len(self.information.border)
+        few_rows = size >= MANY_DIRECTIONS and likelihood.n_obs < ROWS_A_DIRECTION * size
+        if observed or (few_rows and likelihood.positive_curvature == "outer"):
+            yield along.derivatives(vector, "observed")
+        yield along.derivatives(vector, likelihood.positive_curvature)
 
     def _climb(self, start: np.ndarray, means: np.ndarray, is_refit: bool) -> tuple[np.ndarray, bool]:
         """By secant steps if there are many directions, and else or failing that by Newton's."""
@@ -156,15 +164,16 @@ class WideFit:
             point, added = along.gradient(vector), prior.evaluate(vector, along.basis)
             return point._replace(loglik=point.loglik + added.loglik, gradient=point.gradient + added.gradient)
 
-        vector, information = start, self.information.among(free)
+        vector, information = start, self.information.among(free).plus(precisions[free], held)
         for _ in range(ROUNDS if len(free) >= MANY_DIRECTIONS else 0):
-            solve = Elimination(information.plus(precisions[free], held)).solve
             vector, decrement = limited_memory.maximise(
-                gradient_at, vector, along.basis, solve, goal, STEPS_A_ROUND, self.advance
+                gradient_at, vector, along.basis, Elimination(information).solve, goal, STEPS_A_ROUND, self.advance
             )
             if decrement < goal:
                 return vector, True
-            information = along.derivatives(vector, likelihood.positive_curvature)[1]
+            for _, plain in self._derivatives(along, vector, observed=True):
+                if (information := plain.plus(precisions[free], held)).is_positive():
+                    break
 
         self.models.require_memory()
         objective, basis = WithPriors(likelihood, prior), self.basis[:, free].toarray()
