@@ -31,6 +31,7 @@ Block = tuple[slice, Derivatives]
 Used = TypeVar("Used")
 # "outer" is the sum of the scores' outer products; "expected" exists where there is a closed form.
 Curvature = Literal["none", "outer", "expected", "observed"]
+FROM_ROWS = ("shared_grid", "normal_classes", "_linear_terms")  # the cached properties that other rows make stale
 
 
 class Evaluation(NamedTuple):
@@ -61,6 +62,8 @@ class Likelihood:
             self.persons = numbered(self.persons, len(self.structure.gaussian.observed) - self.structure.n_conditioned)
         self.linear_columns = self.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
         self.last_gradients: tuple[bytes, dict[int, Block]] = b"", {}
+        # Robust errors need scores where the information was last taken, and that pass has the rows' gradients too.
+        self.keeps_scores, self.last_scores = model.options.robust and not self.closed_form, (b"", np.eye(0))
 
     @functools.cached_property
     def rows(self) -> Rows:
@@ -121,14 +124,14 @@ class Likelihood:
         if plan.method != self.plan.method:
             return type(self)(self.model, self.sample, plan)
         changed = copy.copy(self)
-        changed.plan, changed.last_gradients = plan, (b"", {})
+        changed.plan, changed.last_gradients, changed.last_scores = plan, (b"", {}), (b"", np.eye(0))
         return changed
 
     def on(self, rows: Rows) -> Likelihood:
         """With other `rows`, such as some of the persons."""
         changed = self.with_plan()
-        changed.rows = rows
-        for derived in ("shared_grid", "normal_classes", "_linear_terms"):
+        changed.rows, changed.keeps_scores = rows, False
+        for derived in FROM_ROWS:
             vars(changed).pop(derived, None)
         return changed
 
@@ -138,7 +141,7 @@ class Likelihood:
         part.coefficients, entries, columns = self.coefficients.restricted(rows.design, moving)
         part.persons = rows._replace(design=rows.design[columns])
         part.linear_columns = part.coefficients.moves_only(np.arange(self.structure.gaussian.n_variables))
-        for derived in ("rows", "shared_grid", "factored", "_linear_terms"):
+        for derived in ("rows", "factored", *FROM_ROWS):
             vars(part).pop(derived, None)
         return part, entries
 
@@ -223,6 +226,12 @@ class Likelihood:
 
     def all_scores(self, vector: np.ndarray, basis: np.ndarray) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
         """Every person's unweighted scores [person, basis column] with their positions, in any order."""
+        known_at, gradients = self.last_scores
+        if known_at == vector.tobytes():
+            terms, merged = self.terms(vector), self.n_rows < len(self.persons.weights)
+            scores = terms.scores(gradients, slice(None)).T @ terms.along(basis)
+            yield slice(None), scores[row_classes(self.persons.design, self.persons.responses)] if merged else scores
+            return
         if not self._scores_from_few:
             yield from ((span, scores) for span, _, scores in self.person_scores(vector, basis, self.persons))
             return
@@ -261,10 +270,26 @@ class Likelihood:
         else:
             order = HESSIAN if curvature in ("expected", "observed") else GRADIENT
             use = functools.partial(sums_of, weights=self.rows.weights, outer=curvature == "outer")
-            sums = functools.reduce(Sums.add, self._on_own_nodes(vector, order, use, curvature == "expected"))
+            size = max(len(vector), self.structure.n_slots) * len(self.persons.weights)
+            if curvature == "observed" and self.keeps_scores and size < Sizes.kept:
+                sums = self._keeping_scores(vector, use)
+            else:
+                sums = functools.reduce(Sums.add, self._on_own_nodes(vector, order, use, curvature == "expected"))
         loglik, gradient, information = sums.along(basis)
         finite = np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(information).all()
         return Evaluation(loglik if finite else -np.inf, gradient, information)
+
+    def _keeping_scores(self, vector: np.ndarray, use: Callable[[Iterable[Block]], Sums]) -> Sums:
+        gradients = np.empty((self.structure.n_slots, self.n_rows))
+
+        def noted(blocks: Iterable[Block]) -> Iterator[Block]:
+            for span, found in blocks:
+                gradients[:, span] = found.gradient
+                yield span, found
+
+        sums = functools.reduce(Sums.add, self._on_own_nodes(vector, HESSIAN, lambda blocks: use(noted(blocks))))
+        self.last_scores = vector.tobytes(), gradients
+        return sums
 
 
 def _variance_floors(layout: SlotLayout, sample: Sample) -> dict[Slot, float]:
