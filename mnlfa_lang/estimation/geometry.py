@@ -24,10 +24,14 @@ class Geometry(NamedTuple):
     movement: np.ndarray  # [row, direction], orthonormal
     lengths: np.ndarray  # by entry: scaled by these, the basis is orthogonal
 
+    def coordinates(self) -> np.ndarray:
+        """[direction, entry]: the inverse of `basis`."""
+        dual = self.basis * self.lengths[:, None] ** 2
+        return (dual / np.einsum("ed,ed->d", dual, self.basis)).T
+
     def distance(self, move: np.ndarray) -> float:
         """Of a change of the vector, in steps."""
-        scaled = self.basis * self.lengths[:, None]
-        return float(np.linalg.norm(move * self.lengths @ scaled / np.einsum("ed,ed->d", scaled, scaled)))
+        return float(np.linalg.norm(self.coordinates() @ move))
 
 
 def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]) -> Geometry:

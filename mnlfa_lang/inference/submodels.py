@@ -26,6 +26,7 @@ from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.markers import find_markers
 from mnlfa_lang.estimation.optimizers import newton
 from mnlfa_lang.estimation.optimizers.constrained import binding
+from mnlfa_lang.estimation.optimizers.definite import is_above
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.problem import Problem, build
 from mnlfa_lang.estimation.solve import Fitted, solve
@@ -195,8 +196,7 @@ class Submodels:
         """A basis [entry, direction] for a likelihood of some of the vector's entries, and its inverse."""
         shape = geometry(own, vector[entries], self.fitted.units)
         basis, coordinates = np.zeros((2, len(vector), shape.basis.shape[1]))
-        basis[entries] = shape.basis
-        coordinates[entries] = np.linalg.inv(np.hstack([shape.basis, shape.aliased]))[: shape.basis.shape[1]].T
+        basis[entries], coordinates[entries] = shape.basis, shape.coordinates().T
         return basis, coordinates.T
 
     def along(self, basis: csc_array) -> Along:
@@ -348,7 +348,7 @@ class Submodels:
 
 def _informative(information: np.ndarray, floor: float) -> np.ndarray:
     """Which directions have information left after those before them."""
-    if (is_full := newton.is_above(information, floor)) or len(information) == 1:
+    if (is_full := is_above(information, floor)) or len(information) == 1:
         return np.full(len(information), is_full)
     half = len(information) // 2
     first = _informative(information[:half, :half], floor)

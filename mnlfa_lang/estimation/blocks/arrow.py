@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mnlfa_lang.estimation.optimizers.newton import is_above
+from mnlfa_lang.engine.runtime.runner import lapack
+from mnlfa_lang.estimation.optimizers.definite import is_above
 
 
 @dataclass(frozen=True)
@@ -94,14 +95,10 @@ class Elimination:
 
     @cached_property
     def _factors(self) -> tuple[np.ndarray, np.ndarray]:
-        from scipy.linalg import lu_factor
-
-        return lu_factor(self.rest, check_finite=False)
+        return lapack().dgetrf(self.rest)[:2]
 
     def on_border(self, values: np.ndarray) -> np.ndarray:
-        from scipy.linalg import lu_solve
-
-        return lu_solve(self._factors, values, check_finite=False)
+        return lapack().dgetrs(*self._factors, values)[0] if values.size else values
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         found = self._following(self.on_border(values[self.border] + self.slopes.T @ values[self.local]))
