@@ -57,6 +57,12 @@ def _on_both_sides(sparse: Any, matrix: np.ndarray) -> np.ndarray:
     return sparse @ np.ascontiguousarray((sparse @ matrix).T)
 
 
+def absolute(matrix: np.ndarray) -> np.ndarray:
+    """A symmetric matrix with its eigenvalues' sizes."""
+    sizes, axes = np.linalg.eigh(matrix)
+    return (axes * np.abs(sizes)) @ axes.T
+
+
 class SlotTerms:
     """The distinct (slot, design column) pairs that the parameters move.
 

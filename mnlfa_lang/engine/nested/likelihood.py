@@ -14,7 +14,7 @@ from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.data.compression import Rows, sufficient_in_units
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.data.units import in_every_row
-from mnlfa_lang.engine.contraction import SlotTerms, Sums, congruent
+from mnlfa_lang.engine.contraction import SlotTerms, Sums, absolute, congruent
 from mnlfa_lang.engine.kernels.kernel import GRADIENT, HESSIAN, Derivatives
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.engine.nested.batches import Batch, block_size, make_batches, spread_size
@@ -147,7 +147,7 @@ class NestedLikelihood(Likelihood):
             point = self._derivatives(vector, basis, GRADIENT if curvature == "none" else HESSIAN)
         if not all(np.isfinite(part).all() for part in point):
             return point._replace(loglik=-np.inf)
-        return point._replace(information=_absolute(point.information)) if curvature == "expected" else point
+        return point._replace(information=absolute(point.information)) if curvature == "expected" else point
 
     def _derivatives(self, vector: np.ndarray, basis: np.ndarray, order: int) -> Evaluation:
         terms, second_orders = self._level_terms(vector), list[Linearised | None]([None, None])
@@ -195,7 +195,7 @@ class NestedLikelihood(Likelihood):
         sizes, axes = np.linalg.eigh(np.nan_to_num(squares))
         kept = axes[:, sizes > SILENT * self.n_obs]
         observed = np.nan_to_num(self._derivatives(vector, basis, HESSIAN).information)
-        return point._replace(information=kept @ _absolute(kept.T @ observed @ kept) @ kept.T)
+        return point._replace(information=kept @ absolute(kept.T @ observed @ kept) @ kept.T)
 
     def _outer_products(self, vector: np.ndarray, basis: np.ndarray, rows: Rows) -> Evaluation:
         loglik, gradient, information = 0.0, np.zeros(basis.shape[1]), np.zeros((basis.shape[1],) * 2)
@@ -243,8 +243,3 @@ class _Spread:
 
 def _by_term(terms: SlotTerms, spread: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return spread[terms.slots] * terms.design[:, rows][terms.columns, None]
-
-
-def _absolute(matrix: np.ndarray) -> np.ndarray:
-    sizes, axes = np.linalg.eigh(matrix)
-    return (axes * np.abs(sizes)) @ axes.T

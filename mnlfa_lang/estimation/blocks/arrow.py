@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mnlfa_lang.engine.contraction import absolute
 from mnlfa_lang.engine.runtime.runner import lapack
 from mnlfa_lang.estimation.optimizers.definite import is_above
 
@@ -74,6 +75,13 @@ class Arrow:
         edge = self.edge - (self @ left) @ right[:, self.border]
         edge -= right.T @ (left.T @ edge)
         return replace(self, edge=edge)
+
+    def turned_positive(self, trace: float) -> Arrow:
+        """Negative curvature counts by its size, in the blocks and then in the border. Blocks need a `trace`."""
+        turned = replace(self, edge=self.edge.copy(), inner=[absolute(square) for square in self.inner])
+        rest = Elimination(turned.plus(trace)).rest
+        turned.edge[self.border] += absolute(rest) - rest
+        return turned
 
     def is_positive(self) -> bool:
         return all(is_above(square, 0.0) for square in self.inner) and is_above(Elimination(self).rest, 0.0)

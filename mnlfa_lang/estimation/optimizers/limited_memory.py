@@ -53,6 +53,9 @@ def _divided(gradient: np.ndarray, history: Sequence[tuple[np.ndarray, np.ndarra
         amounts.append(step @ gradient / (step @ fall))
         gradient = gradient - amounts[-1] * fall
     found = solve(gradient)
+    if history:  # on the scale that the last step met
+        step, fall = history[-1]
+        found *= step @ fall / (fall @ solve(fall))
     for (step, fall), amount in zip(history, reversed(amounts)):
         found = found + (amount - fall @ found / (step @ fall)) * step
     return found
