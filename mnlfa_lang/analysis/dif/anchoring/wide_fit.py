@@ -24,6 +24,7 @@ from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.estimation.priors.densities import Density, normal
 from mnlfa_lang.estimation.priors.model_prior import ModelPrior
 from mnlfa_lang.estimation.priors.objective import Marginals, Product, Shared, WithPriors
+from mnlfa_lang.estimation.tuning import TrustRegion
 from mnlfa_lang.inference.submodels import Submodels
 from mnlfa_lang.ir.graph import adjacency
 from mnlfa_lang.ir.model import Slot
@@ -41,7 +42,6 @@ ROUGHLY = 0.01  # squared standard errors from the maximum
 CLOSELY = 1e-3
 MANY_DIRECTIONS = 300  # from which factorising the information costs more than a gradient
 ROUNDS, STEPS_A_ROUND = 5, 40  # of secant steps; each round starts from a new information
-ROWS_A_DIRECTION = 5  # from which the scores' outer products stand in well for a large information
 SLOPES_AT_ONCE = 256
 
 
@@ -141,12 +141,20 @@ class WideFit:
                 break
 
     def _derivatives(self, along: Along, vector: np.ndarray, observed: bool) -> Iterator[tuple[np.ndarray, Arrow]]:
-        """With the observed information, if it is asked for or the rows are few, and then with a positive one."""
-        likelihood, size = self.models.likelihood, len(self.information.border)
-        few_rows = size >= MANY_DIRECTIONS and likelihood.n_obs < ROWS_A_DIRECTION * size
-        if observed or (few_rows and likelihood.positive_curvature == "outer"):
-            yield along.derivatives(vector, "observed")
-        yield along.derivatives(vector, likelihood.positive_curvature)
+        """With the observed information, if it is asked for, and then with a positive one.
+
+        With few rows for each direction, the scores' outer products are too noisy to serve, or even singular.
+        """
+        likelihood, size = self.models.likelihood, self.basis.shape[1]
+        few_rows = size >= MANY_DIRECTIONS and likelihood.n_obs < TrustRegion.rows_for_outer * size
+        few_rows &= likelihood.positive_curvature == "outer"
+        if observed or few_rows:
+            gradient, information = along.derivatives(vector, "observed")
+            yield gradient, information
+        if few_rows and np.isfinite(information.edge).all():
+            yield gradient, information.turned_positive(TRACE)
+        else:
+            yield along.derivatives(vector, likelihood.positive_curvature)
 
     def _climb(self, start: np.ndarray, means: np.ndarray, is_refit: bool) -> tuple[np.ndarray, bool]:
         """By secant steps if there are many directions, and else or failing that by Newton's."""
