@@ -72,7 +72,7 @@ def weigh_anchor_sets(
             inverses, log_determinants = inverted(spreads[parents, :size, :size] + added[:, :, None] * np.eye(size))
             standard = np.einsum("sij,sj->si", inverses, errors)
             log_density = -(log_determinants + (standard * errors).sum(axis=1)) / 2
-            log_prior = _log_prior(is_free, has_dif.sum(axis=1)[parents], done, len(items))
+            log_prior = _log_priors(len(items))[done, has_dif.sum(axis=1)[parents], is_free.astype(int)]
             kept, log_weights = _thinned(log_weights[parents] + log_prior + log_density, most)
 
             parents, slabs = parents[kept], slabs[parents[kept]]
@@ -122,10 +122,20 @@ def _slabs(intercepts: bool, loadings: bool) -> tuple[np.ndarray, np.ndarray]:
     return np.array(log_weights), np.array(shapes)
 
 
-def _log_prior(is_free: np.ndarray, n_free: np.ndarray, done: int, n_items: int) -> np.ndarray:
-    """Of the next item's state, given the count so far: Polya's urn, for a uniform prior on the share with DIF."""
-    of_dif = (1 + n_free) * np.where(2 * (n_free + 1) >= n_items, PAST_HALF, 1.0)
-    return np.log(np.where(is_free, of_dif, 1 + done - n_free))
+@functools.lru_cache(maxsize=4)
+def _log_priors(n_items: int) -> np.ndarray:
+    """Of the next item's state [items done, those with DIF, state]: Polya's urn, for a uniform prior on their share.
+
+    The odds past half are foreseen. A filter that met them only at the end could have dropped every other set by then.
+    """
+    n_free, ahead = np.arange(n_items), np.zeros(n_items + 1)  # the log prior weight of all ways to go on
+    found = np.empty((n_items, n_items, 2))
+    of_dif = np.log((1 + n_free) * np.where(2 * (n_free + 1) >= n_items, PAST_HALF, 1.0))
+    for done in reversed(range(n_items)):
+        both = np.c_[np.log(np.maximum(1 + done - n_free, 1)) + ahead[:-1], of_dif + ahead[1:]]
+        ahead[:-1] = np.logaddexp(*both.T)
+        found[done] = both - ahead[:-1, None]
+    return found
 
 
 def _thinned(log_weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
