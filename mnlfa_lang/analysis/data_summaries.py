@@ -67,8 +67,9 @@ def spreads(model: Model, sample: Sample) -> dict[str, Spread]:
     covariates = {
         name: values for name, values in sample.covariates.values.items() if not sample.covariates.levels[name]
     }
-    items = {item.name: values for item, values in zip(model.items, sample.responses) if item.traits.in_response_units}
-    found, responses, weights = {}, {item.name for item in model.items}, sample.population_weights
+    responses = sample.by_item(model)
+    items = {item.name: responses[item.name] for item in model.items if item.traits.in_response_units}
+    found, weights = {}, sample.population_weights
     for name, values in (items | covariates).items():
         if (seen := ~np.isnan(values)).any():
             mean = float(np.average(values[seen], weights=weights[seen]))

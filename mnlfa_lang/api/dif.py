@@ -13,7 +13,7 @@ from mnlfa_lang.analysis.dif.findings import against_anchors, averaged, by_align
 from mnlfa_lang.analysis.dif.flags import flag
 from mnlfa_lang.analysis.dif.impact_tables import impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES
-from mnlfa_lang.analysis.dif.product_indicators import product_candidates
+from mnlfa_lang.analysis.dif.models.product_indicators import product_candidates
 from mnlfa_lang.analysis.dif.tables import contrast_table, item_table, size_table
 from mnlfa_lang.analysis.dif.weak_levels import without_unbounded
 from mnlfa_lang.analysis.imputations.dif import (

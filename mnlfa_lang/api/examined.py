@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mnlfa_lang.analysis.dif.candidates import Candidates, moderated_candidates
+from mnlfa_lang.analysis.dif.candidates import Candidates
+from mnlfa_lang.analysis.dif.models.moderated import moderated_candidates
+from mnlfa_lang.analysis.dif.models.statements import statements
 from mnlfa_lang.analysis.dif.moderators import read_moderators
 from mnlfa_lang.analysis.imputations.record import imputed_samples
 from mnlfa_lang.data.binding import bind
@@ -121,6 +123,6 @@ class Examined:
         return moderated_candidates(self.model, self.terms, self.extend, variances, correlations, every_level)
 
     def final(self, candidates: Candidates, free: Collection[str]) -> Final:
-        sections = candidates.statements(free)
-        statements = "\n".join(line for lines in sections.values() for line in lines)
-        return Final(rewritten(self.tree, self.declared, sections), extended(self.tree.source, statements), {})
+        sections = statements(candidates, free)
+        added = "\n".join(line for lines in sections.values() for line in lines)
+        return Final(rewritten(self.tree, self.declared, sections), extended(self.tree.source, added), {})

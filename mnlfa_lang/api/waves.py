@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mnlfa_lang.analysis.dif.candidates import Candidates
+from mnlfa_lang.analysis.dif.models.statements import statements
 from mnlfa_lang.analysis.dif.waves.copies import over_time
 from mnlfa_lang.analysis.dif.waves.drift import Drift
 from mnlfa_lang.analysis.invariance.measurement import MeasurementModel
@@ -120,5 +121,5 @@ class ExaminedOverTime(Examined):
     def final(self, candidates: Candidates, free: Collection[str]) -> Final:
         drift = Drift(self._invariant, candidates, free)
         tree, declared = read(self._text(drift.model), {})
-        text = rewritten(tree, declared, candidates.statements(free))
+        text = rewritten(tree, declared, statements(candidates, free))
         return Final(text, extended(Source(text, self.inputs[1]), ""), drift.names)

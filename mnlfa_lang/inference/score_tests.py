@@ -70,7 +70,7 @@ def _is_known(likelihood: Likelihood, slot: Slot, term: Term) -> bool:
     ]
     if not gaps:
         return True
-    answered = dict(zip((item.name for item in likelihood.model.items), ~np.isnan(sample.responses)))
+    answered = {name: ~np.isnan(each) for name, each in sample.by_item(likelihood.model).items()}
     return not np.any(gaps & Relevance(likelihood.model, answered.__getitem__, len(sample.weights)).of_slot(slot))
 
 

@@ -110,8 +110,8 @@ class Submodels:
         self.optional, first = optional, list(first)
         self.likelihood = likelihood_of(model, sample)
         self._levels = levels if levels and can_split(self.likelihood, levels.of_persons) else None
-        counts = np.bincount([0, *self._levels.of_rows.values()]) if self._levels else np.zeros(1, int)
-        self.require_memory(self.likelihood.parameters.size - counts.sum() + counts.max())
+        counts = np.bincount(self._entry_levels() + 1, minlength=1)  # the shared entries, then each level's own
+        memory.require(memory.for_submodels(counts.sum(), counts[0] + counts[1:].max(initial=0)))
         self.original, self._recentring = self.likelihood.parameters, cast(Recentring | None, None)
         self.fitted = self._solve_and_centre(frozenset(first), far)
         self.parameters = self.likelihood.parameters
@@ -126,9 +126,10 @@ class Submodels:
                 self.fitted = smaller
                 self._settle(kept)
 
-    def require_memory(self, width: int | None = None) -> None:
-        """For matrices with so many columns, by default one for each entry."""
-        memory.require(memory.for_submodels(self.likelihood, width or self.likelihood.parameters.size))
+    def _entry_levels(self) -> np.ndarray:
+        """-1 for an entry that is no level's own."""
+        parameters, own = self.likelihood.parameters, self._levels.of_rows if self._levels else {}
+        return np.array([own.get(parameters.rows[at].name, -1) for at in parameters.first_rows], int)
 
     def _solve_and_centre(self, free: Names, far: float) -> Fitted:
         """`likelihood` becomes the centred one, unless that proves to be another model."""
@@ -179,9 +180,8 @@ class Submodels:
         else:
             self.likelihood = refine(with_first_nodes(self.likelihood), vector, margin=10).likelihood
             loglik = self.likelihood.loglik(vector)
-        self._level_of = np.full(len(vector), -1)
+        self._level_of = self._entry_levels()
         if self._levels:
-            self._level_of[[self._entry[name] for name in self._levels.of_rows]] = list(self._levels.of_rows.values())
             on_grid = self.likelihood.with_plan(shared=fitted.likelihood.plan.shared)  # few levels can share one
             self._parts = split(on_grid, self._levels.of_persons, self._level_of)
             shared, entries = self.likelihood.restricted(slice(None), self._level_of < 0)

@@ -58,9 +58,12 @@ def test_compact_rows_give_the_same_results(adolescents):
     np.testing.assert_allclose(*(fit.residuals("age").query("other.isna()")["observed"] for fit in (compact, plain)))
 
 
-def test_dif_by_more_levels_than_memory_holds_is_refused(monkeypatch, compilations):
-    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=1e9))
-    data = wide(20, 0, 1200)[1].assign(site=np.arange(1200) % 60)
+@pytest.mark.parametrize(
+    ("n_items", "by", "anchors"), [(20, "site", "rank"), (20, "site", "alignment"), (300, "x", None)]
+)
+def test_dif_of_more_levels_or_items_than_memory_holds_is_refused(monkeypatch, compilations, n_items, by, anchors):
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=4e8))
+    data = wide(n_items, 0, 1200)[1].assign(site=np.arange(1200) % 60, x=np.arange(1200) % 2)
     with pytest.raises(mnlfa.ModelError, match="GB of memory") as caught:
-        mnlfa.dif("@categorical site\nf =~ y1..y20", data, "site")
+        mnlfa.dif(f"f =~ y1..y{n_items}", data.astype({"site": str}), by, anchors)
     assert "one at a time" in caught.value.remedy and not compilations

@@ -13,7 +13,7 @@ import pandas as pd
 
 from mnlfa_lang.analysis.checks.regression import column_basis, one_less_leverage
 from mnlfa_lang.analysis.checks.slot_scores import SlotScores, parameter_scores
-from mnlfa_lang.analysis.dif.candidates import studied_indicators
+from mnlfa_lang.analysis.dif.models.moderated import studied_indicators
 from mnlfa_lang.analysis.impact import fixed_at_zero
 from mnlfa_lang.analysis.population import quantile_bins
 from mnlfa_lang.estimation.covariance import ScoreSums

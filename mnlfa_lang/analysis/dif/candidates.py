@@ -1,4 +1,4 @@
-"""The largest model of a DIF analysis, and the part that each of its optional effects plays."""
+"""The optional effects of a DIF analysis's largest model, and the part that each plays."""
 
 from __future__ import annotations
 
@@ -9,44 +9,20 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from mnlfa_lang.analysis.dif.moderators import Moderator, check_varying
-from mnlfa_lang.analysis.impact import (
-    fixed_at_zero,
-    location_slots,
-    mean_carriers,
-    moderation,
-    refuse_factors_between,
-    structural_slots,
-    varying_factors,
-)
+from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.data.sample import Sample
-from mnlfa_lang.data.units import differs
-from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, OptionError, caution, listing
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, caution, listing
 from mnlfa_lang.estimation.blocks.by_level import Levels
 from mnlfa_lang.estimation.origin import FAR
 from mnlfa_lang.inference.nested_tests import Scaling, Tester
-from mnlfa_lang.inference.nesting import row_key
 from mnlfa_lang.inference.submodels import Names, Submodels
-from mnlfa_lang.inference.tables import left_side
-from mnlfa_lang.ir.expression import leaves
-from mnlfa_lang.ir.graph import adjacency, components
+from mnlfa_lang.ir.graph import components
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 from mnlfa_lang.ir.priors.assignment import without_priors
-from mnlfa_lang.ir.validation import active_slots, item_loadings
-from mnlfa_lang.syntax.formatter import quote
+from mnlfa_lang.ir.validation import active_slots
 
 Role = Literal["impact", "residual", "correlation", "uniform", "nonuniform"]
-Extend = Callable[[str], tuple[Model, Sample]]  # the user's model with further statements
-
 DIF_ROLES: tuple[Role, ...] = ("uniform", "nonuniform")
-PER_STATEMENT = 6
-TITLES = {
-    "impact": "Impact: the factors' means and variances",
-    "correlation": "The factors' correlations",
-    "residual": "Residual variances",
-    "uniform": "Intercept DIF",
-    "nonuniform": "Loading DIF",
-}
 
 
 class Effect(NamedTuple):
@@ -205,154 +181,3 @@ class Candidates:
         names = {row.name for row in rows}
         effects = tuple(effect for effect in self.effects if effect.name in names)
         return replace(self, model=msgspec.structs.replace(model, parameters=rows), effects=effects)
-
-    def statements(self, free: Collection[str]) -> dict[str, list[str]]:
-        """By section, the statements that add these effects to the user's model. Those of time need none."""
-        added = [each for each in self.effects if each.name in free and not (each.declared or each.term.is_time)]
-        sections = {}
-        for role, title in TITLES.items():
-            columns = adjacency(((each.slot, each.term.text), each) for each in added if each.role == role)
-            rights: dict[str, list[str]] = {}
-            for (slot, _), effects in columns.items():
-                left, right = _statement(slot, effects, slot in self.tied)
-                for each in map(left_side, self.every_copy(slot)) if slot in self.tied else [left]:
-                    rights.setdefault(each, []).append(right)
-            lefts = adjacency((" + ".join(terms), left) for left, terms in rights.items())
-            sections[title] = [
-                f"{' + '.join(names[at : at + PER_STATEMENT])} ~ {right}"
-                for right, names in lefts.items()
-                for at in range(0, len(names), PER_STATEMENT)
-            ]
-        return sections
-
-
-def _statement(slot: Slot, effects: list[Effect], tied: bool) -> tuple[str, str]:
-    term, columns = effects[0].term, list(dict.fromkeys(effect.column for effect in effects))
-    if term.latent:
-        return quote(slot.target), ":".join(map(quote, slot.sources))
-    if tied:  # one label holds for every group, or copy
-        labels = (slot.parameter_name(column).replace('"', "") for column in columns)
-        return left_side(slot), " + ".join(f'"{label}"*{column}' for label, column in zip(labels, columns))
-    written = [term.text] if len(columns) == len(term.columns) and not any(map(term.is_reference, columns)) else columns
-    if slot.kind == "path":
-        return quote(slot.target), " + ".join(f"{quote(slot.sources[0])}:{each}" for each in written)
-    return left_side(slot), " + ".join(written)
-
-
-def studied_indicators(model: Model, terms: Sequence[Moderator]) -> dict[str, list[str]]:
-    violators = {name for term in terms if term.latent for name in term.covariates}
-    factors = set(model.constructs) - violators
-    found = adjacency((slot.sources[0], slot.target) for slot in item_loadings(model) if slot.sources[0] in factors)
-    if not found:
-        raise ModelError("DIF needs a factor with items", "Add a statement such as `f =~ y1 + y2 + y3`.")
-    return found
-
-
-def moderated_candidates(
-    model: Model, terms: Sequence[Moderator], extend: Extend, variances: bool, correlations: bool, every_level: bool
-) -> Candidates:
-    """Every item's intercept and loadings on every term, beside the impact that could be mistaken for that.
-
-    With `every_level`, the reference level of a categorical covariate has DIF of its own too.
-    """
-    refuse_factors_between(model, "DIF testing")
-    indicators = studied_indicators(model, terms)
-    observed = [term for term in terms if not term.latent]
-    if variances and len(observed) < len(terms):
-        raise OptionError("a factor cannot moderate variances", "For DIF by a factor, use the method lms.")
-    items = list(dict.fromkeys(name for names in indicators.values() for name in names))
-    zero = fixed_at_zero(model)
-    varying = [slot for slot in model.slots if slot.kind in ("variance", "covariance") and slot not in zero]
-
-    measured = [*indicators, *(name for term in terms if term.latent for name in term.covariates)]
-    means = {
-        term.text: [Slot("intercept", name) for name in mean_carriers(model, measured, term.covariates)]
-        for term in observed
-    }
-    roles: dict[Slot, Role] = {}
-    for slot in varying if variances else ():
-        if slot.kind == "variance" and slot.target in (*varying_factors(model), *items):
-            roles[slot] = "impact" if slot.target in model.factors else "residual"
-        elif correlations and indicators.keys() >= set(slot.variables):
-            roles[slot] = "correlation"
-    roles |= {slot: "impact" for slot in structural_slots(model) if variances or slot.kind == "intercept"}
-    roles |= {Slot("intercept", name): "uniform" for name in items}
-    roles |= {Slot("loading", name, (f,)): "nonuniform" for f, names in indicators.items() for name in names}
-    lines = [line for text, slots in means.items() for line in moderation(slots, text)]
-    for is_shared, own in ((False, observed), (True, _of_units(model, observed, extend, lines))):
-        slots = [slot for slot in roles if (slot.target in model.shared) == is_shared]
-        lines += moderation(slots, " + ".join(term.text for term in own)) if own else []
-    if every_level and (references := [column for term in observed for column in term.reference_columns]):
-        lines += moderation([slot for slot, role in roles.items() if role in DIF_ROLES], " + ".join(references))
-    roles |= {slot: "impact" for slots in means.values() for slot in slots}
-
-    by_factor: dict[object, tuple[Role, Moderator]] = {}
-    for term in (term for term in terms if term.latent):
-        for factor, names in indicators.items():
-            lines.append(f"{' + '.join(map(quote, names))} ~ {term.text} + {quote(factor)}:{term.text}")
-            by_factor |= {(name, frozenset(term.covariates)): ("uniform", term) for name in names}
-            by_factor |= {(name, frozenset([factor, *term.covariates])): ("nonuniform", term) for name in names}
-
-    largest, sample = extend("\n".join(lines))
-    check_varying(observed, sample.covariates)
-    covariates = {term.name: {leaf.name for leaf in leaves(term.expression)} for term in largest.terms}
-
-    def part_of(slot: Slot, column: str) -> tuple[Role, Moderator] | None:
-        """The user's own DIF by a covariate counts however it is written, as center(age) or in a spline."""
-        if not column:
-            return by_factor.get((slot.target, frozenset(slot.sources)))
-        related = [term for term in observed if covariates[column].intersection(term.covariates)]
-        term = max(related, key=lambda term: term.has_column(column), default=None)
-        return (roles[slot], term) if term and slot in roles else None
-
-    effects = optional_effects(model, largest, part_of)
-    largest, tied = _tied_like_intercepts(largest, effects)
-    optional = {effect.name for effect in effects}
-    held = frozenset(
-        row.slot.target
-        for row in largest.parameters
-        if row.slot and row.value != 0 and row.name not in optional
-        if (part := part_of(row.slot, row.term)) and part[0] in DIF_ROLES
-    )
-    return Candidates(largest, sample, effects, indicators, "mlr" if model.options.robust else "none", held, tied)
-
-
-def _of_units(model: Model, terms: Sequence[Moderator], extend: Extend, lines: list[str]) -> list[Moderator]:
-    """The terms that can moderate level 2, as a unit has one value of each. `lines` put them all in the model."""
-    sample = extend("\n".join(lines))[1] if model.nesting else None
-    if sample is None or sample.units is None:
-        return []
-    varying = {name for name, values in sample.covariates.values.items() if differs(values, sample.units).any()}
-    return [term for term in terms if varying.isdisjoint(term.covariates)]
-
-
-def _tied_like_intercepts(largest: Model, effects: Sequence[Effect]) -> tuple[Model, frozenset[Slot]]:
-    """Where groups share an item's intercept, an effect for each would take their difference for a covariate's."""
-    if not largest.group or "regressions" in largest.options.equal:
-        return largest, frozenset()
-    baselines = adjacency((row.slot, (row.free, row.value, row.formula)) for row in largest.parameters if not row.term)
-    tied = frozenset(
-        Slot("intercept", item.name) for item in largest.items if len(set(baselines[location_slots(item)[0]])) == 1
-    )
-    names = {effect.name for effect in effects if effect.slot in tied and not effect.declared}
-    first = {(row.slot, row.term): row.free for row in reversed(largest.parameters)}
-    rows = (
-        msgspec.structs.replace(row, free=first[row.slot, row.term]) if row.name in names else row
-        for row in largest.parameters
-    )
-    return msgspec.structs.replace(largest, parameters=tuple(rows)), tied
-
-
-def optional_effects(
-    model: Model, largest: Model, part_of: Callable[[Slot, str], tuple[Role, Moderator] | None]
-) -> tuple[Effect, ...]:
-    """The user's impact always stays, as does DIF that the user has labelled, since something may depend on it."""
-    declared = {row_key(row) for row in model.parameters}
-    labelled = {row.free for row in largest.parameters if row.labels}
-    effects = []
-    for row in largest.parameters:
-        if row.slot and row.free is not None and row.free not in labelled and (part := part_of(row.slot, row.term)):
-            effect = Effect(row.name, part[0], row.slot, part[1], row.term, row_key(row) in declared, row.group)
-            if effect.role in DIF_ROLES or not effect.declared:
-                effects.append(effect)
-    return tuple(sorted(effects, key=lambda effect: not effect.declared))  # of two that say the same, the first stays

@@ -12,6 +12,8 @@ from mnlfa_lang.analysis.dif.estimates import Anchored, ItemContrast
 from mnlfa_lang.analysis.dif.flags import Flags, wald_tests
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, ItemTests, testable
 from mnlfa_lang.analysis.dif.one_scale import OneScale
+from mnlfa_lang.compiler.parameters import Parameters
+from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.inference.nested_tests import has_failed
 from mnlfa_lang.inference.statistics import Test
@@ -67,7 +69,8 @@ def by_alignment(candidates: Candidates, untested: Collection[str], advance: Adv
     from mnlfa_lang.analysis.dif.anchoring.alignment import aligned, check_alignable
 
     check_alignable(candidates)
-    fit = WideFit(candidates, np.inf, advance, dense=True)
+    memory.require(memory.for_submodels(Parameters(candidates.model).size))  # its errors are whole matrices
+    fit = WideFit(candidates, np.inf, advance)
     for shrunk in (True, False):
         if fit.converged:
             fit.refit(fit.mode(), shrunk)

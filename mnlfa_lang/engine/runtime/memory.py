@@ -42,10 +42,10 @@ def for_information(likelihood: Likelihood) -> Needs:
     }
 
 
-def for_submodels(likelihood: Likelihood, width: int) -> Needs:
-    """Of a DIF analysis, whose matrices have a row of this width for every effect that it could free."""
+def for_submodels(size: int, width: int | None = None) -> Needs:
+    """Of a DIF analysis. Its matrices have a row for every effect that it could free, and by default a column too."""
     remedy = "Use fewer terms, levels or items, or test the scales one at a time."
-    return {remedy: 8.0 * SUBMODEL_COPIES * likelihood.parameters.size * width}
+    return {remedy: 8.0 * SUBMODEL_COPIES * size * (width or size)}
 
 
 def available() -> float:

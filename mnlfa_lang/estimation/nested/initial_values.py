@@ -21,7 +21,7 @@ def nested_initial_values(model: Model, sample: Sample) -> InitialValues:
     units = np.unique(np.arange(len(sample.weights)) if sample.units is None else sample.units, return_inverse=True)[1]
     rows_own = [name for name in model.variables if name not in model.shared]
     values = np.array([row.value or row.start or 0.0 for row in model.parameters])
-    responses = dict(zip((item.name for item in model.items), sample.responses.astype(float)))
+    responses = {name: each.astype(float) for name, each in sample.by_item(model).items()}
     effects: dict[str, np.ndarray] = {}
     scales = {}
     # A part between units is the unit's mean, and level 1 is better off without it.

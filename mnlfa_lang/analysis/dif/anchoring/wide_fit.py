@@ -16,6 +16,7 @@ from mnlfa_lang.analysis.dif.effect_units import beside_base, by_entry, standard
 from mnlfa_lang.analysis.dif.estimates import TINY, Function
 from mnlfa_lang.analysis.impact import impact_rows
 from mnlfa_lang.engine.likelihood import Evaluation
+from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.estimation.blocks.arrow import Arrow, Elimination
 from mnlfa_lang.estimation.blocks.by_level import Along
 from mnlfa_lang.estimation.covariance import ClusterScores
@@ -49,17 +50,13 @@ class WideFit:
     """Coordinates are the base model's directions, then the standardised `effects`, which start at `first`.
 
     The log-likelihood near `position` is `linear` @ x - x @ `information` @ x / 2. Terms whose mean is more than `far`
-    SDs from 0 are centred. `dense` says that the caller needs memory for whole matrices.
+    SDs from 0 are centred.
     """
 
-    def __init__(self, candidates: Candidates, far: float, advance: Advance, dense: bool = False) -> None:
+    def __init__(self, candidates: Candidates, far: float, advance: Advance) -> None:
         self.models = models = candidates.submodels([], far, levels_to_split(candidates))
-        if dense:
-            models.require_memory()
-        self.advance, self._waves = (
-            advance,
-            [name for name in candidates.time_columns if name in candidates.model.factors],
-        )
+        self.advance = advance
+        self._waves = [name for name in candidates.time_columns if name in candidates.model.factors]
         effects = self.effects = by_entry(models, candidates.effects)
         (moves, readings), self.signs = standardised(models, effects, candidates.effects), _signs(models, effects)
         self.basis, self._readings = beside_base(models, moves * self.signs), (readings * self.signs[:, None]).tocsr()
@@ -163,10 +160,8 @@ class WideFit:
         priors = [_normals(self._readings, means, self.broad), _normals(impact, impact @ start, HELD)]
         own = ModelPrior.of(likelihood, self.models.fitted.units)  # any that the model has kept
         prior, held = Product([*priors, own] if own else priors), (impact @ self.basis)[:, free] / np.sqrt(HELD)
-        along, precisions = (
-            self._along if is_refit else self.models.along(self.basis[:, free]),
-            self.precisions(self.broad),
-        )
+        along = self._along if is_refit else self.models.along(self.basis[:, free])
+        precisions = self.precisions(self.broad)
 
         def gradient_at(vector: np.ndarray) -> Evaluation:
             point, added = along.gradient(vector), prior.evaluate(vector, along.basis)
@@ -183,7 +178,7 @@ class WideFit:
                 if (information := plain.plus(precisions[free], held)).is_positive():
                     break
 
-        self.models.require_memory()
+        memory.require(memory.for_submodels(len(free)))
         objective, basis = WithPriors(likelihood, prior), self.basis[:, free].toarray()
         known = self.information.plus(np.r_[np.zeros(self.first), 1 / self.broad], held).dense() if is_refit else None
         run = newton.maximise(objective, start, basis, self.advance, roughly=goal, information=known)

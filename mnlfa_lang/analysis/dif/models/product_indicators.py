@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mnlfa_lang.analysis.dif.candidates import Candidates, Role, optional_effects
+from mnlfa_lang.analysis.dif.candidates import Candidates, Role
+from mnlfa_lang.analysis.dif.models.moderated import optional_effects
 from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.analysis.impact import structural_slots
 from mnlfa_lang.data.sample import Sample
