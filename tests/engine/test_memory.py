@@ -65,5 +65,5 @@ def test_dif_of_more_levels_or_items_than_memory_holds_is_refused(monkeypatch, c
     monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=4e8))
     data = wide(n_items, 0, 1200)[1].assign(site=np.arange(1200) % 60, x=np.arange(1200) % 2)
     with pytest.raises(mnlfa.ModelError, match="GB of memory") as caught:
-        mnlfa.dif(f"f =~ y1..y{n_items}", data.astype({"site": str}), by, anchors)
+        mnlfa.dif(f"f =~ y1..y{n_items}", data.assign(site=data["site"].map("s{}".format)), by, anchors)
     assert "one at a time" in caught.value.remedy and not compilations
