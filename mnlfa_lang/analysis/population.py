@@ -61,10 +61,21 @@ class Population:
         codes = [np.unique(column, return_inverse=True)[1] for column in discrete]
         for code in codes:
             lost = (np.bincount(code, weights) == 0)[code]
+            if lost.sum() > most:  # of many levels, each keeps one row
+                lost = self._one_of_each(order[lost[order]], code)
             weights[lost] = self.weights[lost]
         for code in codes * 3:
             weights *= (np.bincount(code, self.weights) / np.bincount(code, weights))[code]
         return Population(self.covariates, weights).where(weights > 0)
+
+    def _one_of_each(self, rows: np.ndarray, code: np.ndarray) -> np.ndarray:
+        """A row for each level among some ordered ones, at quantiles that together cover the whole range."""
+        levels, chosen = np.unique(code[rows]), []
+        for at, level in enumerate(levels):
+            own = rows[code[rows] == level]
+            below = np.cumsum(self.weights[own])
+            chosen.append(own[np.searchsorted(below, below[-1] * (at + 0.5) / len(levels))])
+        return np.array(chosen)
 
 
 def describe_population(covariates: Covariates, weights: np.ndarray) -> Population:
