@@ -11,6 +11,7 @@ from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD
 from mnlfa_lang.ir.graph import adjacency
 
 LEAST_PRECISION = 0.01  # of a direction about which the data say nothing, such as a shift that all items share
+NEARLY_FLAT, MOST_PULL = 1.0, 3.0  # below this precision, an estimate is at most so many standard errors from 0
 SHARPEST = 1e-4  # the variance of a sure anchor's stand-in prior
 DIRECTIONS = 32
 LEAST_WEIGHT = 0.2
@@ -42,10 +43,12 @@ class Contrast:
         self, cells: ContrastEffects, precision: np.ndarray, linear: np.ndarray, design_effects: np.ndarray, most: int
     ) -> None:
         sizes, axes = np.linalg.eigh(precision)
-        self.cells, self.design_effects = cells, design_effects
-        self.covariance = axes / sizes.clip(min=LEAST_PRECISION) @ axes.T
-        self._precision, self._linear = axes * sizes.clip(min=LEAST_PRECISION) @ axes.T, linear
-        self.estimates = self.covariance @ linear
+        sizes = sizes.clip(min=LEAST_PRECISION)
+        # The ridge is curved, so other contrasts' priors seem to pull along it. Taken far, that would outweigh anchors.
+        reach = np.where(sizes < NEARLY_FLAT, MOST_PULL * np.sqrt(sizes), np.inf)
+        self._precision, self._linear = axes * sizes @ axes.T, axes @ (linear @ axes).clip(-reach, reach)
+        self.cells, self.design_effects, self.covariance = cells, design_effects, axes / sizes @ axes.T
+        self.estimates = self.covariance @ self._linear
         noise = np.diag((design_effects - 1) / np.diag(precision).clip(min=1 / BROAD))
         items = list(cells.items.values())
         self.sets: AnchorSets = weigh_anchor_sets(
