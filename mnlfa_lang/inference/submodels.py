@@ -19,7 +19,7 @@ from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes, with_shared_grid
 from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, MnlfaError, ModelError
-from mnlfa_lang.estimation.blocks.by_level import Along, Levels, can_split, split
+from mnlfa_lang.estimation.blocks.by_level import Along, LevelSplit, can_split, split
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
 from mnlfa_lang.estimation.geometry import geometry
@@ -105,7 +105,7 @@ class Submodels:
         optional: Names,
         first: Iterable[str],
         far: float = FAR,
-        levels: Levels | None = None,
+        levels: LevelSplit | None = None,
     ) -> None:
         self.optional, first = optional, list(first)
         self.likelihood = likelihood_of(model, sample)

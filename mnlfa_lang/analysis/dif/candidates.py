@@ -12,7 +12,7 @@ import numpy as np
 from mnlfa_lang.analysis.dif.moderators import Moderator
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, caution, listing
-from mnlfa_lang.estimation.blocks.by_level import Levels
+from mnlfa_lang.estimation.blocks.by_level import LevelSplit
 from mnlfa_lang.estimation.origin import FAR
 from mnlfa_lang.inference.nested_tests import Scaling, Tester
 from mnlfa_lang.inference.submodels import Names, Submodels
@@ -122,7 +122,7 @@ class Candidates:
         return [*sorted(self.declared), *self.names(("impact", "residual"))]
 
     def submodels(
-        self, first: Iterable[str] | None = None, far: float = FAR, levels: Levels | None = None
+        self, first: Iterable[str] | None = None, far: float = FAR, levels: LevelSplit | None = None
     ) -> Submodels:
         """Their base model has the rows in `first`: by default `first_effects`."""
         first = self.first_effects() if first is None else first

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 
-class Levels(NamedTuple):
+class LevelSplit(NamedTuple):
     """Each person's level from 0, and by name that of each row of the table that bears on no other level."""
 
     of_persons: np.ndarray

@@ -3,13 +3,13 @@
 import numpy as np
 
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates
-from mnlfa_lang.estimation.blocks.by_level import Levels
+from mnlfa_lang.estimation.blocks.by_level import LevelSplit
 
 WORTH_SPLITTING = 300  # effects that belong to one level
 FEWEST_LEVELS = 3
 
 
-def levels_to_split(candidates: Candidates) -> Levels | None:
+def levels_to_split(candidates: Candidates) -> LevelSplit | None:
     """Those of the term with the most. Impact is no level's own, as it is centred and bears on the scale."""
     covariates = candidates.sample.covariates
     terms = {each.term.text: each.term for each in candidates.effects if not (each.term.latent or each.term.is_time)}
@@ -24,4 +24,4 @@ def levels_to_split(candidates: Candidates) -> Levels | None:
             of_columns[column.name] = int(reached[0])
     of_items = (each for each in candidates.effects if each.role in (*DIF_ROLES, "residual"))
     of_rows = {each.name: of_columns[each.column] for each in of_items if each.column in of_columns}
-    return Levels(of_persons, of_rows) if len(of_rows) >= WORTH_SPLITTING else None
+    return LevelSplit(of_persons, of_rows) if len(of_rows) >= WORTH_SPLITTING else None
