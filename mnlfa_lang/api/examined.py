@@ -42,15 +42,13 @@ def check_by(texts: Sequence[str], known: Collection[str]) -> None:
             raise OptionError(f"`by` names {text}, which is not a column", suggest(text, known, "columns"))
 
 
-def as_in_model(model: Model, name: str) -> str:
-    """A column as a term: centred or scaled if that is how the model has it, which changes no hypothesis."""
+def as_in_model(model: Model, name: str, linear: bool) -> str:
+    """A column as the model's one term in it. If it has to stay `linear`, that is at most centred or scaled."""
     column = Expr("data", name=name)
-    linear = [
-        term.name
-        for term in model.terms
-        if [*leaves(term.expression)] == [column] and derivative(term.expression, column).op == "number"
-    ]
-    return linear[0] if len(linear) == 1 else quote(name)
+    terms = [term for term in model.terms if [*leaves(term.expression)] == [column]]
+    straight = [term for term in terms if derivative(term.expression, column).op == "number"]
+    chosen = straight if linear or straight else [term for term in terms if term.name.endswith(")")]
+    return chosen[0].name if len(chosen) == 1 else quote(name)
 
 
 class Examined:
@@ -74,7 +72,7 @@ class Examined:
         if not texts and self.needs_covariates:
             raise OptionError("DIF needs covariates", 'Name them, as in by=["male", "age"] or --by male,age.')
         check_by(texts, known)
-        texts = [as_in_model(self.model, text) if text in known else text for text in texts]
+        texts = [as_in_model(self.model, text, bool(by)) if text in known else text for text in texts]
         self.terms = read_moderators(texts, self.model, self.tree, self.table.schema(), self.declared)
         # A level that loses all its rows is not in the models.
         reasons = unusable_rows(self.model, self.table)

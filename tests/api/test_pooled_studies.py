@@ -61,3 +61,31 @@ def test_dif_takes_a_covariate_as_the_model_centres_it(data, term):
     assert len(centred.impact) == len(plain.impact) == 2
     means = [each.impact.iloc[0] for each in (plain, centred)]
     assert means[1]["lower"] / means[1]["est"] == pytest.approx(means[0]["lower"] / means[0]["est"], abs=0.01)
+
+
+@pytest.mark.parametrize(("term", "by"), [("spline(age, 2)", None), ("log(age)", None), ("center(age)", "study*age")])
+def test_dif_adds_no_impact_that_the_model_has_in_other_words(data, term, by):
+    tests = mnlfa.dif(f"f =~ y1..y3; f ~ {term}", data, by=by)
+    assert tests.trustworthy and "f~age" not in tests.impact.index
+
+
+def three_groups(seed):
+    rng = np.random.default_rng(seed)
+    level = np.arange(1500) % 3
+    items = rng.normal(0.3 * level)[:, None] + rng.normal(0, 0.6, (1500, 6)) + 0.3 * np.outer(level, np.arange(6) == 3)
+    frame = pd.DataFrame(items, columns=[f"y{at}" for at in range(1, 7)])
+    return frame.assign(study=np.array(["A", "B", "C"])[level], school=np.arange(1500) % 300)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dif_that_grows_from_level_to_level_keeps_its_size(seed):
+    totals = mnlfa.dif("f =~ y1..y6", three_groups(seed), by="study").effects.query("kind == 'test'")["signed"]
+    assert totals.iloc[2] - totals.iloc[0] == pytest.approx(0.6, abs=0.15)
+
+
+def test_alignment_with_clusters_does_not_test_a_study_on_an_item_that_it_never_gave():
+    data = three_groups(0)
+    data["y6"] = data["y6"].where(data["study"] != "A")
+    tests = [mnlfa.dif("f =~ y1..y6", data, by="study", anchors="alignment", cluster=each) for each in (None, "school")]
+    assert [each.flagged for each in tests] == [("y4",)] * 2
+    assert [each.items.loc["y6", "df"] for each in tests] == [2, 2]

@@ -24,7 +24,7 @@ class WeakLevels(NamedTuple):
 
     def diagnoses(self) -> list[Diagnosis]:
         named = "; ".join(f"{column} ({reason})" for column, reason in self.reasons.items())
-        remedy = "The other levels' tests stand. To test these too, merge them with similar levels."
+        remedy = "Any other levels' tests stand. To test these too, merge them with similar levels."
         return [caution(DiagnosisKind.WEAK_LEVELS, f"DIF was not tested in {named}", remedy)] * bool(named)
 
 

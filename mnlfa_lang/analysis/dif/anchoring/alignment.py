@@ -61,11 +61,11 @@ def aligned(fit: WideFit, candidates: Candidates, untested: frozenset[str]) -> O
     precisions, meat = fit.precisions(fit.broad), fit.meat()
     root = Elimination(fit.information.plus(precisions)).correlated(np.eye(len(precisions)))
     # The priors count too, so that an effect about which the data say nothing stays vague.
-    root = robust_root(
-        root, fit.by_cluster, (lambda along: meat(along) + along.T * precisions @ along) if meat else None
-    )
+    of_priors = root @ (root.T * np.sqrt(precisions))[:, (precisions > 0) & bool(meat)]
+    root = np.hstack([robust_root(root, fit.by_cluster, meat), of_priors])
+    leverage = np.pad(fit.by_cluster.leverage, (0, of_priors.shape[1])) if fit.by_cluster else None
     effects = [each for each in candidates.effects if each.column not in untested and each.name not in silent]
-    return OneScale(fit.models, effects, vector, jacobian @ root, fit.by_cluster.leverage if fit.by_cluster else None)
+    return OneScale(fit.models, effects, vector, jacobian @ root, leverage)
 
 
 def simplicity(shapes: jax.Array, configural: jax.Array, weights: jax.Array, smoothing: float) -> jax.Array:

@@ -14,6 +14,7 @@ from mnlfa_lang.analysis.dif.anchoring.contrast import Contrast, ContrastEffects
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, WideFit
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.estimates import TINY, Function, ItemContrast, OverSets, Own, Reading, t_stretch
+from mnlfa_lang.analysis.dif.item_tests import CLEAR_DIF
 from mnlfa_lang.estimation.blocks.arrow import ArrowInverse, Elimination
 from mnlfa_lang.estimation.covariance import ClusterScores
 from mnlfa_lang.ir.graph import adjacency, components
@@ -211,6 +212,14 @@ class AnchorAverage:
         values, given = np.zeros((count, len(self._mean))), np.r_[np.zeros(self.fit.first, bool), self.fit.silent]
         for each in self.contrasts:
             values[:, each.cells.positions], given[each.cells.positions] = each.draws(count, rng), True
+        # Levels draw their anchors apart, so all could call an item clean that only one of them can. Where its DIF is
+        # clear, its levels are drawn together instead.
+        clear = {name for name in self.candidates.items if self.item(name)[1].test().p < CLEAR_DIF}
+        joint = [
+            each.role in DIF_ROLES and each.slot.target in clear and bool(each.term.reference_columns)
+            for each in self.fit.effects
+        ]
+        given[self.fit.first :] &= ~np.array(joint, bool) | self.fit.silent
         return self._given(values, given, rng.normal(size=values.shape))
 
     def read(self, function: Function, columns: Sequence[str]) -> list[Reading]:

@@ -15,6 +15,7 @@ from mnlfa_lang.analysis.impact import (
     structural_slots,
     varying_factors,
 )
+from mnlfa_lang.data.compression import independent_columns, triangular_root
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.data.units import differs
 from mnlfa_lang.errors import ModelError, OptionError
@@ -103,7 +104,27 @@ def moderated_candidates(
         if row.slot and row.value != 0 and row.name not in optional
         if (part := part_of(row.slot, row.term)) and part[0] in DIF_ROLES
     )
-    return Candidates(largest, sample, effects, indicators, "mlr" if model.options.robust else "none", held, tied)
+    found = Candidates(largest, sample, effects, indicators, "mlr" if model.options.robust else "none", held, tied)
+    return found.without(spanned) if (spanned := _spanned_impact(model, found)) else found
+
+
+def _spanned_impact(model: Model, candidates: Candidates) -> set[str]:
+    """The added effects that the user's own can make already, as a spline of age can a straight line."""
+    free = (row for row in model.parameters if row.term and row.free is not None)
+    own = adjacency(((row.slot, row.group), row.term) for row in free)
+
+    def is_spanned(effect: Effect) -> bool:
+        terms = ["", *own[effect.slot, effect.group]]
+        columns = [
+            *(model.design_column(term, None) for term in terms),
+            candidates.model.design_column(effect.column, None),
+        ]
+        if not {*leaves(columns[-1])} <= {leaf for column in columns[:-1] for leaf in leaves(column)}:
+            return False
+        return not independent_columns(triangular_root(candidates.sample.covariates.design(columns).T))[-1]
+
+    added = (each for each in candidates.effects if each.role not in DIF_ROLES and (each.slot, each.group) in own)
+    return {each.name for each in added if is_spanned(each)}
 
 
 def _of_units(model: Model, terms: Sequence[Moderator], extend: Extend, lines: list[str]) -> list[Moderator]:
