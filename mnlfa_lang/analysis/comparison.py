@@ -6,7 +6,7 @@ import numpy as np
 
 from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.data.sample import Sample, conditioned_on
-from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.quadrature import plans
 from mnlfa_lang.errors import DataError
 from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.solve import Fitted
@@ -64,7 +64,7 @@ def _compare_saved(first: Record, second: Record, scaling: str) -> Test:
 
     def stand_in(each: Record) -> Fitted:
         own: Sample = replace(sample, responses=np.array([responses[item.name] for item in each.model.items]))
-        likelihood = accuracy.with_shared_grid(each.integration.likelihood(each.model, own))
+        likelihood = plans.with_shared_grid(each.integration.likelihood(each.model, own))
         basis = geometry(likelihood, each.solution.vector, each.units).basis
         return Fitted(each.solution, likelihood, each.units, basis, None)
 

@@ -1,4 +1,4 @@
-"""All that a likelihood needs to know of how to integrate. `accuracy.py` chooses and refines it."""
+"""All that a likelihood needs to know of how to integrate. `engine/quadrature` chooses and refines it."""
 
 from typing import NamedTuple
 

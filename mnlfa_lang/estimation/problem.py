@@ -8,7 +8,7 @@ import numpy as np
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.quadrature.accuracy import with_first_nodes
+from mnlfa_lang.engine.quadrature.plans import with_first_nodes
 from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.errors import DataError, ModelError, listing
 from mnlfa_lang.estimation.initial_values import initial_values

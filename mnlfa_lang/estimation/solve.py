@@ -10,7 +10,7 @@ from mnlfa_lang.compiler.parameters import Z_OF_ONE
 from mnlfa_lang.engine.contraction import product
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.quadrature import plans
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, listing
 from mnlfa_lang.estimation.covariance import sandwich, score_covariance
 from mnlfa_lang.estimation.diagnostics.cautions import cautions
@@ -47,7 +47,7 @@ def solve(problem: Problem, optimizer: Any = None) -> Fitted:
         likelihood = problem.likelihood
         means, markers = far_means(likelihood), find_markers(likelihood.model)
         # A coarse grid's error weighs more on a factor's variance than on its loadings.
-        freed = markers if accuracy.is_deep(likelihood) else doubtful(problem, markers, means)
+        freed = markers if plans.is_deep(likelihood) else doubtful(problem, markers, means)
         fitted = _solve_recentred(problem, Recentring(likelihood.parameters, means, freed), optimizer, advance)
         if freed and (stable := freed.keys() & nearly_stable(fitted.likelihood, fitted.solution.vector)):
             kept = Recentring(likelihood.parameters, means, {f: each for f, each in freed.items() if f not in stable})
@@ -186,7 +186,7 @@ def _describe(state: FitState) -> Fitted:
         flat=np.hstack([basis @ flat, shape.aliased]),
         edges=basis @ edges,
         robust_trace=trace,
-        integration=accuracy.describe(likelihood),
+        integration=plans.describe(likelihood),
         integration_error=state.error,
         design_df=likelihood.sample.design_df,
         compiled=likelihood.parameters,

@@ -8,7 +8,7 @@ import numpy as np
 
 from mnlfa_lang.compiler.tuning import Difficulty, PointCounts
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.quadrature import accuracy, plans
 from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, safe_moves
 from mnlfa_lang.engine.runtime.devices import meanwhile
 from mnlfa_lang.errors import ModelError, listing
@@ -111,7 +111,7 @@ def climb_integral(state: FitState) -> FitState:
     likelihood, first, known = state.likelihood, state.run.vector, None
     with meanwhile(None if likelihood.plan.shared else likelihood.compile_ahead):
         if not (rough := _on_subsample(state, likelihood)):
-            coarse = accuracy.with_rough_nodes(likelihood, first)
+            coarse = plans.with_rough_nodes(likelihood, first)
             state = _newton(state, first, Rounds.steps, coarse, roughly=Convergence.rough_decrement)
             rough, same = state.run, coarse.plan._replace(shared=None) == state.likelihood.plan._replace(shared=None)
             known = rough.point if same else None
@@ -139,7 +139,7 @@ def refine_between_rounds(state: FitState) -> FitState:
             break
         strayed = not (state.rounds or run.converged) and _collinear(state, run.vector, Difficulty.nearly_singular)
         reached = (run.vector + start) / 2 if strayed else run.vector
-        likelihood = state.likelihood if run.converged else accuracy.with_usual_points(state.likelihood)
+        likelihood = state.likelihood if run.converged else plans.with_usual_points(state.likelihood)
         has_more_points = likelihood.plan != state.likelihood.plan
         state, changed = _refined(state._replace(likelihood=likelihood), reached)
         changed |= has_more_points
@@ -228,7 +228,7 @@ def leave_boundaries(state: FitState) -> FitState:
         return states[-1].run
 
     start, units = state.problem.start, state.problem.units
-    noise = Rounds.noise_in_gain * state.error * accuracy.is_qmc(state.likelihood)
+    noise = Rounds.noise_in_gain * state.error * plans.is_qmc(state.likelihood)
     run = leave_false_boundary(state.likelihood, state.run, start, units, restart, state.objective, noise)
     return states[-1]._replace(run=run)
 
@@ -237,7 +237,7 @@ def add_points(state: FitState) -> FitState:
     """From as many points as the search needed to as many as the result does. That moves the maximum very little."""
     before, run = state.likelihood, state.run
     within = state.error <= accuracy.allowed_error(before)
-    if not (accuracy.is_qmc(before) and state.accurate) or (within and accuracy.has_enough_points(before)):
+    if not (plans.is_qmc(before) and state.accurate) or (within and plans.has_enough_points(before)):
         return state
     if not run.converged and not before.parameters.constraints:
         return state._replace(accurate=within)
@@ -270,7 +270,7 @@ def keep_constraints(state: FitState) -> FitState:
 
 def orient_factors(state: FitState) -> FitState:
     likelihood, run = state.likelihood, state.run
-    noise = 6 * state.error * accuracy.is_qmc(likelihood)  # only those points are not symmetric
+    noise = 6 * state.error * plans.is_qmc(likelihood)  # only those points are not symmetric
     flipped = with_conventional_signs(likelihood, run.vector, run.loglik, noise, objective=state.objective)
     if flipped is None or len(state.binding(flipped).broken):
         return state
@@ -282,9 +282,9 @@ def orient_factors(state: FitState) -> FitState:
 def check_gradient(state: FitState) -> FitState:
     """Nodes can integrate the likelihood well and its gradient badly: near collinearity, or for a steep item."""
     likelihood, run = state.likelihood, state.run
-    if not (run.converged and state.accurate) or accuracy.is_qmc(likelihood) or state.binding(run.vector).which.size:
+    if not (run.converged and state.accurate) or plans.is_qmc(likelihood) or state.binding(run.vector).which.size:
         return state
-    steep = accuracy.is_deep(likelihood) and max_discrimination(likelihood, run.vector) > Difficulty.steep
+    steep = plans.is_deep(likelihood) and max_discrimination(likelihood, run.vector) > Difficulty.steep
     if steep or _collinear(state, run.vector, Difficulty.nearly_singular):
         sizes, axes = np.linalg.eigh(run.point.information)
         curved = sizes > Flatness.curved
@@ -310,7 +310,7 @@ def settle(state: FitState) -> FitState:
 def check_information(state: FitState) -> FitState:
     """Beside a steep item, random errors that the log-likelihood can bear may swamp a weak direction's curvature."""
     likelihood, run = state.likelihood, state.run
-    if not (accuracy.is_qmc(likelihood) and run.converged and state.accurate) or state.binding(run.vector).which.size:
+    if not (plans.is_qmc(likelihood) and run.converged and state.accurate) or state.binding(run.vector).which.size:
         return state
     if max_discrimination(likelihood, run.vector) < Difficulty.steep:
         return state
@@ -399,7 +399,7 @@ def _collinear(state: FitState, vector: np.ndarray, limit: float = Difficulty.si
 
 def _runs_away(state: FitState) -> bool:
     """Quasi-Monte Carlo can stay accurate enough to chase an infinite loading for long."""
-    chasing = accuracy.is_qmc(state.likelihood) and not state.run.converged
+    chasing = plans.is_qmc(state.likelihood) and not state.run.converged
     return chasing and max_discrimination(state.likelihood, state.run.vector) > Difficulty.runaway
 
 

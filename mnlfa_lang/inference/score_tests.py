@@ -12,7 +12,8 @@ from mnlfa_lang.data.missing.relevance import Relevance
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes
+from mnlfa_lang.engine.quadrature.accuracy import refine
+from mnlfa_lang.engine.quadrature.plans import with_first_nodes
 from mnlfa_lang.errors import DataError, ModelError, listing
 from mnlfa_lang.estimation.covariance import score_covariance
 from mnlfa_lang.estimation.optimizers.constrained import slopes

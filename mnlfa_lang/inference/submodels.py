@@ -16,7 +16,8 @@ from mnlfa_lang.data.compression import independent_columns, triangular_root
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
-from mnlfa_lang.engine.quadrature.accuracy import refine, with_first_nodes, with_shared_grid
+from mnlfa_lang.engine.quadrature.accuracy import refine
+from mnlfa_lang.engine.quadrature.plans import with_first_nodes, with_shared_grid
 from mnlfa_lang.engine.runtime import memory
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, MnlfaError, ModelError
 from mnlfa_lang.estimation.blocks.by_level import Along, LevelSplit, can_split, split

@@ -5,7 +5,7 @@ import pytest
 import zoo
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.quadrature import accuracy, plans
 from mnlfa_lang.engine.runtime.runner import computing
 
 pytestmark = pytest.mark.cpu
@@ -27,7 +27,7 @@ def test_it_agrees_with_each_persons_own_nodes(name):
         own, basis = likelihood.with_plan(items=45, shared=None), np.eye(len(vector))
         copies = likelihood.persons.take(np.tile(np.arange(len(DATA)), 10))  # so that a class is summed in parts
         likelihood = likelihood.on(copies._replace(weights=copies.weights / 10))
-        assert "even grid" in accuracy.describe(accuracy.refine(likelihood, vector).likelihood)
+        assert "even grid" in plans.describe(accuracy.refine(likelihood, vector).likelihood)
         for curvature in ("outer", "observed"):
             for found, expected in zip(*(each.evaluate(vector, basis, curvature) for each in (likelihood, own))):
                 np.testing.assert_allclose(found, expected, atol=2e-4)
@@ -48,7 +48,7 @@ def test_a_long_tests_information_is_the_slope_of_its_gradient(loading, missing)
     with computing():
         likelihood, vector = zoo.problem("@ordinal y1..y44\n@std_lv\nf =~ y1..y44; f + var(f) + y2 ~ x", data)
         likelihood, lines = accuracy.refine(likelihood, vector).likelihood, rng.normal(size=(len(vector), 4))
-        assert "even grid" in accuracy.describe(likelihood)
+        assert "even grid" in plans.describe(likelihood)
         found = likelihood.evaluate(vector, lines, "observed").information
         up, down = (
             np.array([likelihood.evaluate(vector + step * line, lines).gradient for line in lines.T])
@@ -82,14 +82,14 @@ def errors_against_brute_force(loading, correlation, data, nodes):
 )
 def test_a_narrow_posterior_gets_a_finer_grid_or_its_own_nodes(loading, correlation, shared):
     errors, refined = errors_against_brute_force(loading, correlation, DATA, nodes=301)
-    assert refined.reached and ("even grid" in accuracy.describe(refined.likelihood)) == shared
+    assert refined.reached and ("even grid" in plans.describe(refined.likelihood)) == shared
     np.testing.assert_allclose(errors, 0, atol=1e-5)
 
 
 def test_an_item_that_is_nearly_a_step_leaves_the_shared_grid_and_its_error_is_not_understated():
     data = pd.DataFrame({"b1": [1, 0, 1, 0, 1], "b2": [1, 1, 0, 0, 1], "b3": [0, 1, 1, 0, 1], "b4": [1, 0, 1, 0, 1]})
     errors, refined = errors_against_brute_force(60, 0.3, data.assign(x=0.0), nodes=601)
-    assert not refined.reached and "even grid" not in accuracy.describe(refined.likelihood)
+    assert not refined.reached and "even grid" not in plans.describe(refined.likelihood)
     assert np.abs(errors).max() < 0.03 and abs(errors.sum()) < 2 * refined.error
 
 

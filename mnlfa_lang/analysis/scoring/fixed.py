@@ -22,7 +22,8 @@ from mnlfa_lang.data.sample import Sample, read_covariates, unusable_rows
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Likelihood
-from mnlfa_lang.engine.quadrature.accuracy import for_any_rows, refine, with_first_nodes
+from mnlfa_lang.engine.quadrature.accuracy import for_any_rows, refine
+from mnlfa_lang.engine.quadrature.plans import with_first_nodes
 from mnlfa_lang.errors import ModelError, OptionError, listing, located
 from mnlfa_lang.ir.lowering.items import MAX_VARIABLES
 from mnlfa_lang.ir.lowering.lower import lower_tree

@@ -1,23 +1,31 @@
-"""Chooses a likelihood's integration plan, and refines it by checking against a finer one."""
+"""Refines a likelihood's integration plan by checking against a finer one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.plan import EvenGrid, IntegrationPlan
-from mnlfa_lang.compiler.tuning import Difficulty, NodeCounts, PointCounts, SharedGrids, Sizes, Tolerances
+from mnlfa_lang.compiler.tuning import Difficulty, NodeCounts, PointCounts, Sizes, Tolerances
 from mnlfa_lang.data.compression import Rows
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.mixture.likelihood import MixtureLikelihood
-from mnlfa_lang.engine.mixture.refinement import describe_completions, refine_completions
+from mnlfa_lang.engine.mixture.refinement import refine_completions
 from mnlfa_lang.engine.nested import accuracy as nested
 from mnlfa_lang.engine.nested.likelihood import NestedLikelihood
 from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, room_to_align
 from mnlfa_lang.engine.quadrature.grid_sums import LOGLIKS
-from mnlfa_lang.engine.quadrature.shared_grid import even_nodes
-from mnlfa_lang.errors import OptionError
-from mnlfa_lang.ir.validation import unit_effects
+from mnlfa_lang.engine.quadrature.plans import (
+    depth,
+    has_enough_points,
+    interpolates,
+    is_deep,
+    is_qmc,
+    ladder_of,
+    n_points,
+    off_the_axes,
+    tabulates,
+    with_usual_points,
+)
 
 N_PROBES, PROBE = 4, 1e-3
 
@@ -28,22 +36,6 @@ class Refined(NamedTuple):
     likelihood: Likelihood
     error: float
     reached: bool
-
-
-def depth(likelihood: Likelihood) -> int:
-    """How many integrals are nested for the items of independent rows."""
-    quadrature = likelihood.structure.quadrature
-    return quadrature.depth if quadrature and likelihood.layout.integrated and not likelihood.model.nesting else 0
-
-
-def is_qmc(likelihood: Likelihood) -> bool:
-    return likelihood.plan.method == "qmc"
-
-
-def is_deep(likelihood: Likelihood) -> bool:
-    dimensions = max(len(likelihood.layout.integrated), depth(likelihood)) + likelihood.structure.n_conditioned
-    dimensions += len(unit_effects(likelihood.model)) if likelihood.plan.units else 0
-    return dimensions >= NodeCounts.deep
 
 
 def allowed_error(likelihood: Likelihood) -> float:
@@ -57,111 +49,6 @@ def shortfall(loglik: Callable[[np.ndarray], float], vector: np.ndarray, root: n
     lines = np.random.default_rng(0).choice([-PROBE, PROBE], (N_PROBES, root.shape[1])) @ root.T
     rises = np.array([loglik(vector + line) - loglik(vector - line) for line in lines])
     return float(np.nan_to_num(np.mean((rises / (2 * PROBE)) ** 2) / 2, posinf=0.0))
-
-
-def _interpolates(likelihood: Likelihood) -> bool:
-    quadrature = likelihood.structure.quadrature
-    one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)
-    return bool(one_axis_each) and depth(likelihood) in NodeCounts.interpolated and not likelihood.model.options.nodes
-
-
-def _tabulates(likelihood: Likelihood) -> bool:
-    quadrature = likelihood.structure.quadrature
-    return bool(quadrature and is_qmc(likelihood) and any(each.sites for each in quadrature.sets))
-
-
-def _is_long_test(likelihood: Likelihood) -> bool:
-    structure = likelihood.structure
-    if not (structure.quadrature and structure.quadrature.n_axes == 1) or structure.n_conditioned:
-        return False
-    responses = likelihood.persons.responses[len(structure.gaussian.observed) :]
-    return bool(
-        np.median((~np.isnan(responses[:, :: 1 + responses.shape[1] // 200])).sum(axis=0)) >= NodeCounts.long_test
-    )
-
-
-def _ladder(likelihood: Likelihood, field: str, steep: bool = False) -> list[IntegrationPlan]:
-    """The plans by which one field of the present one can be raised."""
-    plan, n_nested = likelihood.plan, depth(likelihood)
-    if field == "fine":
-        return [plan._replace(fine=count) for count in NodeCounts.fine]
-    if field == "products":
-        return [plan._replace(products=n) for n in NodeCounts.products.get(likelihood.structure.n_conditioned, (0,))]
-    counts = PointCounts.counts if is_qmc(likelihood) else NodeCounts.items.get(n_nested, (1,))
-    counts = (*NodeCounts.long_rungs, *counts) if _is_long_test(likelihood) else counts
-    if not _interpolates(likelihood):
-        return [plan._replace(items=count, fine=0) for count in counts]
-    fine = max(plan.fine, NodeCounts.fine[0])
-    later = [plan._replace(items=count, fine=fine * (steep and count < NodeCounts.fine[0])) for count in counts[1:]]
-    return [plan._replace(items=count, fine=fine) for count in NodeCounts.interpolated[n_nested]] + later
-
-
-def has_enough_points(likelihood: Likelihood) -> bool:
-    """For the information, which no check of the log-likelihood covers. The fewest serve items of one factor each."""
-    quadrature, plan = likelihood.structure.quadrature, likelihood.plan
-    if not quadrature or not is_qmc(likelihood) or likelihood.model.options.nodes or plan.items >= PointCounts.usual:
-        return True
-    return all(each.sites for each in quadrature.sets) and quadrature.n_axes <= PointCounts.axes_for_fewest
-
-
-def n_points(likelihood: Likelihood) -> int:
-    inner = likelihood.plan.items ** (1 if is_qmc(likelihood) else depth(likelihood))
-    return inner * max(likelihood.plan.products, 1) ** likelihood.structure.n_conditioned
-
-
-def with_first_nodes(likelihood: Likelihood) -> Likelihood:
-    """On the first rung of every ladder, or on the nodes that the model's options give."""
-    if isinstance(likelihood, NestedLikelihood):
-        return nested.with_first_nodes(likelihood)
-    given, most = likelihood.model.options.nodes, NodeCounts.items[1][-1]
-    first = _ladder(likelihood, "items")[0]._replace(products=_ladder(likelihood, "products")[0].products)
-    if not given and is_qmc(likelihood):
-        return _with_first_points(likelihood.with_plan(first))
-    if not given:
-        return with_shared_grid(likelihood.with_plan(first))
-    chosen = likelihood.with_plan(items=given if depth(likelihood) else 1, products=given if first.products else 0)
-    too_many = n_points(chosen) > NodeCounts.max_points or (given > most and not is_qmc(chosen))
-    if (given < 3 or too_many) and not likelihood.closed_form:
-        remedy = f"Use 3 to {most} nodes a dimension and at most {NodeCounts.max_points:,} points, or leave it out."
-        raise OptionError(f"this model cannot be integrated with {given} nodes", remedy)
-    return chosen
-
-
-def _with_first_points(likelihood: Likelihood) -> Likelihood:
-    """A small problem starts on the points that it will end on, as a search on fewer would not repay compiling."""
-    small = likelihood.n_rows * len(likelihood.model.items) < PointCounts.worth_fewer
-    return likelihood.with_plan(items=PointCounts.usual) if small and not has_enough_points(likelihood) else likelihood
-
-
-def with_usual_points(likelihood: Likelihood) -> Likelihood:
-    """If it is on fewer, whose information may be too rough where the likelihood is nearly flat."""
-    on_fewer = is_qmc(likelihood) and likelihood.plan.items < PointCounts.usual and not likelihood.model.options.nodes
-    return likelihood.with_plan(items=PointCounts.usual) if on_fewer else likelihood
-
-
-def with_shared_grid(likelihood: Likelihood) -> Likelihood:
-    """On a shared grid where the options leave the choice open and it pays, and otherwise off it."""
-    options = likelihood.model.options
-    grid = likelihood.devices.plain and options.integration == "auto" and not options.nodes and likelihood.shared_grid
-    pays = grid and len(grid.first_rows) - 1 < max(grid.rows.weights.sum() / SharedGrids.rows_a_class, 1)
-    return likelihood.with_plan(shared=(likelihood.plan.shared or EvenGrid()) if pays else None)
-
-
-def with_rough_nodes(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
-    """For the first steps: the shared grid that serves at the start, or fewer nodes where that repays compiling."""
-    if isinstance(likelihood, NestedLikelihood):
-        return nested.with_rough_nodes(likelihood)
-    if on_grid := likelihood.on_shared_grid(vector, LOGLIKS):
-        return likelihood.with_plan(shared=on_grid.grid)
-    plan, work = likelihood.plan, n_points(likelihood) * likelihood.n_rows
-    if is_qmc(likelihood):
-        return likelihood.with_plan(items=PointCounts.counts[0]) if plan.items > PointCounts.usual else likelihood
-    if work < (NodeCounts.worth_rough_interpolated if plan.fine else NodeCounts.worth_rough) or depth(likelihood) < 2:
-        return likelihood
-    counts = NodeCounts.rough_interpolated if plan.fine else NodeCounts.rough
-    return likelihood.with_plan(
-        items=min(counts[depth(likelihood)], plan.items), fine=min(NodeCounts.rough_fine, plan.fine)
-    )
 
 
 def in_place_of_divergent(likelihood: Likelihood, vector: np.ndarray) -> Likelihood | None:
@@ -187,7 +74,7 @@ def sharpened(likelihood: Likelihood, vector: np.ndarray) -> Likelihood:
     if error > Tolerances.nearly_flat and may_switch:
         # A table can give a steep item far more nodes than any grid of three axes.
         sampled = likelihood.with_plan(method="qmc", items=PointCounts.usual, fine=NodeCounts.fine[1])
-        return sharpened(sampled, vector) if _tabulates(sampled) else sharper
+        return sharpened(sampled, vector) if tabulates(sampled) else sharper
     return sharper
 
 
@@ -221,7 +108,7 @@ def _refine_factors(likelihood: Likelihood, vector: np.ndarray, margin: float, s
     if isinstance(likelihood, NestedLikelihood):
         return Refined(*nested.refine(likelihood, vector, allowed_error(likelihood), margin))
     if room_to_align(likelihood, vector) < 1:
-        return _refine_factors(_off_the_axes(likelihood), vector, margin, searching)
+        return _refine_factors(off_the_axes(likelihood), vector, margin, searching)
     if on_grid := likelihood.on_shared_grid(vector, LOGLIKS):
         return Refined(
             likelihood.with_plan(shared=on_grid.grid), on_grid.error, np.isfinite(on_grid.found.loglik).all()
@@ -234,10 +121,10 @@ def _refine_factors(likelihood: Likelihood, vector: np.ndarray, margin: float, s
         likelihood = with_usual_points(likelihood)
     slope = max_discrimination(likelihood, vector)
     finer = likelihood.with_plan(fine=max(likelihood.plan.fine, NodeCounts.fine[1]))
-    steep = slope > Difficulty.steep and _interpolates(likelihood) and likelihood.plan.items < NodeCounts.fine[0]
+    steep = slope > Difficulty.steep and interpolates(likelihood) and likelihood.plan.items < NodeCounts.fine[0]
     if steep and not likelihood.plan.fine:  # it may have left interpolation because that diverged
         steep = abs(finer.loglik(vector) - likelihood.loglik(vector)) < Tolerances.hopeless * allowed
-    if slope > Difficulty.gentle and _tabulates(likelihood) and not options.nodes:
+    if slope > Difficulty.gentle and tabulates(likelihood) and not options.nodes:
         first = likelihood.with_plan(fine=max(likelihood.plan.fine, NodeCounts.fine[0]))
         enough, total = _climb(first, vector, "fine", allowed_error(likelihood) / 10)
         likelihood = likelihood if enough.plan == first.plan else enough
@@ -246,7 +133,7 @@ def _refine_factors(likelihood: Likelihood, vector: np.ndarray, margin: float, s
         likelihood, total = _climb(finer, vector, "fine", allowed / 10)
         if total > allowed / 10:
             return Refined(likelihood, total, False)
-    fields = [field for field in ("products", "items") if len(_ladder(likelihood, field)) > 1]
+    fields = [field for field in ("products", "items") if len(ladder_of(likelihood, field)) > 1]
     for field in fields:
         share = allowed * Tolerances.safety / margin / len(fields)
         if field == "items" and is_qmc(likelihood):
@@ -262,24 +149,18 @@ def _refine_factors(likelihood: Likelihood, vector: np.ndarray, margin: float, s
     # The posteriors may be too correlated for an aligned grid, or too far from normal for a deep one.
     movable = depth(likelihood) >= (2 if likelihood.plan.method == "aligned" else NodeCounts.deep)
     if options.integration == "auto" and movable and slope < Difficulty.runaway:
-        other = _off_the_axes(likelihood)
+        other = off_the_axes(likelihood)
         # Where the trouble is a very steep item, another grid is slower and no better.
         if is_qmc(other) or _climb(other, vector, "items", np.inf)[1] < total:
             return _refine_factors(other, vector, margin, searching)
     return Refined(likelihood, total, False)
 
 
-def _off_the_axes(likelihood: Likelihood) -> Likelihood:
-    """On nodes that follow the posterior's own axes. With three, points cost a tenth of such a grid."""
-    other = likelihood.with_plan(IntegrationPlan("rotated" if depth(likelihood) < 3 else "qmc"))
-    return with_first_nodes(other).with_plan(shared=None)
-
-
 def _climb(
     likelihood: Likelihood, vector: np.ndarray, field: str, allowed: float, keep_fine: bool = False, steep: bool = True
 ) -> tuple[Likelihood, float]:
     """Up one field's ladder until the next rung changes the log-likelihood by no more than is allowed."""
-    ladder, known, fragile = _ladder(likelihood, field, keep_fine), None, False
+    ladder, known, fragile = ladder_of(likelihood, field, keep_fine), None, False
     while True:
         plan, count = likelihood.plan, getattr(likelihood.plan, field)
         above = [rung for rung in ladder if getattr(rung, field) > count]
@@ -341,26 +222,3 @@ def _rows_to_check(likelihood: Likelihood) -> Rows | None:
     cumulative = np.cumsum(rows.weights[order])
     chosen = order[np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])]
     return rows.take(chosen)._replace(weights=np.full(count, cumulative[-1] / count))
-
-
-def describe(likelihood: Likelihood) -> str:
-    if isinstance(likelihood, NestedLikelihood):
-        return nested.describe(likelihood)
-    layout, plan, quadrature = likelihood.layout, likelihood.plan, likelihood.structure.quadrature
-    parts = []
-    if quadrature and plan.shared:
-        count = len(even_nodes(plan.shared, quadrature.n_axes))
-        parts.append(f"an even grid of {count} nodes" + " on each of 2 axes" * (quadrature.n_axes == 2))
-    elif quadrature and is_qmc(likelihood):
-        parts.append(f"quasi-Monte Carlo over {quadrature.n_axes} dimensions, {plan.items} points")
-    elif quadrature and depth(likelihood):
-        parts.append(f"adaptive quadrature, {plan.items} nodes")
-        if quadrature.depth < quadrature.n_axes:
-            parts[0] += f", {len(layout.integrated)} dimensions reduced to {quadrature.depth}"
-        elif quadrature.depth > 1:
-            parts[0] += f" on each of {quadrature.depth} {quadrature.method} axes"
-    if layout.conditioned:
-        parts.append(f"adaptive quadrature over {' and '.join(layout.conditioned)} (LMS), {plan.products} nodes")
-    if isinstance(likelihood, MixtureLikelihood):
-        parts = [*(parts or ["closed form"]), describe_completions(likelihood)]
-    return "; ".join(parts) or "closed form"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
-from mnlfa_lang.engine.quadrature.accuracy import with_shared_grid
+from mnlfa_lang.engine.quadrature.plans import with_shared_grid
 from mnlfa_lang.estimation.blocks.arrow import Arrow
 from mnlfa_lang.estimation.covariance import ClusterScores, ScoreSums, cluster_scores, score_covariance, with_leverage
 

@@ -12,7 +12,7 @@ from mnlfa_lang.data.compression import triangular_root
 from mnlfa_lang.engine.kernels.arrays import Array
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.program import Program
-from mnlfa_lang.engine.quadrature import accuracy
+from mnlfa_lang.engine.quadrature import accuracy, plans
 from mnlfa_lang.engine.runtime.cache import cpu
 from mnlfa_lang.engine.runtime.devices import in_parallel
 from mnlfa_lang.engine.totals import Totals
@@ -191,7 +191,7 @@ def _with_draws(
         loglik=likelihood.loglik(median),
         root=triangular_root(centred.T).T / np.sqrt(draws.shape[1] - 1),
         edges=mode.edges[:, :0],
-        integration=accuracy.describe(likelihood),
+        integration=plans.describe(likelihood),
         draws=draws,
         sampling=sampling,
     )
