@@ -1,6 +1,5 @@
 """The integration plans that a likelihood can take: their ladders, the first and the rough one, and their names."""
 
-
 import numpy as np
 
 from mnlfa_lang.compiler.plan import EvenGrid, IntegrationPlan
