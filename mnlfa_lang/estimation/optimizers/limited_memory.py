@@ -42,7 +42,7 @@ def maximise(
         if (fall := point.gradient - trial.gradient) @ step > LEAST_CURVATURE * share * decrement:
             history.append((share * step, fall))
         vector, point = vector + basis @ (share * step), trial
-        advance(f"log-likelihood {point.loglik:.3f}")
+        advance(f"objective {point.loglik:.3f}")
     return vector, decrement if decrement >= 0 else np.inf
 
 
