@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mnlfa_lang.compiler.tuning import Difficulty, PointCounts
+from mnlfa_lang.compiler.tuning import Difficulty
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.quadrature import accuracy, plans
 from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, safe_moves
 from mnlfa_lang.engine.runtime.devices import meanwhile
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
+from mnlfa_lang.estimation.diagnostics.weak_directions import error_in_weak_directions
 from mnlfa_lang.estimation.geometry import Geometry, geometry
 from mnlfa_lang.estimation.information import SUSPECT, invert
 from mnlfa_lang.estimation.nested.scale import losing_their_scale
@@ -308,24 +309,17 @@ def settle(state: FitState) -> FitState:
 
 
 def check_information(state: FitState) -> FitState:
-    """Beside a steep item, random errors that the log-likelihood can bear may swamp a weak direction's curvature."""
-    likelihood, run = state.likelihood, state.run
-    if not (plans.is_qmc(likelihood) and run.converged and state.accurate) or state.binding(run.vector).which.size:
-        return state
-    if max_discrimination(likelihood, run.vector) < Difficulty.steep:
-        return state
-    sizes, axes = np.linalg.eigh(run.point.information)
-    if not (weak := (Flatness.barely_curved < sizes) & (sizes < Flatness.weak)).any():
-        return state
-    root = state.geometry.basis @ axes[:, weak] / np.sqrt(sizes[weak])
-    others = (state.with_prior(likelihood.with_plan(seed=seed)) for seed in range(1, Rounds.other_points + 1))
-    curvatures = np.array([np.diag(each.evaluate(run.vector, root, "observed").information) for each in others])
-    error = float(np.sqrt(np.mean((curvatures - 1) ** 2, axis=0)).max() / 2)
-    count = min(likelihood.points_for_information, PointCounts.finer * PointCounts.usual)
-    if error < Rounds.se_error or likelihood.plan.items >= count:
-        return state._replace(se_error=error)
-    state = state._replace(likelihood=likelihood.with_plan(items=count))
-    return check_information(_newton(state, run.vector, Rounds.steps, information=run.point.information))
+    """An error that the log-likelihood can bear may swamp a weak direction's curvature. More nodes are then tried."""
+    for tries in range(Rounds.for_information, -1, -1):
+        likelihood, run = state.likelihood, state.run
+        if not (run.converged and state.accurate and plans.depth(likelihood)) or state.binding(run.vector).which.size:
+            break
+        error = error_in_weak_directions(likelihood, state.with_prior, run, state.geometry.basis)
+        if error < Rounds.se_error or not (tries and (finer := plans.for_weak_directions(likelihood))):
+            return state._replace(se_error=error)
+        state = state._replace(likelihood=finer)
+        state = _newton(state, run.vector, Rounds.steps, information=run.point.information, ridge=run.ridge)
+    return state
 
 
 def _rescaled(state: FitState, vector: np.ndarray) -> FitState:

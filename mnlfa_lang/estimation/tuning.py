@@ -55,6 +55,7 @@ class Rounds:
     steps, most = 35, 6
     noise_in_gain = 0.1  # the share of quasi-Monte Carlo's error that can differ between two nearby maxima
     other_points, se_error = 3, 0.04  # sets of points that check the standard errors, and their allowed relative error
+    for_information = 3  # times that those may call for more nodes
     unchecked_move, unchecked_move_interpolated = 1.0, 0.3  # the distance within which the last check still holds
     subsample_share, min_subsample = 12, 5000  # the first steps use a twelfth of the rows, if that is this many
 

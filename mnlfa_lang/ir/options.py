@@ -92,7 +92,7 @@ class Options:
     chains: int | None = _option(None, "count", "the sampler's number of chains, if not 4", least=2, most=100)
     warmup: int | None = _option(None, "count", "the draws of each chain's warm-up", least=50, most=100_000)
     samples: int | None = _option(None, "count", "the draws that each chain keeps", least=50, most=100_000)
-    acceptance: int | None = _option(None, "count", "sample by NUTS, at this acceptance rate in percent", least=50, most=99)
+    acceptance: int | None = _option(None, "count", "sample by NUTS, accepting this percentage", least=50, most=99)
 
     @property
     def sampled(self) -> bool:

@@ -111,6 +111,17 @@ def with_usual_points(likelihood: Likelihood) -> Likelihood:
     return likelihood.with_plan(items=PointCounts.usual) if on_fewer else likelihood
 
 
+def for_weak_directions(likelihood: Likelihood) -> Likelihood | None:
+    """On more nodes or points, if there are any that its information can afford."""
+    if is_qmc(likelihood):
+        count = min(likelihood.points_for_information, PointCounts.finer * PointCounts.usual)
+        return likelihood.with_plan(items=count) if count > likelihood.plan.items else None
+    above = (plan for plan in ladder_of(likelihood, "items") if plan.items > likelihood.plan.items)
+    finer = likelihood.with_plan(next(above, likelihood.plan))
+    affordable = n_points(finer) <= NodeCounts.for_weak_directions and not likelihood.model.options.nodes
+    return finer if affordable and finer.plan != likelihood.plan else None
+
+
 def with_shared_grid(likelihood: Likelihood) -> Likelihood:
     """On a shared grid where the options leave the choice open and it pays, and otherwise off it."""
     options = likelihood.model.options
