@@ -121,7 +121,7 @@ def test_mistakes(data, arguments, message):
 @pytest.mark.parametrize("strategy", ["sequential", "simultaneous"])
 def test_an_item_with_declared_dif_is_searched_for_more(data, strategy):
     found = mnlfa.search(f"{MODEL}; y3 ~ center(x)", data, "g,x", strategy)
-    assert {"y3~center(x)", "loading(f,y3)~x"} <= set(found.dif)
+    assert {"y3~center(x)", "loading(f,y3)~center(x)"} <= set(found.dif)
     assert "y3~x" not in found.dif and "y3" not in found.anchors and found.trustworthy
 
 

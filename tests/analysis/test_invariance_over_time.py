@@ -152,7 +152,7 @@ def test_ordinal_and_binary_items():
         (PLAIN, {"over": "f1,f4"}, "f4, which is not a factor"),
         (PLAIN, {"over": "f1,f2,f1"}, "f1 twice"),
         (PLAIN + "f3 =~ p3", {}, "f3 has 5"),
-        (waves("f# =~ a1 + b# + c#"), {}, "a1 more than one place"),
+        (waves("f# =~ a1 + b# + c#"), {}, "at several times: a1"),
         (PLAIN + "i =~ f1 + f2 + f3", {}, "the model has i=~f1"),
         (PLAIN + "s =~ 1*a1 + 1*b1", {}, "the model has s=~a1"),
         (PLAIN + "f2 =~ 1*b2", {}, "scale of f2"),

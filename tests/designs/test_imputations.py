@@ -177,7 +177,7 @@ def test_scores_are_pooled_by_rubins_rules(large, long, tables):
     scores = large.scores(id=".id")
     np.testing.assert_allclose(scores["f"], est.mean(axis=0))
     np.testing.assert_allclose(scores["f_se"] ** 2, (se**2).mean(axis=0) + 1.2 * est.var(axis=0, ddof=1))
-    assert scores[".id"].tolist() == [*range(1, 301)] and scores.index.tolist() == [*range(1, 301)]
+    assert scores[".id"].tolist() == [*range(1, 301)] and scores.index.tolist() == [*range(300)]
     with pytest.raises(DataError, match="in one order"):
         large.scores([tables[0], tables[1].sample(frac=1, random_state=0)])
 

@@ -258,10 +258,10 @@ def test_terms_that_add_up_to_a_constant_are_named(either, terms, named):
     )
 
 
-@pytest.mark.parametrize("by", ["f + y + loading(y) ~ study", "@group study"])
-def test_an_item_that_one_study_never_gave(either, by):
-    text, data = either
-    fit = diagnosed(text + by, data.assign(y=data["y"].where(data["study"] != "B")))
+def test_an_item_that_one_study_never_gave(either):
+    text, data = either[0], either[1].assign(y=lambda data: data["y"].where(data["study"] != "B"))
+    assert mnlfa.fit(text + "@group study", data).trustworthy
+    fit = diagnosed(text + "f + y + loading(y) ~ study", data)
     assert all("y" in name and "[B]" in name for name in undetermined(fit))
     assert "y has no responses where study is B" in fit.diagnoses[0].remedy
 

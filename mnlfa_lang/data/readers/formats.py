@@ -54,7 +54,9 @@ def read_table(path: str | os.PathLike[str], names: Sequence[str], options: Opti
         raise DataError(f"cannot read {path}: {error.strerror or error}", "Check the path of the data file.") from None
     if not len(frame):
         raise DataError(f"{path} has no rows", "Check the path of the data file.")
-    frame.index = pd.RangeIndex(1, len(frame) + 1, name=FILE_ROW)
+    if kind in (*STATISTICAL, *PARQUET, *R_FILES):
+        frame.index = pd.RangeIndex(1, len(frame) + 1)
+    frame.index.name = FILE_ROW
     if options.id and list(frame.columns).count(options.id) == 1:
         frame[options.id] = _whole_numbers(frame[options.id])
     return Table(frame, options.missing, labels=labels)

@@ -23,6 +23,7 @@ from mnlfa_lang.progress import Advance
 FIRST_STAND_IN = 0.05
 MOST_REFITS, NEAR_ENOUGH = 3, 2.0
 LEAST_VARIANCE = 0.05  # of the uncorrected one; the corrections are of first order, and could overshoot
+SURE = 0.975  # the probability of DIF from which an effect's interval leaves out 0
 MOST_SETS, FEWEST_SETS = 1024, 128
 SETS_BUDGET = 1e8  # sets times the cubes of the contrasts' sizes
 
@@ -212,14 +213,14 @@ class AnchorAverage:
         values, given = np.zeros((count, len(self._mean))), np.r_[np.zeros(self.fit.first, bool), self.fit.silent]
         for each in self.contrasts:
             values[:, each.cells.positions], given[each.cells.positions] = each.draws(count, rng), True
-        # Levels draw their anchors apart, so all could call an item clean that only one of them can. Where its DIF is
-        # clear, its levels are drawn together instead.
-        clear = {name for name in self.candidates.items if self.item(name)[1].test().p < CLEAR_DIF}
-        joint = [
-            each.role in DIF_ROLES and each.slot.target in clear and bool(each.term.reference_columns)
-            for each in self.fit.effects
-        ]
-        given[self.fit.first :] &= ~np.array(joint, bool) | self.fit.silent
+        # Levels draw their anchors apart, so several could call an item clean that only one of them can. Where an item
+        # still differs between the levels that may be its anchors, its levels are drawn together instead.
+        sure = ((values != 0).mean(axis=0) > SURE)[self.fit.first :]
+        for name, item in self._items.items():
+            effects, own = self.item(name)
+            of_levels = np.array([bool(each.term.reference_columns) for each in effects], bool)
+            if of_levels.any() and own.test(free=sure[item.effects] | ~of_levels).p < CLEAR_DIF:
+                given[self.fit.first + item.effects[of_levels & ~self.fit.silent[item.effects]]] = False
         return self._given(values, given, rng.normal(size=values.shape))
 
     def read(self, function: Function, columns: Sequence[str]) -> list[Reading]:
