@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -23,6 +24,14 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(record)
     yield events
     jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture
+def frozen_heap():
+    """For timed refusals. One collection of what earlier tests have compiled can take a second by itself."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

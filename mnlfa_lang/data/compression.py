@@ -9,6 +9,7 @@ from mnlfa_lang.data.moments import stand_ins
 
 IN_CACHE = 32768  # numbers
 MANY_ROWS = 8192
+WELL_CONDITIONED = 1e-3  # the least eigenvalue of scaled cross-products that keep their digits
 WORTH_MERGING = 0.8  # of the rows are left, or fewer
 
 
@@ -26,6 +27,10 @@ class Rows(NamedTuple):
 
 def triangular_root(matrix: np.ndarray) -> np.ndarray:
     """R, where R.T @ R is matrix.T @ matrix."""
+    if len(matrix) > MANY_ROWS and np.isfinite(gram := matrix.T @ matrix).all():
+        lengths = np.sqrt(np.diag(gram))
+        if lengths.all() and np.linalg.eigvalsh(gram / lengths / lengths[:, None]).min(initial=1.0) > WELL_CONDITIONED:
+            return np.linalg.cholesky(gram).T  # in a tenth of the time
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 

@@ -6,6 +6,7 @@ Karush-Kuhn-Tucker condition). Where it has one, adding a little of that eigenve
 """
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.estimation.diagnostics.diagnosis import Extremes
+from mnlfa_lang.estimation.diagnostics.weak_factors import onto_each_item, weak_factors
 from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.estimation.optimizers.objective import ValuedObjective
 from mnlfa_lang.ir.expression import leaves
@@ -24,7 +26,6 @@ JUST_INSIDE = 1e-6  # where the gradient is taken
 STEP_SIZES = np.geomspace(1, 1e-6, 13)
 LEAST_GAIN = 1e-5  # in the log-likelihood, for a restart to count
 MAX_ROUNDS = 8
-COLLAPSED = 0.4  # the most that a factor's other loadings can be, as shares of that of the item without a residual
 
 
 class Maximum(Protocol):
@@ -55,7 +56,8 @@ def leave_false_boundary(
     for _ in range(MAX_ROUNDS):
         edges = Extremes(likelihood, found.vector, units).edges
         ways = _ways_inside(likelihood, objective or likelihood, found, start, units, edges, noise) if edges else ()
-        for inside in ways:
+        weak = weak_factors(likelihood, found.vector, units, edges)
+        for inside in chain(ways, *(onto_each_item(likelihood, found.vector, each) for each in weak)):
             other = maximise(inside)
             gain = other.loglik - found.loglik
             if gain > LEAST_GAIN + noise or (gain > -LEAST_GAIN - noise and other.converged and not found.converged):
@@ -90,42 +92,6 @@ def _ways_inside(
     settled = likelihood.model.nesting and not varying and found.converged
     if entries and not settled and np.isfinite(objective.loglik(afresh)):
         yield afresh
-    if likelihood.closed_form:
-        yield from _onto_other_items(parameters, found.vector, edges, units)
-
-
-def _onto_other_items(
-    parameters: Parameters, vector: np.ndarray, edges: Collection[Slot], units: dict[str, float]
-) -> Iterator[np.ndarray]:
-    """A factor that the data do not need collapses onto one item's residual. Each item then has its own maximum."""
-    with np.errstate(all="ignore"):
-        values, baselines = parameters.values(vector), parameters.baselines
-    for (slot, group), at in baselines.items():
-        if not (slot and slot.kind == "loading" and Slot("variance", slot.target) in edges):
-            continue
-        loadings = {
-            each.target: row
-            for (each, own), row in baselines.items()
-            if each and (each.kind, each.sources, own) == ("loading", slot.sources, group) and row != at
-        }
-        size = abs(values[at]) / units[slot.target]
-        if any(abs(values[row]) / units[name] > COLLAPSED * size for name, row in loadings.items()):
-            continue
-        spread = values[baselines[Slot("variance", slot.sources[0]), group]]
-        for name, row in loadings.items():
-            rows = [at, row, *(baselines.get((Slot("variance", each), group), -1) for each in (slot.target, name))]
-            if min(rows) >= 0 and (parameters.index[rows] >= 0).all() and spread > 0:
-                changed, residual = values.copy(), values[rows[3]]
-                changed[rows] = (
-                    values[at] / 20,
-                    np.sqrt(0.8 * residual / spread),
-                    spread * values[at] ** 2,
-                    residual / 5,
-                )
-                start = vector.copy()
-                with np.errstate(all="ignore"):
-                    start[parameters.index[rows]] = parameters.vector(changed)[parameters.index[rows]]
-                yield start
 
 
 def _linked_slots(parameters: Parameters, edges: Collection[Slot]) -> set[Slot]:

@@ -13,7 +13,7 @@ from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.estimation.start import slot_units
 from mnlfa_lang.ir.graph import components
 
-ALIASED = 1e-10
+ALIASED, ROUNDING = 1e-10, 1e-14
 FEW_ENTRIES = 150  # for which finding the blocks costs more than it saves
 
 
@@ -44,8 +44,9 @@ def geometry(likelihood: Likelihood, vector: np.ndarray, units: dict[str, float]
     for members in np.split(np.arange(len(scaled)), np.flatnonzero(np.diff(terms.slots)) + 1):
         columns = terms.columns[members]
         if columns.tobytes() not in roots:
-            square = np.vstack([root[:, columns], np.zeros((len(columns),) * 2)])
-            roots[columns.tobytes()] = triangular_root(square)
+            square = triangular_root(np.vstack([root[:, columns], np.zeros((len(columns),) * 2)]))
+            # Rounding would join the blocks of groups that share no row.
+            roots[columns.tobytes()] = square * (np.abs(square) > ROUNDING * np.linalg.norm(square, axis=0))
         movement[members] = roots[columns.tobytes()] @ scaled[members]
     lengths = np.linalg.norm(movement, axis=0)
     lengths[lengths == 0] = 1.0

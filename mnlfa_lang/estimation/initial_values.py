@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnlfa_lang.data.compression import triangular_root
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.families.family import Start
 from mnlfa_lang.ir.graph import adjacency, reachable
@@ -175,9 +176,11 @@ class _MomentEstimates:
         distinct = dict.fromkeys([("", None), *((row.term, row.group) for _, row, _ in rows)])
         keys = {key: at for at, key in enumerate(distinct)}
         columns = [model.design_column(term, group) for term, group in keys]
-        orthonormal, root = np.linalg.qr(self.sample.covariates.design(columns).T)
+        design = self.sample.covariates.design(columns)
+        root, lengths = triangular_root(design.T), np.maximum(np.linalg.norm(design, axis=1, keepdims=True), 1e-300)
         means = np.array([self.means[item.name] for item in model.items]) / sd
-        target = (self.standard + means[:, None]) @ orthonormal
+        target = np.linalg.lstsq(root.T / lengths, design @ self.standard.T / lengths, rcond=1e-11)[0].T
+        target += means[:, None] * root[:, 0]
 
         unknown: dict[object, np.ndarray] = {}
         for at, row, slot in rows:

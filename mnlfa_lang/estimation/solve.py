@@ -15,6 +15,7 @@ from mnlfa_lang.errors import Diagnosis, DiagnosisKind, ModelError, listing
 from mnlfa_lang.estimation.covariance import sandwich, score_covariance
 from mnlfa_lang.estimation.diagnostics.cautions import cautions
 from mnlfa_lang.estimation.diagnostics.diagnosis import Extremes, diagnose, split_flat
+from mnlfa_lang.estimation.diagnostics.weak_factors import weak_factors
 from mnlfa_lang.estimation.information import invert
 from mnlfa_lang.estimation.markers import doubtful, find_markers, weak_markers
 from mnlfa_lang.estimation.nested.scale import nearly_stable
@@ -66,13 +67,14 @@ def solve_from(fitted: Fitted, start: np.ndarray) -> Fitted:
 
 
 def _worth_another_start(fitted: Fitted) -> bool:
-    """Whether it ended as it would if a marker's sign were wrong."""
+    """Whether it ended as it would if a marker's sign were wrong, or with a factor that has several maxima."""
     model, kinds = fitted.solution.model, {each.kind for each in fitted.solution.diagnoses}
     ended_badly = kinds & {DiagnosisKind.NOT_CONVERGED, DiagnosisKind.NOT_IDENTIFIED, DiagnosisKind.AT_A_BOUNDARY}
     if model.nesting and ended_badly == {DiagnosisKind.AT_A_BOUNDARY} and _only_a_level_is_empty(fitted):
         return False
     explained = kinds & {DiagnosisKind.IMPROPER, DiagnosisKind.INACCURATE} or model.options.max_iterations is not None
-    return bool(ended_badly) and not explained and not check_identification(model)
+    in_doubt = ended_badly or weak_factors(fitted.likelihood, fitted.solution.vector, fitted.units)
+    return bool(in_doubt) and not explained and not check_identification(model)
 
 
 def _only_a_level_is_empty(fitted: Fitted) -> bool:

@@ -22,7 +22,7 @@ MAX_OPERATIONS = 2000
 MAX_DEPTH = 100
 
 
-class Expr(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class Expr(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """An operation on `args`, or a leaf: a `number`, a `label`, a `data` column, or a `dummy` for one `level`."""
 
     op: str

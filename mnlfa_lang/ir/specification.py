@@ -17,7 +17,7 @@ from mnlfa_lang.syntax.formatter import quote
 SlotKind = Literal["intercept", "loading", "path", "product", "variance", "covariance", "extra"]
 
 
-class Slot(Struct, frozen=True, cache_hash=True):
+class Slot(Struct, frozen=True, cache_hash=True, gc=False):
     """One of a person's own parameter values.
 
     `sources` holds the predictor of a loading or path, the two factors of a product, the other side of a covariance,
@@ -49,7 +49,7 @@ class Slot(Struct, frozen=True, cache_hash=True):
         return f"{target}~{sources}:{term}" if term else f"{target}~{sources}"
 
 
-class Parameter(Struct, frozen=True, omit_defaults=True):
+class Parameter(Struct, frozen=True, omit_defaults=True, gc=False):
     """A row of the table. It is `free` (rows that share the number are tied), or has a fixed `value`, or a `formula`.
 
     A baseline has no `term` and is on its natural scale; an effect is on the link's scale. A parameter that only

@@ -11,7 +11,7 @@ BAUER = "male*(age + age^2)"
 
 def with_errors(model, data):
     fit = mnlfa.fit(model, data)
-    assert fit.trustworthy and fit.parameters.query("free")["se"].notna().all() and fit.indices
+    assert fit.trustworthy and fit.parameters["se"].count() >= fit.n_parameters and fit.indices
     return fit.loglik
 
 

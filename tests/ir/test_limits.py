@@ -1,6 +1,5 @@
 """Each limit in docs/data.md lets its own value pass, and refuses more within a second."""
 
-import gc
 import time
 
 import numpy as np
@@ -9,13 +8,7 @@ import pytest
 
 import mnlfa_lang as mnlfa
 
-
-@pytest.fixture(autouse=True)
-def frozen_heap():
-    """One collection of what earlier tests have compiled can take a second by itself."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
+pytestmark = pytest.mark.usefixtures("frozen_heap")
 
 
 def refuse(text, cause, data=None):

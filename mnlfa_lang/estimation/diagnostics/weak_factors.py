@@ -1,0 +1,72 @@
+"""A factor that the data barely need fits the noise in a few residuals. It has a maximum near each of its items."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.ir.model import Slot
+
+SUPPORTED = 3.0  # the z of the correlation between a factor's second and third best items, given the other factors
+COLLAPSED = 0.4  # the most that the other loadings can be, as shares of that of an item without a residual
+MOST_ITEMS = 8  # onto which one factor is tried
+
+
+class WeakFactor(NamedTuple):
+    """Positions among the model's parameters, in one group. The items are in falling order of their loadings."""
+
+    variance: int
+    loadings: np.ndarray
+    residuals: np.ndarray
+
+
+def weak_factors(
+    likelihood: Likelihood, vector: np.ndarray, units: dict[str, float], edges: Collection[Slot] = ()
+) -> list[WeakFactor]:
+    """Those of a closed form that fewer than three items support, or that have become one item's residual."""
+    if not likelihood.closed_form:
+        return []
+    parameters, found = likelihood.parameters, {}
+    baselines, items, explained = parameters.baselines, defaultdict(list), set()
+    for (slot, group), at in baselines.items():
+        if slot and slot.kind in ("loading", "path") and parameters.rows[at].value != 0:
+            explained.add(slot.target)
+            residual = baselines.get((Slot("variance", slot.target), group))
+            if slot.kind == "loading" and residual is not None:
+                items[slot.sources[0], group].append((at, residual, slot.target))
+    with np.errstate(all="ignore"):
+        values = parameters.values(vector)
+        for (factor, group), rows in items.items():
+            (loadings, residuals, names), variance = zip(*rows), baselines.get((Slot("variance", factor), group))
+            if variance is None or len(rows) < 2 or (parameters.index[list(residuals)] < 0).all():
+                continue
+            sizes = np.abs(values[list(loadings)]) / [units[name] for name in names]
+            order = np.argsort(-sizes)
+            each = WeakFactor(variance, np.array(loadings)[order], np.array(residuals)[order])
+            common = values[variance] * values[each.loadings[:3][-2:]] ** 2
+            shares = common / (common + values[each.residuals[:3][-2:]])
+            unsupported = len(rows) > 2 and factor not in explained and likelihood.n_obs * shares.prod() < SUPPORTED**2
+            collapsed = Slot("variance", names[order[0]]) in edges and sizes[order[1]] <= COLLAPSED * sizes[order[0]]
+            if (unsupported or collapsed) and (parameters.index[each.loadings] >= 0).sum() >= len(rows) - 1:
+                found[frozenset(parameters.index[each.loadings].tolist())] = each  # groups can share the loadings
+    return list(found.values())
+
+
+def onto_each_item(likelihood: Likelihood, vector: np.ndarray, factor: WeakFactor) -> Iterator[np.ndarray]:
+    """Starts at which the factor takes most of one item's own variance, and little of the others'."""
+    parameters = likelihood.parameters
+    entries = parameters.index[np.concatenate([factor.loadings, factor.residuals])]
+    with np.errstate(all="ignore"):
+        values = parameters.values(vector)
+    spread = values[factor.variance]
+    if (entries < 0).any() or not spread > 0:  # a marker would keep its sign
+        return
+    own = values[factor.residuals] + spread * values[factor.loadings] ** 2
+    for item in range(min(len(own), MOST_ITEMS)):
+        shares, changed, start = np.where(np.arange(len(own)) == item, 0.8, 0.002), values.copy(), vector.copy()
+        changed[factor.loadings], changed[factor.residuals] = np.sqrt(shares * own / spread), (1 - shares) * own
+        with np.errstate(all="ignore"):
+            start[entries] = parameters.vector(changed)[entries]
+        yield start
