@@ -134,6 +134,7 @@ class DiagnosisKind(StrEnum):
     INACCURATE = "inaccurate"
     FAR_BASELINE = "far baseline"
     WEAK_MARKER = "weak marker"
+    WEAK_FACTOR = "weak factor"
     TOO_FEW_ROWS = "too few rows"
     FEW_CLUSTERS = "few clusters"
     LONE_CLUSTERS = "lone clusters"

@@ -11,6 +11,7 @@ from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.quadrature.difficulty import discriminations
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.estimation.diagnostics import degeneracy
+from mnlfa_lang.estimation.diagnostics.weak_factors import inseparable_factors, weak_factors
 from mnlfa_lang.estimation.geometry import Geometry
 from mnlfa_lang.estimation.nested.scale import losing_their_scale
 from mnlfa_lang.estimation.solution import Solution
@@ -34,7 +35,7 @@ class Extremes:
         certain = Edges.certain[likelihood.model.options.link]
         largest = np.maximum(-lowest, highest)
         links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
-        self.edges: dict[Slot, int] = {}
+        self.units, self.edges = units, dict[Slot, int]()
         steep = (slot for slot, size in discriminations(likelihood, vector).items() if size > Edges.certain["logit"])
         self.infinite = {slot.target for slot in steep} & links
         for slot, places in likelihood.layout.places.items():
@@ -69,6 +70,7 @@ def diagnose(
         yield from _undetermined(solution, likelihood, extremes, aliased)
     if extremes.edges:
         yield from _at_edges(solution, extremes)
+    yield from inseparable_factors(solution, weak_factors(likelihood, solution.vector, extremes.units))
     yield from _empty_cells(solution, likelihood, extremes)
     yield from _improper(likelihood, solution)
 

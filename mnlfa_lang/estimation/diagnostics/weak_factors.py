@@ -7,19 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.engine.likelihood import Likelihood
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
+from mnlfa_lang.estimation.solution import Solution
 from mnlfa_lang.ir.model import Slot
 
 SUPPORTED = 3.0  # the z of the correlation between a factor's second and third best items, given the other factors
 COLLAPSED = 0.4  # the most that the other loadings can be, as shares of that of an item without a residual
+INSEPARABLE = 0.5  # a residual variance's standard error, as a share of it and the factor's part together
 MOST_ITEMS = 8  # onto which one factor is tried
 
 
 class WeakFactor(NamedTuple):
     """Positions among the model's parameters, in one group. The items are in falling order of their loadings."""
 
+    name: str
     variance: int
     loadings: np.ndarray
     residuals: np.ndarray
+
+    def own_variances(self, values: np.ndarray) -> np.ndarray:
+        """What the other factors leave of each item's."""
+        return values[self.residuals] + values[self.variance] * values[self.loadings] ** 2
 
 
 def weak_factors(
@@ -44,7 +52,7 @@ def weak_factors(
                 continue
             sizes = np.abs(values[list(loadings)]) / [units[name] for name in names]
             order = np.argsort(-sizes)
-            each = WeakFactor(variance, np.array(loadings)[order], np.array(residuals)[order])
+            each = WeakFactor(factor, variance, np.array(loadings)[order], np.array(residuals)[order])
             common = values[variance] * values[each.loadings[:3][-2:]] ** 2
             shares = common / (common + values[each.residuals[:3][-2:]])
             unsupported = len(rows) > 2 and factor not in explained and likelihood.n_obs * shares.prod() < SUPPORTED**2
@@ -63,10 +71,24 @@ def onto_each_item(likelihood: Likelihood, vector: np.ndarray, factor: WeakFacto
     spread = values[factor.variance]
     if (entries < 0).any() or not spread > 0:  # a marker would keep its sign
         return
-    own = values[factor.residuals] + spread * values[factor.loadings] ** 2
+    own = factor.own_variances(values)
     for item in range(min(len(own), MOST_ITEMS)):
         shares, changed, start = np.where(np.arange(len(own)) == item, 0.8, 0.002), values.copy(), vector.copy()
         changed[factor.loadings], changed[factor.residuals] = np.sqrt(shares * own / spread), (1 - shares) * own
         with np.errstate(all="ignore"):
             start[entries] = parameters.vector(changed)[entries]
         yield start
+
+
+def inseparable_factors(solution: Solution, factors: list[WeakFactor]) -> Iterator[Diagnosis]:
+    """The maximum then lies on a long, curved ridge, of which the curvature at one point says little."""
+    if not factors or solution.root is None:
+        return
+    found, rows = solution.estimate(solution.parameters.values), solution.model.parameters
+    for factor in factors:
+        vague = factor.residuals[found.se[factor.residuals] > INSEPARABLE * factor.own_variances(found.est)]
+        if names := tuple(rows[at].name for at in vague):
+            cause = f"fewer than three items support the factor {factor.name}, so the data cannot tell it from {listing(names)}"
+            remedy = "Those estimates, its loadings and their errors do not hold. Drop the factor, or tie its loadings."
+            span = rows[factor.loadings[0]].span
+            yield Diagnosis(DiagnosisKind.WEAK_FACTOR, cause, remedy, names, span, untrustworthy=False)
