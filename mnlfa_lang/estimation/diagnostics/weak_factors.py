@@ -56,10 +56,17 @@ def weak_factors(
             common = values[variance] * values[each.loadings[:3][-2:]] ** 2
             shares = common / (common + values[each.residuals[:3][-2:]])
             unsupported = len(rows) > 2 and factor not in explained and likelihood.n_obs * shares.prod() < SUPPORTED**2
+            unsupported = unsupported and _baseline_is_in_data(likelihood)
             collapsed = Slot("variance", names[order[0]]) in edges and sizes[order[1]] <= COLLAPSED * sizes[order[0]]
             if (unsupported or collapsed) and (parameters.index[each.loadings] >= 0).sum() >= len(rows) - 1:
                 found[frozenset(parameters.index[each.loadings].tolist())] = each  # groups can share the loadings
     return list(found.values())
+
+
+def _baseline_is_in_data(likelihood: Likelihood) -> bool:
+    """Loadings and variances in the year 0 say nothing of the people's."""
+    design = likelihood.rows.design[~likelihood.linear_columns][1:]
+    return bool((design.min(axis=1) * design.max(axis=1) <= 0).all())
 
 
 def onto_each_item(likelihood: Likelihood, vector: np.ndarray, factor: WeakFactor) -> Iterator[np.ndarray]:
@@ -88,7 +95,8 @@ def inseparable_factors(solution: Solution, factors: list[WeakFactor]) -> Iterat
     for factor in factors:
         vague = factor.residuals[found.se[factor.residuals] > INSEPARABLE * factor.own_variances(found.est)]
         if names := tuple(rows[at].name for at in vague):
-            cause = f"fewer than three items support the factor {factor.name}, so the data cannot tell it from {listing(names)}"
+            cause = f"fewer than three items support the factor {factor.name}"
+            cause += f", so the data cannot tell it from {listing(names)}"
             remedy = "Those estimates, its loadings and their errors do not hold. Drop the factor, or tie its loadings."
             span = rows[factor.loadings[0]].span
             yield Diagnosis(DiagnosisKind.WEAK_FACTOR, cause, remedy, names, span, untrustworthy=False)
