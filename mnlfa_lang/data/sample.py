@@ -21,6 +21,7 @@ from mnlfa_lang.ir.lowering.items import checked_responses
 from mnlfa_lang.ir.model import Covariate, Item, Model
 
 LARGE = 100_000  # rows, from which memory matters more than the time to read a column again
+NOT_DRAWN = "another row drawn for that"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Sample:
     # By covariate, the rows that lack it. `covariates` has a likely value there, on which no estimate depends.
     filled: Mapping[str, np.ndarray] = field(default_factory=dict)
     incomplete: Incomplete | None = None  # those of them that some row's likelihood has to be integrated over
+    drawn_from: Sample | None = None  # for `@one_row_per`: the usable rows' ranks, with each person as a cluster
 
     @classmethod
     def of(cls, responses: np.ndarray, covariates: Covariates) -> Sample:
@@ -83,8 +85,8 @@ class Sample:
 
     def reweighted(self, factors: np.ndarray) -> Sample:
         """A resample or a replicate: only its estimates count, so it has no design."""
-        without_design = replace(self, weights=self.weights * factors, clusters=None, strata=None, replicates=None)
-        return without_design.take(factors > 0)
+        without_design = replace(self, clusters=None, strata=None, replicates=None, drawn_from=None)
+        return replace(without_design, weights=self.weights * factors).take(factors > 0)
 
     def thinned(self, most: int) -> Sample:
         """At most that many rows, at even steps. Level-2 units stay whole, so then it is about that many."""
@@ -186,9 +188,7 @@ def unusable_rows(model: Model, table: Table) -> dict[str, np.ndarray]:
         shuffled = np.random.default_rng(options.seed or 0).permutation(candidates)
         drawn = np.unique(joint_identities(table.subset(shuffled), options.person_columns), return_index=True)[1]
         others = np.delete(shuffled, drawn)
-        reasons[f"another row drawn for that {':'.join(options.person_columns)}"] = np.isin(
-            np.arange(len(table)), others
-        )
+        reasons[f"{NOT_DRAWN} {':'.join(options.person_columns)}"] = np.isin(np.arange(len(table)), others)
     return {reason: rows for reason, rows in reasons.items() if rows.any()}
 
 
@@ -221,6 +221,7 @@ def make_sample(model: Model, given: Table) -> Sample:
     # Where errors are robust, a level-2 unit is the least that can have been sampled.
     by_units = model.nesting and options.robust and not (options.cluster or options.replicate_weights)
     design = replace(options, cluster=model.nesting.columns) if model.nesting and by_units else options
+    not_drawn = (rows for reason, rows in reasons.items() if reason.startswith(NOT_DRAWN))
     sample = Sample(
         responses=responses,
         covariates=covariates,
@@ -236,6 +237,7 @@ def make_sample(model: Model, given: Table) -> Sample:
         replicates=read_replicates(options, table, groups),
         filled=filled,
         incomplete=incomplete,
+        drawn_from=next((_by_person(model, given.subset(keep | rows)) for rows in not_drawn), None),
     )
     if model.nesting:
         sample = replace(sample, units=(units := read_units(model, table)))
@@ -244,6 +246,14 @@ def make_sample(model: Model, given: Table) -> Sample:
     if n_given > LARGE:
         given.forget(*given.position)
     return sample
+
+
+def _by_person(model: Model, table: Table) -> Sample:
+    """In ranks, as a row that was not drawn can have a category that the model lacks."""
+    levels = {each.name: each.levels for each in conditioned_on(model)}
+    covariates = Covariates({name: table.identities(name) for name in levels}, levels, len(table))
+    sample = Sample.of(np.array([table.identities(item.name) for item in model.items]), covariates)
+    return replace(sample, clusters=joint_identities(table, model.options.person_columns))
 
 
 def _without_gaps(

@@ -42,6 +42,15 @@ def test_one_row_is_drawn_for_each_person_whom_several_columns_name(data, tmp_pa
     assert mnlfa.load(tmp_path / "fit.json").model == fit.model
 
 
+def test_persons_whose_ids_start_again_are_noticed_before_their_rows_are_lost(data):
+    items = ["y1", "y2", "y3", "y4", "y5"]
+    data = data.assign(**data[items].add(np.random.default_rng(1).normal(0, 1.5, 300).repeat(2), axis=0))
+    with pytest.warns(mnlfa.FitWarning, match="write `@one_row_per study id`"):
+        mnlfa.fit(f"{MODEL}; f ~ study", data, one_row_per="id")
+    assert not mnlfa.fit(f"{MODEL}; f ~ study\n@one_row_per study id", data).diagnoses
+    assert not mnlfa.fit(f"{MODEL}; f ~ study", data.assign(id=np.arange(600) // 2), one_row_per="id").diagnoses
+
+
 def test_results_for_a_file_line_up_with_what_pandas_reads(data, tmp_path):
     data.to_csv(path := tmp_path / "data.csv", index=False)
     from_file, from_frame = (mnlfa.fit(MODEL, each, subset="age > 12") for each in (path, data))

@@ -75,6 +75,8 @@ def cautions(state: FitState, solution: Solution, held: Binding) -> Iterator[Dia
         remedy += "Merge it with a similar stratum. If it was certain to be drawn, make its own parts the clusters."
         yield caution(DiagnosisKind.LONE_CLUSTERS, cause, remedy)
     yield from restarted_ids(sample, solution.model.options.cluster_columns)
+    if sample.drawn_from:
+        yield from restarted_ids(sample.drawn_from, solution.model.options.person_columns, "@one_row_per {} {}")
     if (nesting := solution.model.nesting) and sample.units is not None:
         yield from restarted_ids(replace(sample, clusters=sample.units), (nesting.unit,), "(... | {}:{})")
         if (count := len(np.unique(sample.units))) < Clusters.units and not solution.model.options.sampled:

@@ -28,8 +28,8 @@ def restarted_ids(sample: Sample, columns: tuple[str, ...], spelling: str = "@cl
         needed = CLEAR_IN_BLOCKS if np.count_nonzero(np.diff(levels)) == levels.max() else CLEAR
         if _unrelated_across(sample.responses, clusters, levels, needed):
             where = f"in each {name}" if name else "further down the data"
-            cause = f"the ids in {named} seem to start again {where}, and rows with the same id count as one cluster"
-            remedy = f"If they are different clusters, write `{spelling.format(name or 'study', named)}`"
+            cause = f"the ids in {named} seem to start again {where}, and rows with the same id count as one"
+            remedy = f"If they are unrelated, write `{spelling.format(name or 'study', named)}`"
             remedy += "." if name else ", with the column that tells them apart."
             yield Diagnosis(DiagnosisKind.RESTARTED_IDS, cause, remedy, untrustworthy=False)
             return
