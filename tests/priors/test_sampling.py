@@ -86,12 +86,14 @@ def test_a_saved_fit_keeps_its_draws(tmp_path):
     pd.testing.assert_frame_equal(*(each.scores(data[:3], "plausible", seed=1) for each in (fit, loaded)))
 
 
-def test_random_effects_are_sampled_through_the_objective():
+@pytest.mark.parametrize(("acceptance", "method"), [(None, "split HMC"), (80, "NUTS")])
+def test_random_effects_are_sampled_through_the_objective(acceptance, method):
     """With the variances known, the mean's posterior is normal, and a unit's likelihood is multivariate normal."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"unit": np.repeat(np.arange(6), 3), "y": 2 + rng.normal(size=18)})
     model = 'y ~ prior("normal(0, 1)")*1 + (1 | unit); y ~~ 1*y; random(y) ~~ 2*random(y)'
-    fit = mnlfa.fit(model, data, estimator="bayes", chains=2, warmup=50, samples=100)
+    fit = mnlfa.fit(model, data, estimator="bayes", chains=2, warmup=50, samples=100, acceptance=acceptance)
+    assert fit.to_dict()["sampling"]["method"] == method
     precision, draws = 1 + 6 / (2 + 1 / 3), fit.draws["y~1"]
     standard = (draws - data["y"].mean() * (precision - 1) / precision) * np.sqrt(precision)
     assert abs(standard.mean()) < 0.35 and 0.75 < standard.std() < 1.25
