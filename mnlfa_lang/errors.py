@@ -135,6 +135,7 @@ class DiagnosisKind(StrEnum):
     FAR_BASELINE = "far baseline"
     WEAK_MARKER = "weak marker"
     WEAK_FACTOR = "weak factor"
+    STEEP_ITEM = "steep item"
     TOO_FEW_ROWS = "too few rows"
     FEW_CLUSTERS = "few clusters"
     LONE_CLUSTERS = "lone clusters"

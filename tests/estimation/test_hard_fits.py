@@ -427,3 +427,12 @@ def test_an_empty_cell_of_an_interaction_on_a_factors_mean(pupils):
     data = pupils[(pupils["school"] != "Pasteur") | (pupils["male"] == 0)]
     fit = diagnosed("f =~ x4 + x5 + x6; f ~ school*male", data)
     assert not fit.trustworthy and undetermined(fit) == {"f~school[Pasteur]:male"}
+
+
+@pytest.mark.parametrize("items", ["y0..y4", "y4 + y0..y3"])
+def test_an_item_that_may_have_no_residual_is_named_whichever_is_the_marker(items):
+    rng = np.random.default_rng(2)
+    logits = rng.normal(size=(300, 1)) * [1.5, 1.5, 1.5, 1.5, 7] + rng.logistic(size=(300, 5))
+    fit = diagnosed(f"f =~ {items}", pd.DataFrame(1 * (logits > 0)).add_prefix("y"))
+    assert [(each.kind, each.parameters) for each in fit.diagnoses] == [("steep item", ("f=~y4",))]
+    assert fit.trustworthy

@@ -36,8 +36,9 @@ class Extremes:
         largest = np.maximum(-lowest, highest)
         links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
         self.units, self.edges = units, dict[Slot, int]()
-        steep = (slot for slot, size in discriminations(likelihood, vector).items() if size > Edges.certain["logit"])
-        self.infinite = {slot.target for slot in steep} & links
+        sizes = {slot: size for slot, size in discriminations(likelihood, vector).items() if slot.target in links}
+        self.steep = {slot for slot, size in sizes.items() if size > Difficulty.runaway}
+        self.infinite = {slot.target for slot, size in sizes.items() if size > Edges.certain["logit"]}
         for slot, places in likelihood.layout.places.items():
             place = places[0][0]
             if slot in likelihood.parameters.logged:
@@ -71,6 +72,7 @@ def diagnose(
     if extremes.edges:
         yield from _at_edges(solution, extremes)
     yield from inseparable_factors(solution, weak_factors(likelihood, solution.vector, extremes.units))
+    yield from _without_residual(solution, extremes)
     yield from _empty_cells(solution, likelihood, extremes)
     yield from _improper(likelihood, solution)
 
@@ -161,6 +163,22 @@ def _at_edges(solution: Solution, extremes: Extremes) -> Iterator[Diagnosis]:
         cause = "the variance behind {} reaches 0 (a Heywood case), so it has no standard error"
         remedy = "Check the model and the data, or fix it at 0." + offer_prior(solution.model, variances)
         yield from _about(vanished, DiagnosisKind.AT_A_BOUNDARY, cause, remedy, False)
+
+
+def _without_residual(solution: Solution, extremes: Extremes) -> list[Diagnosis]:
+    """A categorical Heywood case. A loading's z is also that of its inverse; a marker's is twice its variance's."""
+    if not extremes.steep or solution.root is None:
+        return []
+    found, parameters, rows = solution.estimate(solution.parameters.values), solution.parameters, []
+    for (slot, group), at in parameters.baselines.items():
+        if slot in extremes.steep and not (row := parameters.rows[at]).prior:
+            at, z = (
+                (at, 2) if row.free is not None else (parameters.baselines[Slot("variance", slot.sources[0]), group], 1)
+            )
+            rows += [row] * bool(abs(found.est[at]) < z * found.se[at])
+    cause = "the data cannot tell {} from infinity, where the item has no residual (a Heywood case)"
+    remedy = "The errors of that item's parameters do not hold. Tie or bound the loading."
+    return _about(rows, DiagnosisKind.STEEP_ITEM, cause, remedy + offer_prior(solution.model, rows), False)
 
 
 def _empty_cells(solution: Solution, likelihood: Likelihood, extremes: Extremes) -> list[Diagnosis]:

@@ -34,7 +34,8 @@ from mnlfa_lang.estimation.tuning import Sampler, SplitSampler
 from mnlfa_lang.ir.options import Options
 from mnlfa_lang.progress import progress
 
-OF_THE_MODE = (DiagnosisKind.AT_A_BOUNDARY,)  # diagnoses that say nothing of the posterior
+# Diagnoses that say nothing of the posterior.
+OF_THE_MODE = (DiagnosisKind.AT_A_BOUNDARY, DiagnosisKind.WEAK_FACTOR, DiagnosisKind.STEEP_ITEM)
 
 
 class RunSettings(NamedTuple):
