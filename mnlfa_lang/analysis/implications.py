@@ -55,7 +55,7 @@ class Implications:
 
         titles = [f"{what}({name})" for what in ("mean", "sd") for name in names]
         titles += [f"cor({names[a]},{names[b]})" for a, b in pairs]
-        scales = [""] * len(names) + ["log"] * len(names) + ["z"] * len(pairs)
+        scales = [""] * len(names) + ["variance"] * len(names) + ["z"] * len(pairs)
         return slot_table(frame, titles, self.solution.estimate(quantities), level, scales).drop(columns=["z", "p"])
 
     def reliability(self, at: At, values: Mapping[str, Any]) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from mnlfa_lang.ir.validation import moderators
 
 ROWS_AVERAGED = 50
 MAX_LINES = 1000
-COMPONENTS = {"between": "log", "within": "log", "icc": "z"}  # with the scales of their intervals
+COMPONENTS = {"between": "variance", "within": "variance", "icc": "z"}  # with the scales of their intervals
 
 
 def variance_components(

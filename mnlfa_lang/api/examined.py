@@ -11,7 +11,7 @@ import pandas as pd
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.models.moderated import moderated_candidates
 from mnlfa_lang.analysis.dif.models.statements import statements
-from mnlfa_lang.analysis.dif.moderators import read_moderators
+from mnlfa_lang.analysis.dif.moderators import read_moderators, straight_in
 from mnlfa_lang.analysis.imputations.record import imputed_samples
 from mnlfa_lang.data.binding import bind
 from mnlfa_lang.data.imputations import Stack
@@ -19,7 +19,7 @@ from mnlfa_lang.data.sample import Sample, make_sample, unusable_rows, usable
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.errors import DataError, OptionError, located, suggest
 from mnlfa_lang.ir.arguments import split_commas
-from mnlfa_lang.ir.expression import Expr, derivative, leaves
+from mnlfa_lang.ir.expression import Expr, leaves
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.reading import ModelText, extended, read
@@ -44,9 +44,8 @@ def check_by(texts: Sequence[str], known: Collection[str]) -> None:
 
 def as_in_model(model: Model, name: str, linear: bool) -> str:
     """A column as the model's one term in it. If it has to stay `linear`, that is at most centred or scaled."""
-    column = Expr("data", name=name)
-    terms = [term for term in model.terms if [*leaves(term.expression)] == [column]]
-    straight = [term for term in terms if derivative(term.expression, column).op == "number"]
+    terms = [term for term in model.terms if [*leaves(term.expression)] == [Expr("data", name=name)]]
+    straight = [term for term in terms if straight_in(term.expression)]
     chosen = straight if linear or straight else [term for term in terms if term.name.endswith(")")]
     return chosen[0].name if len(chosen) == 1 else quote(name)
 

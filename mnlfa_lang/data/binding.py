@@ -94,8 +94,9 @@ def bind(tree: Tree, data: Any, declared: Declared) -> tuple[Model, Table]:
 
 def _check_items_kept(model: Model, table: Table, used: Table) -> None:
     """As where one study has items of its own, and never asked a covariate."""
+    estimated = {row.slot.target for row in model.parameters if row.slot and row.free is not None}
     for name in (item.name for item in model.items if used is not table and used.absent(item.name).all()):
-        if (given := ~table.absent(name)).any():
+        if name in estimated and (given := ~table.absent(name)).any():
             why = [reason for reason, rows in unusable_rows(model, table).items() if rows[given].any()]
             cause = f"all {given.sum()} rows with a response to {name} are left out, for {listing(why)}"
             raise DataError(cause, f"Take what they lack out of the model, or else {name}, and lose those rows.")

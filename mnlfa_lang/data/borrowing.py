@@ -28,6 +28,8 @@ def with_borrowed_items(model: Model, table: Table) -> Model:
         lender = lenders.get((row.slot, row.term))
         if row.free is None or row.free in known or row.labels or not lender or lender.formula:
             return row
+        if row.slot and row.slot.kind == "covariance":  # a tie would bound the lender's by this group's variances
+            return replace(row, free=None, value=0.0, start=None, lower=None, upper=None, prior=None)
         return replace(lender, name=row.name, group=row.group, labels=())
 
     rows = list(map(borrowed, model.parameters))

@@ -297,8 +297,9 @@ def check_gradient(state: FitState) -> FitState:
 
 def settle(state: FitState) -> FitState:
     """Along a direction that is barely identified, the information changes even within the last small step."""
-    for _ in range(Convergence.settling_steps if state.likelihood.closed_form else 0):
-        run, (shortest, longest) = state.run, Convergence.unsettled
+    shortest, longest = Convergence.unsettled if state.likelihood.closed_form else Convergence.unsettled_integrated
+    for _ in range(Convergence.settling_steps):
+        run = state.run
         if not (run.converged and shortest < np.linalg.norm(run.step) < longest):
             break
         nearer = _inspected(state, run.vector + state.geometry.basis @ run.step)
@@ -310,7 +311,7 @@ def settle(state: FitState) -> FitState:
 
 def check_information(state: FitState) -> FitState:
     """An error that the log-likelihood can bear may swamp a weak direction's curvature. More nodes are then tried."""
-    for tries in range(Rounds.for_information, -1, -1):
+    for tries in () if state.likelihood.model.options.sampled else range(Rounds.for_information, -1, -1):
         likelihood, run = state.likelihood, state.run
         if not (run.converged and state.accurate and plans.depth(likelihood)) or state.binding(run.vector).which.size:
             break

@@ -20,7 +20,8 @@ class Convergence:
     within_reach = 1.0  # the decrement from which Newton steps finish another optimiser's work
     squared_gradient = 1e-5  # ends an optax run, whose units are standard errors
     newton_steps, optax_steps, sqp_steps, fallback_steps = 200, 3000, 500, 50
-    unsettled, settling_steps = (1e-5, 0.1), 3  # lengths of a last step that is taken before the information
+    # Lengths of a last step that is taken before the information, and how many such steps.
+    unsettled, unsettled_integrated, settling_steps = (1e-5, 0.3), (0.01, 0.3), 3
     optax_patience = 200  # steps without a better value
 
 
@@ -83,7 +84,7 @@ class Sampler:
     """The defaults of `@estimator bayes`, its warm-up, and what counts as a poor run."""
 
     chains, warmup, warmup_sparse, samples, acceptance = 4, 150, 400, 1000, 80
-    windows = (0.25, 0.4, 0.35)  # shares of the warm-up; the metric changes after each but the last
+    windows = (0.25, 0.4, 0.35)  # shares of the warm-up; NUTS keeps its metric after the last
     metric_draws, metric_share = 5, 0.5  # the old metric counts as this many draws, and this many for each coordinate
     start_attempts, start_depth = 30, 10.0  # a start is at most this, and 1 for each coordinate, below the mode
     round = 25  # draws of each chain between two looks at the progress

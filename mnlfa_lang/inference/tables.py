@@ -62,12 +62,18 @@ def central_interval(draws: np.ndarray, level: float) -> np.ndarray:
 
 
 def estimate_columns(found: Estimates, level: float, scales: Sequence[str]) -> dict[str, np.ndarray]:
-    """An interval built on the scale "log" keeps a variance positive, and one on "z" a correlation within 1."""
+    """An interval built on the scale "log" stays positive, and one on "z" keeps a correlation within 1.
+
+    A "variance" is on the log scale until it cannot be told from 0. The upper limit would then explode, so it goes on
+    in proportion to the margin.
+    """
     est, se, scale = found.est, found.se, np.array(scales)
     margin = critical_value(level, found.df) * se * np.array([[-1], [1]])
     with np.errstate(all="ignore"):
         z = np.where((se > 0) & found.testable, est / se, np.nan)
-        limits = np.where((scale == "log") & (est > 0), est * np.exp(margin / est), est + margin)
+        limits = np.where(np.isin(scale, ("log", "variance")) & (est > 0), est * np.exp(margin / est), est + margin)
+        near_zero = (scale == "variance") & (margin[1] > est)
+        limits = np.where(near_zero, np.maximum(est + (np.e - 1) * margin, 0.0), limits)
         limits = np.where(scale == "z", np.tanh(np.arctanh(est) + margin / (1 - est**2)), limits)
         if found.draws is not None:
             limits = np.where(np.isnan(se), np.nan, central_interval(found.draws, level))
@@ -85,7 +91,8 @@ def parameter_table(solution: Solution, level: float = 0.95) -> pd.DataFrame:
             found.est[at], found.se[at] = row.value, np.nan
         elif row.slot in parameters.logged and not row.term and not 1e-150 < found.est[at] < 1e150:
             found.se[at] = np.nan  # its square is beyond floating point
-    scales = ["log" if row.slot in parameters.logged and not row.term else "" for row in rows] + [""] * n_derived
+    of_slot = _interval_scales(solution.model)
+    scales = ["" if row.term else of_slot.get(row.slot, "") for row in rows] + [""] * n_derived
     columns = {
         "name": names,
         **estimate_columns(found, level, scales),
@@ -129,17 +136,22 @@ def beside(at: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     return pd.concat([covariates.rename(columns={name: f"{name}_" for name in table}), table], axis=1)
 
 
+def _interval_scales(model: Model) -> dict[Slot | None, str]:
+    """A moderated variance can be vague far from the data without being near 0."""
+    moderated = {row.slot for row in model.parameters if row.term or row.formula}
+    return {slot: "log" if slot in moderated else "variance" for slot in model.logged_slots}
+
+
 def _natural(values: SlotValues, model: Model) -> dict[str, tuple[np.ndarray, str]]:
     """By name, with the scale for its interval. A categorical item's shift is reported as its intercept."""
-    found = {}
-    logged = model.logged_slots
+    found, scales = {}, _interval_scales(model)
     for slot, value in values.items():
         if slot.kind == "covariance":
             first, second = (values.get(Slot("variance", name), 1.0) for name in slot.variables)
             found[slot.parameter_name()] = (value * np.sqrt(first * second), "")
             found[left_side(slot)] = (value, "z")
         else:
-            found[slot.parameter_name()] = (value, "log" if slot in logged else "")
+            found[slot.parameter_name()] = (value, scales.get(slot, ""))
     return found
 
 

@@ -30,6 +30,21 @@ def test_a_group_borrows_the_parameters_of_an_item_that_it_never_got(data):
     assert tests.trustworthy and tests.items["p"].notna().all()
 
 
+def test_a_covariance_of_an_item_that_a_group_never_got_binds_no_other_group(data):
+    shared = np.random.default_rng(1).normal(0, 1.5, 600) * (data["study"] == "A")
+    data = data.assign(y3=data["y3"] + shared, y4=data["y4"] + shared)
+    texts, parts = ("f =~ y1..y4; y3 ~~ y4", "f =~ y1..y3 + y5"), (rows for _, rows in data.groupby("study"))
+    fit = mnlfa.fit(f"{MODEL}; y3 ~~ y4", data, group="study")
+    assert fit.loglik == pytest.approx(sum(each.loglik for each in map(mnlfa.fit, texts, parts)), abs=1e-5)
+
+
+@pytest.mark.parametrize("by", [["age", "age^2"], ["age", "study", "age:study"]])
+def test_powers_and_products_contain_a_covariate_however_the_model_centres_it(data, by):
+    data = data.assign(y2=data["y2"] + 0.06 * (data["age"] - 14) ** 2, y4=data["y4"].fillna(data["y5"]))
+    plain, centred = (mnlfa.dif(f"f =~ y1..y4; f ~ {each}", data, by=by) for each in ("age", "center(age)"))
+    np.testing.assert_allclose(centred.items["chisq"], plain.items["chisq"], rtol=0.02, atol=0.02)
+
+
 def test_an_item_whose_rows_are_all_left_out_is_not_called_empty(data):
     with pytest.raises(mnlfa.DataError, match="all 300 rows with a response to y5 are left out, for missing age"):
         mnlfa.fit(f"{MODEL}; f ~ age", data.assign(age=data["age"].where(data["study"] == "A")))

@@ -53,3 +53,17 @@ def test_a_larger_model_at_a_local_maximum_is_refitted_from_the_smaller(pupils):
     assert stuck.trustworthy and stuck.loglik < small.loglik < best.loglik
     test = mnlfa.compare(small, stuck)
     assert test.chisq == pytest.approx(2 * (best.loglik - small.loglik), abs=1e-4) and "Refitted" in test.note
+
+
+@pytest.mark.filterwarnings("ignore::mnlfa_lang.FitWarning")
+def test_the_interval_of_a_small_variance_is_near_the_profile_likelihoods():
+    """On the log scale alone, its upper limit would be many times too high."""
+    model, ratios = GROWTH + "i ~~ 0*s\n", []
+    for seed in range(12):
+        fit = mnlfa.fit(model, data := waves(seed, 0.05))
+        est, se, lower, upper = fit.parameters.loc["s~~s", ["est", "se", "lower", "upper"]]
+        if est < se:
+            drop = lambda at: fit.loglik - mnlfa.fit(f"{model}s ~~ {at}*s", data).loglik - 1.92  # noqa: B023, E731
+            ratios.append(upper / optimize.brentq(drop, est, 1, rtol=0.01))
+            assert lower == 0
+    assert len(ratios) >= 3 and min(ratios) > 1 and max(ratios) < 1.7

@@ -56,11 +56,18 @@ def is_maximum(fit):
     with computing():
         centre = loglik(fit.vector)
 
-        def holds(line, step):
-            up, down = (loglik(fit.vector + sign * step * root @ line / np.linalg.norm(line)) for sign in (1, -1))
+        def holds(line, step, straight):
+            """`straight` marks the variances that move in a line on their reported scale, not as logarithms."""
+            move = step * root @ line / np.linalg.norm(line)
+            if (np.abs(move[straight]) >= 1).any():
+                return False
+            moves = (np.log1p(each, out=each, where=straight) for each in (1 * move, -move))
+            up, down = (loglik(fit.vector + each) for each in moves)
             return abs(up - down) / (2 * step) < 0.1 and abs((up - 2 * centre + down) / step**2 + 1) < 0.1
 
-        return all(any(holds(line, step) for step in (0.03, 0.001, 0.0001)) for line in lines)
+        is_log = fit.record.fitted.likelihood.parameters.is_log
+        ways = [(step, straight) for straight in (is_log & False, is_log) for step in (0.03, 0.001, 0.0001)]
+        return all(any(holds(line, *way) for way in ways) for line in lines)
 
 
 def errors_agree(case, fit, reference):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,13 +11,13 @@ import numpy as np
 from mnlfa_lang.data.compression import triangular_root
 from mnlfa_lang.data.covariates import Covariates
 from mnlfa_lang.errors import DataError, OptionError, Source, listing, located
-from mnlfa_lang.ir.expression import Expr, leaves
+from mnlfa_lang.ir.expression import Expr, derivative, leaves
 from mnlfa_lang.ir.lowering.scope import Scope
 from mnlfa_lang.ir.lowering.terms import Atom, Product, Terms, dummy_code, product_name, product_term
 from mnlfa_lang.ir.model import Model
 from mnlfa_lang.ir.options import Declared
 from mnlfa_lang.ir.schema import Schema
-from mnlfa_lang.syntax.formatter import LEVEL
+from mnlfa_lang.syntax.formatter import LEVEL, quote
 from mnlfa_lang.syntax.parser import parse
 from mnlfa_lang.syntax.tree import Relation, Tree
 
@@ -26,7 +27,7 @@ class Moderator(NamedTuple):
 
     text: str
     columns: dict[str, Expr]
-    powers: dict[str, float]
+    powers: dict[str, float]  # a centred or scaled column counts as the column
     latent: bool
     reference_columns: dict[str, Expr]  # those that dummy coding leaves out, of covariates with over two levels
     is_time: bool = False  # in wide data; its levels are the waves
@@ -59,7 +60,7 @@ def read_moderators(
     texts: Sequence[str], model: Model, tree: Tree, schema: Schema, declared: Declared
 ) -> list[Moderator]:
     terms = Terms(Scope(tree, schema, declared), set(model.factors))
-    found: dict[frozenset[tuple[str, float]], Moderator] = {}
+    found: dict[frozenset[str], Moderator] = {}
     for text in texts:
         written = parse(f"by ~ {text}")
         if len(written.statements) != 1 or not isinstance(relation := written.statements[0], Relation):
@@ -67,7 +68,7 @@ def read_moderators(
         with located(Source(written.source.text, "by")):
             for columns in terms.expand(relation.right):
                 term = _moderator(columns, text.replace(" ", ""), model, terms.scope)
-                found.setdefault(frozenset(term.powers.items()), term)
+                found.setdefault(frozenset(term.text.split(":")), term)
     items = {item.name for item in model.items}
     if clash := next((name for term in found.values() for name in term.covariates if name in items), None):
         raise OptionError(f"{clash} is a response in the model, so DIF cannot be by it", "Name covariates.")
@@ -89,6 +90,12 @@ def check_varying(terms: Sequence[Moderator], covariates: Covariates) -> None:
                 raise DataError(cause, "DIF by the one cannot be told from DIF by the other, so leave one out.")
 
 
+def straight_in(expression: Expr) -> str | None:
+    """The one column that it at most centres and scales."""
+    first, *others = leaves(expression)
+    return first.name if first.op == "data" and not others and derivative(expression, first).op == "number" else None
+
+
 def _moderator(columns: list[Product], written: str, model: Model, scope: Scope) -> Moderator:
     def whole(atom: Atom) -> str:
         return atom.name if atom.name in written else re.sub(f"{LEVEL}$", "", atom.name)
@@ -99,14 +106,17 @@ def _moderator(columns: list[Product], written: str, model: Model, scope: Scope)
         return [atom, dummy_code(name, levels[0])] if len(levels) > 2 else [atom]
 
     every_level = [each for column in columns for each in itertools.product(*map(with_reference, column))]
-    atoms = columns[0]
+    atoms, powers = columns[0], defaultdict[str, float](float)
+    for atom in atoms:
+        column = straight_in(atom.expression) if atom.power % 1 == 0 else None
+        powers[quote(column) if column else whole(atom)] += atom.power
     latent = any(atom.variable in model.factors for atom in atoms)
     if latent and (len(atoms) > 1 or atoms[0].power != 1):
         raise OptionError(f"DIF by a factor cannot be on {product_name(atoms)}", "Name the factor alone.")
     return Moderator(
         ":".join(atom.spelled(whole(atom)) for atom in atoms),
         {term.name: term.expression for term in map(product_term, columns)},
-        {whole(atom): atom.power for atom in atoms},
+        dict(powers),
         latent,
         {term.name: term.expression for term in (product_term(each) for each in every_level if each not in columns)},
     )

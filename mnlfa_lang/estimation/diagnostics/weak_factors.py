@@ -56,17 +56,21 @@ def weak_factors(
             common = values[variance] * values[each.loadings[:3][-2:]] ** 2
             shares = common / (common + values[each.residuals[:3][-2:]])
             unsupported = len(rows) > 2 and factor not in explained and likelihood.n_obs * shares.prod() < SUPPORTED**2
-            unsupported = unsupported and _baseline_is_in_data(likelihood)
+            unsupported = unsupported and _baseline_is_in_data(likelihood, {factor, *names})
             collapsed = Slot("variance", names[order[0]]) in edges and sizes[order[1]] <= COLLAPSED * sizes[order[0]]
             if (unsupported or collapsed) and (parameters.index[each.loadings] >= 0).sum() >= len(rows) - 1:
                 found[frozenset(parameters.index[each.loadings].tolist())] = each  # groups can share the loadings
     return list(found.values())
 
 
-def _baseline_is_in_data(likelihood: Likelihood) -> bool:
+def _baseline_is_in_data(likelihood: Likelihood, names: set[str]) -> bool:
     """Loadings and variances in the year 0 say nothing of the people's."""
-    design = likelihood.rows.design[~likelihood.linear_columns][1:]
-    return bool((design.min(axis=1) * design.max(axis=1) <= 0).all())
+    model = likelihood.model
+    rows = (row for row in model.parameters if row.slot and row.slot.kind != "intercept" and row.slot.target in names)
+    design = likelihood.sample.covariates.design(
+        [model.design_column(term, None) for term in {row.term for row in rows}]
+    )
+    return bool(((design.min(axis=1) * design.max(axis=1) <= 0) | (np.ptp(design, axis=1) == 0)).all())
 
 
 def onto_each_item(likelihood: Likelihood, vector: np.ndarray, factor: WeakFactor) -> Iterator[np.ndarray]:

@@ -16,7 +16,7 @@ ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class HostFunction:
-    """It has one derivative. `function` can be replaced without anything being traced again.
+    """It has one derivative.
 
     JAX would bury an error or Ctrl-C in one of its own, so those make every value NaN until `raise_any_failure`.
     """
