@@ -170,7 +170,7 @@ def _describe(state: FitState) -> Fitted:
     plain_root = product(basis, inverse.root) if run.converged and inverse.root is not None else None
     root, trace = plain_root, None
     if root is not None and model.options.robust:
-        meat = score_covariance(likelihood, vector, root) if root.size else root.T @ root
+        meat = score_covariance(likelihood, run.vector, root) if root.size else root.T @ root
         if of_prior is not None and inverse.root is not None:  # or what only a prior holds would seem to be known
             meat = meat + inverse.root.T @ of_prior @ inverse.root
         root, trace = sandwich(root, meat), float(np.trace(meat))
