@@ -14,7 +14,7 @@ import numpy as np
 from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.estimation.diagnostics.diagnosis import Extremes
-from mnlfa_lang.estimation.diagnostics.weak_factors import onto_each_item, weak_factors
+from mnlfa_lang.estimation.diagnostics.weak_factors import other_starts, weak_factors
 from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.estimation.optimizers.objective import ValuedObjective
 from mnlfa_lang.ir.expression import leaves
@@ -57,7 +57,7 @@ def leave_false_boundary(
         edges = Extremes(likelihood, found.vector, units).edges
         ways = _ways_inside(likelihood, objective or likelihood, found, start, units, edges, noise) if edges else ()
         weak = weak_factors(likelihood, found.vector, units, edges)
-        for inside in chain(ways, *(onto_each_item(likelihood, found.vector, each) for each in weak)):
+        for inside in chain(ways, *(other_starts(likelihood, found.vector, each) for each in weak)):
             other = maximise(inside)
             gain = other.loglik - found.loglik
             if gain > LEAST_GAIN + noise or (gain > -LEAST_GAIN - noise and other.converged and not found.converged):

@@ -1,4 +1,4 @@
-"""A factor that the data barely need fits the noise in a few residuals. It has a maximum near each of its items."""
+"""A factor that the data barely need fits the noise in a few residuals. It has maxima on its items and between them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -73,8 +73,8 @@ def _baseline_is_in_data(likelihood: Likelihood, names: set[str]) -> bool:
     return bool(((design.min(axis=1) * design.max(axis=1) <= 0) | (np.ptp(design, axis=1) == 0)).all())
 
 
-def onto_each_item(likelihood: Likelihood, vector: np.ndarray, factor: WeakFactor) -> Iterator[np.ndarray]:
-    """Starts at which the factor takes most of one item's own variance, and little of the others'."""
+def other_starts(likelihood: Likelihood, vector: np.ndarray, factor: WeakFactor) -> Iterator[np.ndarray]:
+    """Those at which the factor takes most of one item's own variance, then a little of its best two's, or of all."""
     parameters = likelihood.parameters
     entries = parameters.index[np.concatenate([factor.loadings, factor.residuals])]
     with np.errstate(all="ignore"):
@@ -82,10 +82,12 @@ def onto_each_item(likelihood: Likelihood, vector: np.ndarray, factor: WeakFacto
     spread = values[factor.variance]
     if (entries < 0).any() or not spread > 0:  # a marker would keep its sign
         return
-    own = factor.own_variances(values)
-    for item in range(min(len(own), MOST_ITEMS)):
-        shares, changed, start = np.where(np.arange(len(own)) == item, 0.8, 0.002), values.copy(), vector.copy()
-        changed[factor.loadings], changed[factor.residuals] = np.sqrt(shares * own / spread), (1 - shares) * own
+    own, ranks = factor.own_variances(values), np.arange(len(entries) // 2)
+    signs = np.where(values[factor.loadings] < 0, -1, 1)
+    on_one = [(np.where(ranks == item, 0.8, 0.002), 1) for item in ranks[:MOST_ITEMS]]
+    for shares, sign in [*on_one, *((np.where(ranks < count, 0.05, 0.002), signs) for count in (2, len(own)))]:
+        changed, start = values.copy(), vector.copy()
+        changed[factor.loadings], changed[factor.residuals] = sign * np.sqrt(shares * own / spread), (1 - shares) * own
         with np.errstate(all="ignore"):
             start[entries] = parameters.vector(changed)[entries]
         yield start
