@@ -141,7 +141,8 @@ def dif(
             testable = [replace(pooled, sample=each.sample) for each in versions]
             tester = item_tester([_by_products(examined, pooled)] if method == "pi" else testable, kind, advance)
             chosen = tester.named_anchors(_names(names, tester.candidates)) if strategy == "named" else strategy
-            every = given_anchors(against_anchors(tester, pooled, chosen, share, alpha, follow_ups), tester, testable)
+            first = against_anchors(tester, testable[0], chosen, share, alpha, follow_ups)
+            every = given_anchors(first, tester, testable)
         found = pooled_findings(every, by_wald=anchor_free)
         flags = flag({item: each.overall.p for item, each in found.tests.items()}, found.cells, adjust, alpha)
         estimates = [each.estimates for each in every if found.estimates and each.estimates]
