@@ -73,7 +73,7 @@ def estimate_columns(found: Estimates, level: float, scales: Sequence[str]) -> d
         z = np.where((se > 0) & found.testable, est / se, np.nan)
         limits = np.where(np.isin(scale, ("log", "variance")) & (est > 0), est * np.exp(margin / est), est + margin)
         near_zero = (scale == "variance") & (margin[1] > est)
-        limits = np.where(near_zero, np.maximum(est + (np.e - 1) * margin, 0.0), limits)
+        limits = np.where(near_zero, np.maximum(est + np.expm1(1) * margin, 0.0), limits)
         limits = np.where(scale == "z", np.tanh(np.arctanh(est) + margin / (1 - est**2)), limits)
         if found.draws is not None:
             limits = np.where(np.isnan(se), np.nan, central_interval(found.draws, level))

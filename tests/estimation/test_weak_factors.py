@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize
 
 import mnlfa_lang as mnlfa
+from mnlfa_lang.estimation.diagnostics.weak_factors import weak_factors
 
 MODEL = "g =~ y0..y7; g ~~ 0*h; h =~ "
 
@@ -59,3 +60,14 @@ def test_a_factor_that_two_items_alone_support_is_named():
 
 def test_a_factor_that_all_its_items_support_is_not():
     assert not mnlfa.fit(MODEL + "y0..y3", responses(1, specific=0.6)).diagnoses
+
+
+def test_a_correlated_factor_stands_in_for_a_third_item():
+    rng = np.random.default_rng(0)
+    g = rng.normal(size=(400, 1))
+    h = 0.7 * g + 0.7 * rng.normal(size=(400, 1))
+    data = pd.DataFrame(np.hstack([g * np.ones(4), h * [1, 1, 0.05]]) + 0.7 * rng.normal(size=(400, 7)))
+    for text, expected in (("", []), ("g ~~ 0*h", ["h"])):
+        fit = quiet_fit(f"g =~ y0..y3; h =~ y4..y6; {text}", data.add_prefix("y"), std_lv=True)
+        fitted = fit.record.fitted
+        assert [each.name for each in weak_factors(fitted.likelihood, fit.vector, fitted.units)] == expected

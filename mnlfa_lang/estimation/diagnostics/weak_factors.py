@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnlfa_lang.compiler.parameters import Parameters
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, listing
 from mnlfa_lang.estimation.solution import Solution
@@ -55,12 +56,22 @@ def weak_factors(
             each = WeakFactor(factor, variance, np.array(loadings)[order], np.array(residuals)[order])
             common = values[variance] * values[each.loadings[:3][-2:]] ** 2
             shares = common / (common + values[each.residuals[:3][-2:]])
+            shares[1] = max([shares[1], *_squared_correlations(parameters, values, factor, group)])
             unsupported = len(rows) > 2 and factor not in explained and likelihood.n_obs * shares.prod() < SUPPORTED**2
             unsupported = unsupported and _baseline_is_in_data(likelihood, {factor, *names})
             collapsed = Slot("variance", names[order[0]]) in edges and sizes[order[1]] <= COLLAPSED * sizes[order[0]]
             if (unsupported or collapsed) and (parameters.index[each.loadings] >= 0).sum() >= len(rows) - 1:
                 found[frozenset(parameters.index[each.loadings].tolist())] = each  # groups can share the loadings
     return list(found.values())
+
+
+def _squared_correlations(
+    parameters: Parameters, values: np.ndarray, factor: str, group: str | None
+) -> Iterator[float]:
+    """A variable that correlates with the factor supports it as a third item would."""
+    for (slot, own), at in parameters.baselines.items():
+        if slot.kind == "covariance" and own == group and factor in slot.variables:
+            yield values[at] ** 2 / values[parameters.variance_rows(parameters.rows[at])].prod()
 
 
 def _baseline_is_in_data(likelihood: Likelihood, names: set[str]) -> bool:
