@@ -10,10 +10,9 @@ from statistics import NormalDist
 import numpy as np
 
 from mnlfa_lang.families.family import Array, Extra, Family, Settings, Start
+from mnlfa_lang.families.normal_curve import UNBOUNDED, log_normal_probability, logit_to_probit
 
 LARGE = 40.0  # logits, past which 1 + exp(-x) is 1
-FARTHEST = 300.0  # logits, within which the square of exp(x) is finite
-FAR_TAIL = -30.0  # probits, beyond which the normal's tail is taken from its asymptotic series
 LOGIT_SCALE = 1.7  # the logistic curve is close to a normal one with this SD
 
 
@@ -36,75 +35,30 @@ def _pick(values: Sequence[Array], index: Array) -> Array:
     return picked
 
 
-@functools.cache
-def _log_normal_cdf() -> Callable[[Array], Array]:
-    """By one erfc and one logarithm, which are kept out of its derivatives. JAX's own takes several times as long."""
-    import jax
-    import jax.numpy as jnp
-    from jax import lax
-
-    @jax.custom_jvp
-    def log_cdf(x: Array) -> Array:
-        in_tail = x < FAR_TAIL
-        u = 1 / jnp.minimum(x, FAR_TAIL) ** 2
-        mills = jnp.sqrt(u / (2 * math.pi)) * (1 - u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u * (1 - 9 * u)))))
-        share = lax.optimization_barrier(jnp.where(in_tail, mills, lax.erfc(-x / math.sqrt(2)) / 2))
-        return lax.optimization_barrier(jnp.log(share) - jnp.where(in_tail, x**2 / 2, 0.0))
-
-    @log_cdf.defjvp
-    def with_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        x, value = primals[0], log_cdf(primals[0])
-        return value, tangents[0] * lax.optimization_barrier(jnp.exp(-(x**2) / 2 - value) / math.sqrt(2 * math.pi))
-
-    return log_cdf
-
-
-@functools.cache
-def _logit_to_probit() -> Callable[[Array], Array]:
-    """The normal quantile at a logistic probability, with a derivative that is cheaper than autodiff's."""
-    import jax
-    import jax.numpy as jnp
-    from jax.scipy.special import ndtri
-
-    @jax.custom_jvp
-    def quantile(x: Array) -> Array:
-        tail = jax.lax.optimization_barrier(jax.nn.sigmoid(-jnp.abs(x)))  # the one that keeps its digits
-        return jax.lax.optimization_barrier(-jnp.sign(x) * ndtri(tail))
-
-    @quantile.defjvp
-    def with_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        x, value = primals[0], quantile(primals[0])
-        slope = math.sqrt(math.pi / 2) * jnp.exp(value**2 / 2) / (1 + jnp.cosh(x))
-        return value, tangents[0] * jax.lax.optimization_barrier(slope)
-
-    return lambda x: quantile(jnp.clip(x, -FARTHEST, FARTHEST))
-
-
 def _in_probits(distance: Array, settings: Settings) -> Array:
     """From the predictor less a threshold to the normal quantile of the chance to exceed it."""
+    from jax.lax import optimization_barrier as stored
+
     if "residual" not in settings:
         return distance
-    marginal = distance if settings["link"] == "probit" else _logit_to_probit()(distance)
-    return marginal * settings["residual"].scale + settings["residual"].shared
+    marginal = distance if settings["link"] == "probit" else logit_to_probit()(distance)
+    return stored(marginal * settings["residual"].scale + settings["residual"].shared)
 
 
 def _cumulative_density(y: Array, predictor: Array, thresholds: Sequence[Array], settings: Settings) -> Array:
     import jax.numpy as jnp
+    from jax.lax import optimization_barrier as stored
 
-    log_ndtr = _log_normal_cdf()
     probit = settings["link"] == "probit" or "residual" in settings
     if len(thresholds) == 1:
         distance = (2 * y - 1) * _in_probits(predictor - thresholds[0], settings)
-        return log_ndtr(distance) if probit else -_softplus(-distance)
+        return log_normal_probability()(distance) if probit else -_softplus(-distance)
     has_lower, has_upper = y > 0, y < len(thresholds)
     lower, upper = _pick(thresholds, y - 1), _pick(thresholds, y)
+    if probit:
+        cuts = stored([jnp.where(has_lower, lower, -UNBOUNDED), jnp.where(has_upper, upper, UNBOUNDED)])
+        return log_normal_probability()(*(_in_probits(predictor - cut, settings) for cut in cuts))
     inner = has_lower & has_upper
-    if probit:  # subtract in the tail that keeps its digits
-        past_lower, past_upper = (_in_probits(predictor - cut, settings) for cut in (lower, upper))
-        flip = ~has_lower | (inner & (past_lower + past_upper > 0))
-        near = log_ndtr(jnp.where(flip, -past_upper, past_lower))
-        far = log_ndtr(jnp.where(flip, -past_lower, past_upper))
-        return near + jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, far - near, -1.0))), 0.0)
     # F(a) - F(b) = F(a) F(-b) (1 - exp(b - a)), which never cancels.
     width = jnp.where(inner, jnp.log(-jnp.expm1(jnp.where(inner, lower - upper, -1.0))), 0.0)
     return width - _softplus(

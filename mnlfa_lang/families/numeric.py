@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mnlfa_lang.families.family import Array, Extra, Family, Settings, Start
+from mnlfa_lang.families.normal_curve import log_normal_probability
 
 
 def _normal_density(y: Array, predictor: Array, extras: Sequence[Array], settings: Settings) -> Array:
@@ -19,7 +20,8 @@ def _normal_density(y: Array, predictor: Array, extras: Sequence[Array], setting
     import jax.numpy as jnp
 
     below, above = y <= _limit(settings, "lower"), y >= _limit(settings, "upper")
-    return jnp.where(below | above, norm.logcdf(jnp.where(below, 1.0, -1.0) * (y - predictor) / sd), density)
+    beyond = log_normal_probability()(jnp.where(below, 1.0, -1.0) * (y - predictor) / sd)
+    return jnp.where(below | above, beyond, density)
 
 
 def _limit(settings: Settings, side: str) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from mnlfa_lang.compiler.structure import ItemSet, Quadrature
-from mnlfa_lang.engine.kernels.arrays import Array, beside, summed, take
+from mnlfa_lang.engine.kernels.arrays import Array, beside, stored, summed, take
 from mnlfa_lang.families.family import Residual
 
 LEAST_TO_LOOP, MOST_TO_LOOP = 256, 2**15  # responses in a block; only an accelerator has more
@@ -71,7 +71,7 @@ class Items(NamedTuple):
         settings = dict(kind.settings)
         if kind.n_shared:
             squares = summed(inputs[kind.n_loadings - kind.n_shared : kind.n_loadings] ** 2)
-            settings["residual"] = Residual(shared, jnp.sqrt(1 + squares))
+            settings["residual"] = Residual(shared, stored(jnp.sqrt(1 + squares)))
         return jnp.where(seen, kind.family.log_density(responses, predictor, extras, settings), 0.0)
 
     def at_nodes(self, inputs: Array, nodes: Array) -> Array:

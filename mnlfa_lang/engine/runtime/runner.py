@@ -28,6 +28,7 @@ from mnlfa_lang.engine.runtime.forking import refuse_fork
 
 ACCELERATOR_FLOATS, ACCELERATOR_ROWS = 2**26, 8192  # in one device's block
 FACTORED_FLOATS = 20  # for each slot
+COPULA_ARRAYS = 8  # that a correlated residual's derivatives store for each of another item's
 
 
 class Grids(NamedTuple):
@@ -135,8 +136,10 @@ def block_size(
     """It hardly depends on the data, and rarely on the nodes, so that little needs compiling anew."""
     floats, grid = structure.n_slots * (FACTORED_FLOATS if factored else structure.n_slots), grids.items
     if structure.quadrature and grid:
+        on_grid = not accelerated and structure.quadrature.method != "qmc"
         for items in structure.quadrature.sets:
-            floats += items.n_inputs * items.n_items * (grid.outer if items.sites is None else grid.inner).shape[1]
+            nodes = (grid.outer if items.sites is None else grid.inner).shape[1]
+            floats += items.n_inputs * items.n_items * nodes * (COPULA_ARRAYS if items.n_shared and on_grid else 1)
         floats += grid.outer.shape[1] * structure.quadrature.n_axes**2 // 2
     if accelerated:
         return int(np.clip(2 ** int(np.log2(ACCELERATOR_FLOATS / floats)), 8, ACCELERATOR_ROWS))
