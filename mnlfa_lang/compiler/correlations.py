@@ -39,10 +39,12 @@ def to_correlations(z: Array, xp: ModuleType = np) -> Array:
 def from_correlations(correlations: np.ndarray) -> np.ndarray:
     """The inverse: rescale the matrix until its logarithm has a zero diagonal. NaN unless it is positive definite."""
     log_scale = np.zeros(len(correlations))
-    if not np.isfinite(correlations).all() or np.linalg.eigvalsh(correlations)[0] <= 0:
+    if not np.isfinite(correlations).all():
         return np.full_like(correlations, np.nan)
     for _ in range(2000):
         values, vectors = np.linalg.eigh(correlations * np.exp(log_scale[:, None] + log_scale))
+        if values[0] <= 0:  # rounding can make it so in any round
+            return np.full_like(correlations, np.nan)
         z = (vectors * np.log(values)) @ vectors.T
         if np.abs(np.diag(z)).max() < 1e-13:
             break

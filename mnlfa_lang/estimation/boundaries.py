@@ -108,7 +108,10 @@ def _linked_slots(parameters: Parameters, edges: Collection[Slot]) -> set[Slot]:
 def _along_gradient(
     objective: ValuedObjective, parameters: Parameters, vector: np.ndarray, slots: set[Slot], units: dict[str, float]
 ) -> Iterator[np.ndarray]:
-    """Vectors at several distances along the top eigenvector of the gradient by the baseline covariance matrix."""
+    """Vectors at several distances along the top eigenvector of the gradient by the baseline covariance matrix.
+
+    Others move a root of that matrix uphill. Beside a variance of 0, that changes a covariance at far less cost.
+    """
     rows, cells, scales = _covariance_cells(parameters, slots, units)
     if not len(rows):
         return
@@ -133,13 +136,16 @@ def _along_gradient(
     if not (np.isfinite(point.loglik) and np.isfinite(jacobian).all()):
         return
     by_entry = np.linalg.lstsq(jacobian.T, point.gradient, rcond=1e-300)[0] / uses
-    gradient = np.zeros((cells.max() + 1,) * 2)
+    gradient, covariance = np.zeros((2, cells.max() + 1, cells.max() + 1))
     gradient[cells[0], cells[1]] = by_entry[entry_of] * scales
-    sizes, directions = np.linalg.eigh(gradient + gradient.T)
-    square = directions[cells[0], -1] * directions[cells[1], -1]
+    gradient += gradient.T
+    covariance[cells[0], cells[1]] = covariance[cells[1], cells[0]] = values[rows] / scales + nudge
+    sizes, directions = np.linalg.eigh(gradient)
     for size in STEP_SIZES if sizes[-1] > 0 else ():
-        if np.isfinite(candidate := moved(nudge + size * square)).all():
-            yield candidate
+        turn = np.eye(len(sizes)) + size * gradient / np.abs(sizes).max()
+        for change in (size * np.outer(directions[:, -1], directions[:, -1]), turn @ covariance @ turn - covariance):
+            if np.isfinite(candidate := moved(nudge + change[cells[0], cells[1]])).all():
+                yield candidate
 
 
 def _covariance_cells(
