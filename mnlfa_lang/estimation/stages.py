@@ -9,7 +9,7 @@ import numpy as np
 from mnlfa_lang.compiler.tuning import Difficulty
 from mnlfa_lang.engine.likelihood import Likelihood
 from mnlfa_lang.engine.quadrature import accuracy, plans
-from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, safe_moves
+from mnlfa_lang.engine.quadrature.difficulty import least_eigenvalue, max_discrimination, room_to_align, safe_moves
 from mnlfa_lang.engine.runtime.devices import meanwhile
 from mnlfa_lang.errors import ModelError, listing
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
@@ -134,7 +134,7 @@ def refine_between_rounds(state: FitState) -> FitState:
         run, start = state.run, state.checked_at
         moved = state.geometry.distance(run.vector - start)
         near = Rounds.unchecked_move_interpolated if state.likelihood.plan.fine else Rounds.unchecked_move
-        if run.converged and state.accurate and moved <= near:
+        if run.converged and state.accurate and moved <= near and not _lost_room(state):
             return state
         if (state.rounds > 2 and _runs_away(state)) or _loses_scale(state):
             break
@@ -286,7 +286,8 @@ def check_gradient(state: FitState) -> FitState:
     if not (run.converged and state.accurate) or plans.is_qmc(likelihood) or state.binding(run.vector).which.size:
         return state
     steep = plans.is_deep(likelihood) and max_discrimination(likelihood, run.vector) > Difficulty.steep
-    if steep or _collinear(state, run.vector, Difficulty.nearly_singular):
+    cramped = not likelihood.plan.shared and room_to_align(likelihood, run.vector) < Difficulty.unguarded
+    if steep or cramped or _collinear(state, run.vector, Difficulty.nearly_singular):
         sizes, axes = np.linalg.eigh(run.point.information)
         curved = sizes > Flatness.curved
         root = state.geometry.basis @ axes[:, curved] / np.sqrt(sizes[curved])
@@ -390,6 +391,14 @@ def _on_subsample(state: FitState, likelihood: Likelihood) -> Run | None:
 
 def _collinear(state: FitState, vector: np.ndarray, limit: float = Difficulty.singular) -> bool:
     return len(state.likelihood.layout.integrated) > 2 and least_eigenvalue(state.likelihood, vector) < limit
+
+
+def _lost_room(state: FitState) -> bool:
+    """An aligned grid's error grows fast as factors become collinear, even within a small move."""
+    if state.likelihood.plan.shared:
+        return False
+    room = room_to_align(state.likelihood, state.run.vector)
+    return room < Rounds.room_to_watch and room < Rounds.room_kept * room_to_align(state.likelihood, state.checked_at)
 
 
 def _runs_away(state: FitState) -> bool:

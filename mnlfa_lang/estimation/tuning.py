@@ -58,6 +58,7 @@ class Rounds:
     other_points, se_error = 3, 0.04  # sets of points that check the standard errors, and their allowed relative error
     for_information = 3  # times that those may call for more nodes
     unchecked_move, unchecked_move_interpolated = 1.0, 0.3  # the distance within which the last check still holds
+    room_to_watch, room_kept = 6, 0.8  # unless an aligned grid has less room than this, and has kept a smaller share
     subsample_share, min_subsample = 12, 5000  # the first steps use a twelfth of the rows, if that is this many
 
 
