@@ -101,7 +101,8 @@ def climb_by_optax(state: FitState) -> FitState:
 
 
 def climb_closed_form(state: FitState) -> FitState:
-    with meanwhile(state.likelihood.compile_ahead if state.likelihood.model.options.robust else None):
+    model = state.likelihood.model
+    with meanwhile(state.likelihood.compile_ahead if model.options.robust or model.nesting else None):
         if on_some := _on_subsample(state, state.likelihood):
             return _newton(state, on_some.vector, information=on_some.point.information)
         return _newton(state, state.run.vector)

@@ -11,6 +11,7 @@ import numpy as np
 from mnlfa_lang.compiler.coefficients import Linearised
 from mnlfa_lang.compiler.levels import split_levels
 from mnlfa_lang.compiler.plan import IntegrationPlan
+from mnlfa_lang.compiler.tuning import Sizes
 from mnlfa_lang.data.compression import Rows, sufficient_in_units
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.data.units import in_every_row
@@ -19,7 +20,7 @@ from mnlfa_lang.engine.kernels.kernel import GRADIENT, HESSIAN, Derivatives
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
 from mnlfa_lang.engine.nested.batches import Batch, block_size, make_batches, spread_size
 from mnlfa_lang.engine.nested.grids import is_spherical, n_nodes
-from mnlfa_lang.engine.nested.posterior import Blocks, TwoLevels, UnitPosterior
+from mnlfa_lang.engine.nested.posterior import Blocks, TwoLevels, UnitPosterior, compile_closed_form
 from mnlfa_lang.engine.runtime.devices import devices_of, in_parallel
 from mnlfa_lang.ir.model import Model
 
@@ -76,7 +77,9 @@ class NestedLikelihood(Likelihood):
         return block_size(self.levels.within.kernel, HESSIAN)
 
     def compile_ahead(self) -> None:
-        """Its kernel depends on where the nodes prove to go."""
+        """Only in closed form, as the other kernels depend on where the nodes prove to go."""
+        if self.closed_form:
+            compile_closed_form(self.levels)
 
     def on(self, rows: Rows) -> Likelihood:
         changed = super().on(rows)
@@ -127,13 +130,13 @@ class NestedLikelihood(Likelihood):
         """By batch: the units' first rows, their unweighted log-likelihoods, and their scores [unit, basis column]."""
         lower, upper = self._level_terms(vector)
         jacobian = np.vstack([lower.along(basis), upper.along(basis)])
+        # The information's kernels give the scores too, and few rows do not repay compiling others.
+        order = HESSIAN if self.closed_form and self.n_rows < Sizes.many_rows else GRADIENT
 
         def scores(posterior: UnitPosterior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             batch = posterior.batch
             first_rows = batch.members[batch.starts]
-            within, between = (
-                np.hstack([found.gradient for _, found in blocks]) for blocks in posterior.scores(GRADIENT)
-            )
+            within, between = (np.hstack([found.gradient for _, found in blocks]) for blocks in posterior.scores(order))
             by_term = np.vstack([batch.total(lower.scores(within, batch.members)), upper.scores(between, first_rows)])
             return first_rows, posterior.loglik, by_term.T @ jacobian
 

@@ -10,13 +10,13 @@ from mnlfa_lang.compiler.coefficients import Predictor
 from mnlfa_lang.compiler.levels import LevelLayout
 from mnlfa_lang.compiler.plan import IntegrationPlan
 from mnlfa_lang.compiler.tuning import NestedNodes
-from mnlfa_lang.engine.kernels.kernel import VALUE
+from mnlfa_lang.engine.kernels.kernel import HESSIAN, VALUE
 from mnlfa_lang.engine.nested import between, row_integral, within
 from mnlfa_lang.engine.nested.batches import Batch, block_size
 from mnlfa_lang.engine.nested.grids import N_ROTATIONS, Nodes, is_spherical, normal_nodes, rotations
 from mnlfa_lang.engine.nested.placement import RowPlacement, place
 from mnlfa_lang.engine.nested.scores import Scores
-from mnlfa_lang.engine.runtime.cache import compiled
+from mnlfa_lang.engine.runtime.cache import compiled, kernel_for
 from mnlfa_lang.engine.runtime.runner import padded
 
 Blocks = Iterator[tuple[slice, Scores]]
@@ -45,6 +45,19 @@ def at_once(
 ) -> Any:
     blocks = [found for _, found in in_blocks(function, static, size, by_row, *shared)]
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *blocks) if len(blocks) > 1 else blocks[0]
+
+
+def compile_closed_form(levels: TwoLevels) -> None:
+    """The two kernels of the information, from the shapes of their arguments alone."""
+    lower, upper, size = levels.within.kernel, levels.between.kernel, len(levels.within.kernel.effects)
+
+    def blanks(level: LevelLayout, *shapes: list[int]) -> tuple[np.ndarray, ...]:
+        count = block_size(level.kernel, HESSIAN)
+        return tuple(np.empty((*shape, count)) for shape in ([len(level.places)], [len(level.responses)], *shapes))
+
+    units = between.Units(*blanks(levels.between, [size], [size, size], [size, size], [size]))
+    kernel_for(between.scores, (upper, HESSIAN), (units, None, None, None), tuple)
+    kernel_for(within.normal_scores, (lower, HESSIAN), blanks(levels.within, [size, 1 + size]), tuple)
 
 
 class UnitPosterior:
