@@ -436,3 +436,14 @@ def test_an_item_that_may_have_no_residual_is_named_whichever_is_the_marker(item
     fit = diagnosed(f"f =~ {items}", pd.DataFrame(1 * (logits > 0)).add_prefix("y"))
     assert [(each.kind, each.parameters) for each in fit.diagnoses] == [("steep item", ("f=~y4",))]
     assert fit.trustworthy
+
+
+@pytest.mark.filterwarnings("ignore::mnlfa_lang.FitWarning")
+@pytest.mark.parametrize(("seed", "kinds"), [(7, ["steep item"]), (0, [])])
+def test_a_loading_near_5_is_named_only_if_it_is_within_two_errors_of_0(seed, kinds):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(size=(200, 1)) * [1.5, 1.5, 1.5, 1.5, 4] + rng.logistic(size=(200, 5))
+    fit = mnlfa.fit("f =~ y0..y4", pd.DataFrame(1 * (logits > 0)).add_prefix("y"), std_lv=True)
+    est, se = fit.parameters.loc["f=~y4", ["est", "se"]]
+    assert 4 < est < 6 and (est < 2 * se) == bool(kinds)
+    assert [each.kind for each in fit.diagnoses] == kinds

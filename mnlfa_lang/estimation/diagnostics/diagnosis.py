@@ -37,7 +37,12 @@ class Extremes:
         links = {item.name for item in likelihood.model.items if not item.traits.in_response_units}
         self.units, self.edges = units, dict[Slot, int]()
         sizes = {slot: size for slot, size in discriminations(likelihood, vector).items() if slot.target in links}
-        self.steep = {slot for slot, size in sizes.items() if size > Difficulty.runaway}
+        moderated = {slot for slot, at in likelihood.layout.places.items() if lowest[at[0][0]] < highest[at[0][0]]}
+        # A baseline's error says little of the steepest row, so a moderated item has to be far steeper.
+        plain = {slot for slot in sizes if not moderated & {slot, Slot("variance", slot.sources[0])}}
+        self.steep = {
+            slot for slot in sizes if sizes[slot] > (Difficulty.steep if slot in plain else Difficulty.runaway)
+        }
         self.infinite = {slot.target for slot, size in sizes.items() if size > Edges.certain["logit"]}
         for slot, places in likelihood.layout.places.items():
             place = places[0][0]
