@@ -137,7 +137,7 @@ def refine_between_rounds(state: FitState) -> FitState:
         near = Rounds.unchecked_move_interpolated if state.likelihood.plan.fine else Rounds.unchecked_move
         if run.converged and state.accurate and moved <= near and not _lost_room(state):
             return state
-        if (state.rounds > 2 and _runs_away(state)) or _loses_scale(state):
+        if ((state.rounds > 2 or plans.is_dear(state.likelihood)) and _runs_away(state)) or _loses_scale(state):
             break
         strayed = not (state.rounds or run.converged) and _collinear(state, run.vector, Difficulty.nearly_singular)
         reached = (run.vector + start) / 2 if strayed else run.vector
@@ -403,8 +403,8 @@ def _lost_room(state: FitState) -> bool:
 
 
 def _runs_away(state: FitState) -> bool:
-    """Quasi-Monte Carlo can stay accurate enough to chase an infinite loading for long."""
-    chasing = plans.is_qmc(state.likelihood) and not state.run.converged
+    """Quasi-Monte Carlo, or a dear grid, can stay accurate enough to chase an infinite loading for long."""
+    chasing = (plans.is_qmc(state.likelihood) or plans.is_dear(state.likelihood)) and not state.run.converged
     return chasing and max_discrimination(state.likelihood, state.run.vector) > Difficulty.runaway
 
 

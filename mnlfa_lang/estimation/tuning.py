@@ -42,6 +42,7 @@ class TrustRegion:
     min_radius, max_radius = 1e-9, 30.0
     shrink_below, grow_above = 0.1, 0.5  # ratios
     short_step = 0.2  # below which a gain is taken from the gradients
+    astray = 1.0  # what such steps may lose in all, for each 5,000 rows
     poor_ratio = 0.4  # two of those on outer products call for the exact information
     secant_patience = 14  # steps without it
     slow_rate = 0.3  # of the decrement, left after a step

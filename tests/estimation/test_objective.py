@@ -42,3 +42,17 @@ def test_a_large_models_step_is_the_one_that_its_eigenvectors_give():
     assert 2.0 <= np.linalg.norm(step) <= 2.1
     dampings = (gradient @ axes) / (step @ axes) - sizes
     assert dampings.min() > 0 and np.ptp(dampings) < 1e-6
+
+
+class Misleading:
+    """As on too few nodes: the value peaks at 0, and the gradients lead on from there to 10."""
+
+    n_obs, n_rows, closed_form, positive_curvature = 200, 3, False, "outer"
+
+    def evaluate(self, vector, basis, curvature="none"):
+        return Evaluation(-(vector[0] ** 2), (10 - vector) @ basis, np.eye(1))
+
+
+def test_newton_returns_its_best_point_when_the_gradients_lead_downhill():
+    run = newton.maximise(Misleading(), np.zeros(1), np.eye(1), print)
+    assert not run.converged and run.loglik == 0 and run.vector == [0] and run.iterations < 30

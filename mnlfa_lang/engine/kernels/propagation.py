@@ -31,6 +31,7 @@ N_NODES, N_SWEEPS = 9, 3
 STEP = 0.05  # of the differences that give a site's slope and curvature at the mode, in SDs
 DAMPING = 0.9
 NO_VARIANCE = 1e-30  # of a predictor whose loadings are all 0
+MOST_SKEWED = 2.0  # no log-concave density exceeds it, but a table of a very steep site can seem to
 
 
 class Sites(NamedTuple):
@@ -102,7 +103,7 @@ def propagate(sets: list[Items], mode: Array, covariance: Array, rotation: Array
     turned = times(spread_root, rotation)
     centres, (directions, sd) = applied(directions, mean), unit(times(directions, turned))
     precision += bend
-    skewness = jnp.where(sd > 1e-4, third / sd**3, 0.0)
+    skewness = jnp.where(sd > 1e-4, jnp.clip(third / sd**3, -MOST_SKEWED, MOST_SKEWED), 0.0)
     sites = Sites(directions, (slope + shift - precision * centres) * sd, precision * sd**2, skewness)
     log_volume = summed(jnp.log(diagonal(root) * diagonal(spread_root)))
     return mode + applied(root, mean), times(root, turned), log_volume, sites

@@ -31,6 +31,11 @@ def is_deep(likelihood: Likelihood) -> bool:
     return dimensions >= NodeCounts.deep
 
 
+def is_dear(likelihood: Likelihood) -> bool:
+    """Whether items are evaluated at every point of a fine grid in three or more dimensions."""
+    return likelihood.plan.method == "rotated" and depth(likelihood) > 2 and n_points(likelihood) > NodeCounts.dear
+
+
 def interpolates(likelihood: Likelihood) -> bool:
     quadrature = likelihood.structure.quadrature
     one_axis_each = quadrature and quadrature.method == "aligned" and all(each.sites for each in quadrature.sets)

@@ -151,9 +151,14 @@ def maximise(
     if kind == "outer" and size > max(TrustRegion.few_directions, n_obs / TrustRegion.rows_for_outer):
         point, kind = objective.evaluate(vector, basis, "observed"), "observed"
     ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
+    best, astray = Run.before(vector), TrustRegion.astray * max(1.0, n_obs / Convergence.for_rows)
     while np.isfinite(point.loglik):
+        if point.loglik < best.loglik - astray:  # a poor integral's gradients have led it downhill
+            return best._replace(iterations=schedule.steps)
         model = Quadratic(point.gradient, point.information, n_obs, ridge)
         exact, step = kind == "observed", model.step(radius)
+        if point.loglik > best.loglik:
+            best = Run(vector, point, schedule.steps, False, model.decrement, step, ridge)
         arrived = model.decrement < goal and not (model.saddle and exact)
         if (arrived and (exact or roughly)) or schedule.steps >= max_iterations or radius < TrustRegion.min_radius:
             return Run(vector, point, schedule.steps, arrived and exact, model.decrement, step, ridge)
