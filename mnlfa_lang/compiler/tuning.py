@@ -18,7 +18,8 @@ class NodeCounts:
     interpolated = {4: (7,), 5: (5, 6, 7)}
     fine = (15, 45, 121, 201)  # the items' own nodes there; raised only for a steep item
     products = {1: (9, 15, 25, 45, 75, 121), 2: (7, 11, 17, 25, 35), 3: (5, 7, 11, 15)}  # by the factors fixed
-    max_points, for_weak_directions, dear = 500_000, 25_000, 5000
+    max_points, for_weak_directions = 500_000, 25_000
+    dense = 5000  # points beyond which a rotated grid is too slow to follow a runaway loading
     deep = 4  # dimensions from which a grid is dear
     max_depth = 5  # integrals that can be nested
     # For an optimiser's first steps, and the points times rows from which they repay a compilation.

@@ -137,7 +137,7 @@ def refine_between_rounds(state: FitState) -> FitState:
         near = Rounds.unchecked_move_interpolated if state.likelihood.plan.fine else Rounds.unchecked_move
         if run.converged and state.accurate and moved <= near and not _lost_room(state):
             return state
-        if ((state.rounds > 2 or plans.is_dear(state.likelihood)) and _runs_away(state)) or _loses_scale(state):
+        if ((state.rounds > 2 or plans.is_dense(state.likelihood)) and _runs_away(state)) or _loses_scale(state):
             break
         strayed = not (state.rounds or run.converged) and _collinear(state, run.vector, Difficulty.nearly_singular)
         reached = (run.vector + start) / 2 if strayed else run.vector
@@ -287,7 +287,7 @@ def check_gradient(state: FitState) -> FitState:
     if not (run.converged and state.accurate) or plans.is_qmc(likelihood) or state.binding(run.vector).which.size:
         return state
     steep = plans.is_deep(likelihood) and max_discrimination(likelihood, run.vector) > Difficulty.steep
-    cramped = not likelihood.plan.shared and room_to_align(likelihood, run.vector) < Difficulty.unguarded
+    cramped = _grid_room(state, run.vector) < Difficulty.unguarded
     if steep or cramped or _collinear(state, run.vector, Difficulty.nearly_singular):
         sizes, axes = np.linalg.eigh(run.point.information)
         curved = sizes > Flatness.curved
@@ -394,17 +394,20 @@ def _collinear(state: FitState, vector: np.ndarray, limit: float = Difficulty.si
     return len(state.likelihood.layout.integrated) > 2 and least_eigenvalue(state.likelihood, vector) < limit
 
 
+def _grid_room(state: FitState, vector: np.ndarray) -> float:
+    """`room_to_align`, but without limit on a shared grid, which checks itself."""
+    return np.inf if state.likelihood.plan.shared else room_to_align(state.likelihood, vector)
+
+
 def _lost_room(state: FitState) -> bool:
     """An aligned grid's error grows fast as factors become collinear, even within a small move."""
-    if state.likelihood.plan.shared:
-        return False
-    room = room_to_align(state.likelihood, state.run.vector)
-    return room < Rounds.room_to_watch and room < Rounds.room_kept * room_to_align(state.likelihood, state.checked_at)
+    room = _grid_room(state, state.run.vector)
+    return room < Rounds.room_to_watch and room < Rounds.room_kept * _grid_room(state, state.checked_at)
 
 
 def _runs_away(state: FitState) -> bool:
-    """Quasi-Monte Carlo, or a dear grid, can stay accurate enough to chase an infinite loading for long."""
-    chasing = (plans.is_qmc(state.likelihood) or plans.is_dear(state.likelihood)) and not state.run.converged
+    """Quasi-Monte Carlo, or a dense grid, can stay accurate enough to chase an infinite loading for long."""
+    chasing = (plans.is_qmc(state.likelihood) or plans.is_dense(state.likelihood)) and not state.run.converged
     return chasing and max_discrimination(state.likelihood, state.run.vector) > Difficulty.runaway
 
 

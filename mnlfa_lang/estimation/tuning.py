@@ -11,7 +11,7 @@ class Convergence:
     """When a maximum is reached, and how many steps are spent on it."""
 
     decrement_closed_form, decrement_integrated = 1e-8, 1e-6
-    for_rows = 5000  # beyond which those two grow in proportion
+    for_rows = 5000  # beyond which those two, and `TrustRegion.astray`, grow in proportion
     decrement_constrained = 1e-5
     multiplier = 0.1  # a Lagrange multiplier above which an inequality should have been left
     touching = 1e-6  # the distance within which a constraint holds with equality

@@ -31,9 +31,9 @@ def is_deep(likelihood: Likelihood) -> bool:
     return dimensions >= NodeCounts.deep
 
 
-def is_dear(likelihood: Likelihood) -> bool:
+def is_dense(likelihood: Likelihood) -> bool:
     """Whether items are evaluated at every point of a fine grid in three or more dimensions."""
-    return likelihood.plan.method == "rotated" and depth(likelihood) > 2 and n_points(likelihood) > NodeCounts.dear
+    return likelihood.plan.method == "rotated" and depth(likelihood) > 2 and n_points(likelihood) > NodeCounts.dense
 
 
 def interpolates(likelihood: Likelihood) -> bool:

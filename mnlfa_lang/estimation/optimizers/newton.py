@@ -86,7 +86,11 @@ class Quadratic:
 
 def tolerance(objective: Objective) -> float:
     decrement = Convergence.decrement_closed_form if objective.closed_form else Convergence.decrement_integrated
-    return decrement * max(1.0, objective.n_obs / Convergence.for_rows)
+    return _for_size(decrement, objective)
+
+
+def _for_size(allowance: float, objective: Objective) -> float:
+    return allowance * max(1.0, objective.n_obs / Convergence.for_rows)
 
 
 class _Schedule:
@@ -151,17 +155,17 @@ def maximise(
     if kind == "outer" and size > max(TrustRegion.few_directions, n_obs / TrustRegion.rows_for_outer):
         point, kind = objective.evaluate(vector, basis, "observed"), "observed"
     ridge, radius = np.zeros((size, 0)) if ridge is None else ridge, 0.5 * np.sqrt(size) + 0.5
-    best, astray = Run.before(vector), TrustRegion.astray * max(1.0, n_obs / Convergence.for_rows)
+    best, astray = Run.before(vector), _for_size(TrustRegion.astray, objective)
     while np.isfinite(point.loglik):
         if point.loglik < best.loglik - astray:  # a poor integral's gradients have led it downhill
             return best._replace(iterations=schedule.steps)
         model = Quadratic(point.gradient, point.information, n_obs, ridge)
         exact, step = kind == "observed", model.step(radius)
-        if point.loglik > best.loglik:
-            best = Run(vector, point, schedule.steps, False, model.decrement, step, ridge)
+        here = Run(vector, point, schedule.steps, False, model.decrement, step, ridge)
+        best = here if here.loglik > best.loglik else best
         arrived = model.decrement < goal and not (model.saddle and exact)
         if (arrived and (exact or roughly)) or schedule.steps >= max_iterations or radius < TrustRegion.min_radius:
-            return Run(vector, point, schedule.steps, arrived and exact, model.decrement, step, ridge)
+            return here._replace(converged=arrived and exact)
 
         if allowed and not allowed(vector, vector + basis @ step):
             radius = float(np.linalg.norm(step)) / 2
