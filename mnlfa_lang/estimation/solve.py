@@ -24,7 +24,8 @@ from mnlfa_lang.estimation.origin import Recentring, far_means
 from mnlfa_lang.estimation.priors.objective import log_density
 from mnlfa_lang.estimation.problem import Problem, build
 from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.estimation.stages import FitState, maximise
+from mnlfa_lang.estimation.stages.sequence import maximise
+from mnlfa_lang.estimation.stages.state import FitState
 from mnlfa_lang.estimation.tuning import Edges
 from mnlfa_lang.ir.identification import check_identification
 from mnlfa_lang.ir.model import Slot

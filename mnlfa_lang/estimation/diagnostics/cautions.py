@@ -13,7 +13,7 @@ from mnlfa_lang.estimation.diagnostics.degeneracy import in_few_clusters
 from mnlfa_lang.estimation.diagnostics.restarted_ids import restarted_ids
 from mnlfa_lang.estimation.optimizers.constrained import Binding
 from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.estimation.stages import FitState
+from mnlfa_lang.estimation.stages.state import FitState
 from mnlfa_lang.estimation.tuning import Clusters, Rounds
 from mnlfa_lang.ir.priors.classes import offer_prior
 from mnlfa_lang.ir.priors.description import unused_priors

@@ -1,0 +1,1 @@
+"""The way to the maximum, as stages from one immutable state to the next."""
