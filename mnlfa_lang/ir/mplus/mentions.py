@@ -1,48 +1,21 @@
 """MODEL: the latent variables that its statements define, and the parameters that they mention."""
 
 import itertools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mnlfa_lang.errors import ModelError, ParseError, Span, suggest
+from mnlfa_lang.errors import ModelError, ParseError, Span
 from mnlfa_lang.ir.mplus.cells import BETWEEN, WITHIN, Address, GroupCell, pair
+from mnlfa_lang.ir.mplus.lists import Element, ListReader, Segment
 from mnlfa_lang.ir.mplus.names import Ledger, NameList, unsupported
-from mnlfa_lang.ir.mplus.setup.options import EXPLORATORY, MIXTURES, refuse
+from mnlfa_lang.ir.mplus.placement import PlacedStatement
+from mnlfa_lang.ir.mplus.setup.options import EXPLORATORY, refuse
 from mnlfa_lang.ir.mplus.setup.variables import INFLATED, Variables
 from mnlfa_lang.ir.specification import Slot
-from mnlfa_lang.syntax import tree as syntax
-from mnlfa_lang.syntax.mplus.commands import InputCommand, unrolled
-from mnlfa_lang.syntax.mplus.nodes import Enclosed, Figure, Mark, ModelStatement, Variable
-from mnlfa_lang.syntax.mplus.parser import parse_statement
+from mnlfa_lang.syntax.mplus.nodes import Enclosed, Mark, ModelStatement, Variable
 
-SECTIONS = {"WITHIN": WITHIN, "BETWEEN": BETWEEN}
-PART = re.compile(r"([^$#]+)(?:([$#])0*(\d{1,3}))?")
 MAX_PRODUCT = 4
-
-
-class PlacedStatement(NamedTuple):
-    statement: ModelStatement
-    level: int
-    group: int | None
-
-
-class Element(NamedTuple):
-    """One variable of a list. `part` is the `$1` or `#1` after its name."""
-
-    name: str
-    part: str
-    written: Variable
-    in_brackets: bool = False
-
-
-class Segment(NamedTuple):
-    """Elements, and the labels in the parentheses after them."""
-
-    elements: list[Element]
-    labels: list[str]
-    span: Span
 
 
 class Growth(NamedTuple):
@@ -50,29 +23,6 @@ class Growth(NamedTuple):
     factors: list[str]  # the intercept first
     outcomes: list[str]
     span: Span
-
-
-def place_statements(commands: Sequence[InputCommand], groups: Sequence[str], two_level: bool) -> list[PlacedStatement]:
-    """Those for all groups come first."""
-    placed, labels = [], [label.lower() for label in groups]
-    for command in sorted(commands, key=lambda command: bool(command.qualifier)):
-        if command.qualifier and command.qualifier.lower() not in labels:
-            remedy = suggest(command.qualifier, groups, "groups")
-            raise ModelError(f"{command.qualifier} is not a label in GROUPING", remedy, command.span)
-        group, level = labels.index(command.qualifier.lower()) if command.qualifier else None, WITHIN * (not two_level)
-        for passage in unrolled(command.statements):
-            statement = parse_statement(passage, "model")
-            for section in statement.sections:
-                if (name := section.text.strip("% ").upper()) not in SECTIONS and not name.startswith("BETWEEN"):
-                    raise refuse(section.text, MIXTURES, section.span)
-                if not two_level or name not in SECTIONS:
-                    remedy = "Write TYPE = TWOLEVEL, with %WITHIN% and %BETWEEN%."
-                    raise ModelError(f"{section.text} is not a level of this model", remedy, section.span)
-                level = SECTIONS[name]
-            if statement.left and not level:
-                raise ModelError("this statement has no level", "Put %WITHIN% or %BETWEEN% above it.", statement.span)
-            placed += [PlacedStatement(statement, level, group)] * bool(statement.left)
-    return placed
 
 
 class Mentions:
@@ -87,10 +37,10 @@ class Mentions:
         self.products: dict[str, tuple[str, ...]] = {}
         self.slopes: dict[str, list[tuple[str, str]]] = {}  # each random slope's outcomes and predictors
         self.growth: list[Growth] = []
-        self.labels: dict[str, str] = {}  # as the model will spell them, by their lower case
         self.overall: dict[Address, GroupCell] = {}
         self.by_group: list[dict[Address, GroupCell]] = [{} for _ in range(len(variables.groups) or 1)]
         self.spans: dict[str, Span] = {}
+        self.lists = ListReader(self.latent, variables.used, self.spans, ledger)
         self._has_marker: set[str] = set()
         self._define_latent(placed)
         self.factors |= dict.fromkeys(self.slopes, BETWEEN if two_level else WITHIN)
@@ -128,13 +78,13 @@ class Mentions:
         if effects and statement.operator in ("", "AT"):
             return self._growth(effects, statement)
         if not statement.operator:
-            for segment in self._segments(statement.left, alone=True):
+            for segment in self.lists.segments(statement.left, alone=True):
                 self._set([(self._own(element), element) for element in segment.elements], segment)
             return None
         if statement.operator in ("XWITH", "AT") and not effects:
             raise ModelError(f"{statement.operator} needs a name", "Write it as in fg | f XWITH g;", statement.span)
-        left = [element for node in statement.left for element in self._elements(node, settable=False)]
-        segments = list(self._segments(statement.right))
+        left = [element for node in statement.left for element in self.lists.elements(node, settable=False)]
+        segments = list(self.lists.segments(statement.right))
         right = [element for segment in segments for element in segment.elements]
         if statement.operator in ("PON", "PWITH") and len(left) != len(right):
             cause = f"{statement.operator} has {len(left)} variables on its left and {len(right)} on its right"
@@ -155,67 +105,6 @@ class Mentions:
                     found[address] = second
             self._set(list(found.items()), segment, len(left))
         return None
-
-    def _elements(self, node: syntax.Node, settable: bool = True, in_brackets: bool = False) -> list[Element]:
-        if not isinstance(node, Variable) or (node.setting and not settable):
-            raise ParseError("only names can stand here", "Look for a missing `;` before this statement.", node.span)
-        ends = [PART.fullmatch(end) for end in (node.first, node.last or node.first)]
-        if not (ends[0] and ends[1]) or ends[0][2] != ends[1][2]:
-            raise ModelError("these are not the two ends of a list", "Write it as in u1$1-u5$1.", node.span)
-        (first, sign, low), (last, _, high) = ends[0].groups(), ends[1].groups()
-        among = self.latent if first in self.latent else self.variables.used
-        if first not in among and first.lower() not in ("by", "on", "with"):
-            remedy = suggest(first, [*among.names, *self.latent.names], "variables in use")
-            raise ModelError(f"{first} is not in USEVARIABLES, and no statement defines it", remedy, node.span)
-        names = among.between(first, last, node.span)
-        if sign and (int(low) > int(high) or (len(names) > 1 and int(low) != int(high))):
-            remedy = "List one threshold of several items, as in u1$2-u5$2, or one item's, as in u1$1-u1$3."
-            raise unsupported("a list that runs over both items and thresholds is", remedy, node.span)
-        parts = [f"{sign}{number}" for number in range(int(low), int(high) + 1)] if sign else [""]
-        self.ledger.spend(len(names) * len(parts), node.span)
-        for name in names:
-            self.spans.setdefault(name, node.span)
-        return [Element(name, part, node, in_brackets) for name in names for part in parts]
-
-    def _segments(self, entries: Sequence[syntax.Node], alone: bool = False) -> Iterator[Segment]:
-        """Labels are for the variables on their own line, or on the one above if that has none."""
-        flat: list[tuple[syntax.Node, bool]] = []
-        for node in entries:
-            if isinstance(node, Enclosed) and node.opening == "{":
-                remedy = "Remove it: under maximum likelihood a categorical item's residual variance is fixed."
-                raise unsupported("scale factors, which belong to WLSMV, are", remedy, node.span)
-            in_brackets = alone and isinstance(node, Enclosed) and node.opening == "["
-            flat += [(each, True) for each in node.entries] if in_brackets else [(node, False)]  # type: ignore[attr-defined]
-        pending: list[Element] = []
-        for node, in_brackets in flat:
-            if isinstance(node, Enclosed) and node.opening == "(":
-                if not pending:
-                    raise ModelError("this label follows no parameter", "Put it after its variables.", node.span)
-                line = pending[-1].written.span.end_line
-                start = next(at for at, each in enumerate(pending) if each.written.span.end_line == line)
-                yield from [Segment(pending[:start], [], node.span)] * bool(start)
-                yield Segment(pending[start:], self._labels(node), node.span)
-                pending = []
-            else:
-                pending += self._elements(node, in_brackets=in_brackets)
-        if pending:
-            yield Segment(pending, [], pending[0].written.span)
-
-    def _labels(self, enclosed: Enclosed) -> list[str]:
-        written: list[str] = []
-        for node in enclosed.entries:
-            if isinstance(node, Figure):
-                high = node.low if node.high is None else node.high
-                if not (node.low.is_integer() and 0 <= node.low <= high < 1e9):
-                    raise ModelError("an equality is a whole number", "Write (1), or a list such as (1-4).", node.span)
-                self.ledger.spend(int(high - node.low), node.span)
-                written += map(str, range(int(node.low), int(high) + 1))
-            else:
-                written += self.ledger.new_names([node])
-        for label in written:
-            if label.lower() not in self.labels:
-                self.labels[label.lower()] = self.ledger.fresh(f"eq{label}" if label.isdigit() else label)
-        return [self.labels[label.lower()] for label in written]
 
     def _set(self, found: Sequence[tuple[Address, Element]], segment: Segment, n_left: int = 1) -> None:
         labels: Sequence[str | None] = segment.labels or [None]
@@ -326,7 +215,7 @@ class Mentions:
 
     def _growth(self, factors: list[str], statement: ModelStatement) -> None:
         """The loadings are the powers of the time scores."""
-        segments = list(self._segments(statement.left))
+        segments = list(self.lists.segments(statement.left))
         outcomes = [element for segment in segments for element in segment.elements]
         names = [self._variable(element) for element in outcomes]
         times = self.ledger.listed(statement.right, NameList("in TSCORES", self.variables.roles["TSCORES"]))

@@ -13,9 +13,10 @@ from mnlfa_lang.ir.mplus.cells import BETWEEN, CellTable, Line
 from mnlfa_lang.ir.mplus.defaults import with_defaults
 from mnlfa_lang.ir.mplus.equations import Equations
 from mnlfa_lang.ir.mplus.indirect import IndirectEffects
-from mnlfa_lang.ir.mplus.mentions import Mentions, place_statements
+from mnlfa_lang.ir.mplus.mentions import Mentions
 from mnlfa_lang.ir.mplus.moderation import Moderation
 from mnlfa_lang.ir.mplus.names import Ledger, NameList, Shortener
+from mnlfa_lang.ir.mplus.placement import place_statements
 from mnlfa_lang.ir.mplus.regressions import Regressions
 from mnlfa_lang.ir.mplus.relations import RelationWriter
 from mnlfa_lang.ir.mplus.setup import requests
@@ -145,7 +146,7 @@ class _Translator:
         if not any(table.responses.values()):
             raise ModelError("the model has no observed response", "Check USEVARIABLES.", model_span)
 
-        equations = Equations(mentions.labels, table.labels, NameList("", variables.roles["CONSTRAINT"]), ledger)
+        equations = Equations(mentions.lists.labels, table.labels, NameList("", variables.roles["CONSTRAINT"]), ledger)
         equations.read_constraints(self._statements("MODEL CONSTRAINT"))
         equations.read_tests(self._statements("MODEL TEST"))
         IndirectEffects(table, mentions, equations).read(self._statements("MODEL INDIRECT"))
