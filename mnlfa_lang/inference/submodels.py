@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from msgspec.structs import replace
 
-from mnlfa_lang.data.compression import independent_columns, triangular_root
 from mnlfa_lang.data.sample import Sample
 from mnlfa_lang.engine.factory import likelihood_of
 from mnlfa_lang.engine.likelihood import Curvature, Evaluation, Likelihood
@@ -23,16 +22,14 @@ from mnlfa_lang.errors import Diagnosis, DiagnosisKind, MnlfaError, ModelError
 from mnlfa_lang.estimation.blocks.by_level import Along, LevelSplit, can_split, split
 from mnlfa_lang.estimation.boundaries import leave_false_boundary
 from mnlfa_lang.estimation.covariance import ClusterScores, cluster_scores, score_covariance
-from mnlfa_lang.estimation.geometry import geometry
 from mnlfa_lang.estimation.markers import find_markers
 from mnlfa_lang.estimation.optimizers import newton
 from mnlfa_lang.estimation.optimizers.constrained import binding
-from mnlfa_lang.estimation.optimizers.definite import is_above
 from mnlfa_lang.estimation.origin import FAR, Recentring, far_means
 from mnlfa_lang.estimation.problem import Problem, build
 from mnlfa_lang.estimation.solve import Fitted, solve
-from mnlfa_lang.estimation.tuning import Clusters, Convergence, Flatness
-from mnlfa_lang.ir.graph import adjacency
+from mnlfa_lang.estimation.tuning import Clusters, Convergence
+from mnlfa_lang.inference.directions import Directions
 from mnlfa_lang.ir.model import Model
 
 if TYPE_CHECKING:
@@ -181,27 +178,18 @@ class Submodels:
         else:
             self.likelihood = refine(with_first_nodes(self.likelihood), vector, margin=10).likelihood
             loglik = self.likelihood.loglik(vector)
-        self._level_of = self._entry_levels()
+        level_of, parts = self._entry_levels(), []
         if self._levels:
             on_grid = self.likelihood.with_plan(shared=fitted.likelihood.plan.shared)  # few levels can share one
-            self._parts = split(on_grid, self._levels.of_persons, self._level_of)
-            shared, entries = self.likelihood.restricted(slice(None), self._level_of < 0)
-        else:
-            self._parts, shared, entries = [], self.likelihood, np.arange(len(vector))
-        self.basis, self.coordinates = self._directions(shared, entries, vector)
+            parts = split(on_grid, self._levels.of_persons, level_of)
+        self._directions = Directions(self.likelihood, vector, fitted.units, parts, level_of)
+        self.basis, self.coordinates = self._directions.basis, self._directions.coordinates
         self.base = Submodel(self, free, vector, loglik, not any(each.untrustworthy for each in self.diagnoses))
         self._fits = {free: self.base}
         self.frame.cache_clear()
 
-    def _directions(self, own: Likelihood, entries: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A basis [entry, direction] for a likelihood of some of the vector's entries, and its inverse."""
-        shape = geometry(own, vector[entries], self.fitted.units)
-        basis, coordinates = np.zeros((2, len(vector), shape.basis.shape[1]))
-        basis[entries], coordinates[entries] = shape.basis, shape.coordinates().T
-        return basis, coordinates.T
-
     def along(self, basis: csc_array) -> Along:
-        return Along(self.likelihood, basis, self._parts, self._level_of)
+        return self._directions.along(basis)
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
@@ -230,39 +218,8 @@ class Submodels:
         """The rows about which the data say something that `given` and the rows before them do not."""
         names = list(names)
         entries = np.array(list(dict.fromkeys([*self._required, *self.entries([*sorted(given), *names])])), int)
-        if self._parts:
-            moving, information = self._information_by_level(entries)
-        else:
-            moving = independent_columns(self.coordinates[:, entries])
-            axes = np.linalg.qr(self.coordinates[:, entries[moving]]).Q
-            information = axes.T @ self.base.point(self.likelihood.positive_curvature).information @ axes
-        floor = Flatness.ridge * max(self.likelihood.sample.n_obs, Flatness.min_rows)
-        kept = set(entries[moving][_informative(information, floor)].tolist())
+        kept = self._directions.determined(entries, self.base.point)
         return frozenset(name for name in names if self._entry[name] in kept)
-
-    def _information_by_level(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which entries move anything new, and the information along those, orthonormalised in turn in each level."""
-        from scipy.sparse import block_diag, eye_array
-
-        places, inverses = [], []
-        for level, members in adjacency(zip(self._level_of[entries].tolist(), range(len(entries)))).items():
-            columns = (self.coordinates if level < 0 else self._coordinates_in(level))[:, entries[members]]
-            moves = independent_columns(columns)
-            places += np.array(members)[moves].tolist()
-            inverses.append(np.linalg.inv(triangular_root(columns[:, moves])))
-        basis = eye_array(self.parameters.size, format="csc")[:, entries[places]] @ block_diag(inverses)
-        along = self.along(basis.tocsc()[:, np.argsort(places)])
-        information = along.derivatives(self.base.vector, self.likelihood.positive_curvature)[1]
-        return np.isin(np.arange(len(entries)), places), information.dense()
-
-    def _coordinates_in(self, level: int) -> np.ndarray:
-        """As `coordinates`, for one level's own entries."""
-        part, weights = self._parts[level], self.likelihood.sample.weights
-        own, entries = part.likelihood.restricted(slice(None), self._level_of[part.entries] == level)
-        if not len(entries):
-            return np.zeros((1, self.parameters.size))
-        share = weights[part.persons].sum() / weights.sum()
-        return np.sqrt(share) * self._directions(own, part.entries[entries], self.base.vector)[1]
 
     def can_add(self, names: Names, free: Names) -> bool:
         """Whether the model stays identified."""
@@ -345,15 +302,3 @@ class Submodels:
         vector = np.zeros(self.likelihood.parameters.size)
         vector[self.likelihood.parameters.index[smaller.parameters.first_rows]] = own
         return vector
-
-
-def _informative(information: np.ndarray, floor: float) -> np.ndarray:
-    """Which directions have information left after those before them."""
-    if (is_full := is_above(information, floor)) or len(information) == 1:
-        return np.full(len(information), is_full)
-    half = len(information) // 2
-    first = _informative(information[:half, :half], floor)
-    kept = np.flatnonzero(first)
-    across = information[kept, half:]
-    rest = information[half:, half:] - across.T @ np.linalg.solve(information[np.ix_(kept, kept)], across)
-    return np.r_[first, _informative(rest, floor)]
