@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 import pandas as pd
 
+from mnlfa_lang.analysis.additions import with_additions
 from mnlfa_lang.analysis.covariate_rows import At, covariate_rows
 from mnlfa_lang.analysis.dif.score_shifts import ScoreShifts
 from mnlfa_lang.analysis.implications import Implications
@@ -18,14 +19,13 @@ from mnlfa_lang.analysis.posterior_draws import draws_table, inference_data
 from mnlfa_lang.analysis.record import Record
 from mnlfa_lang.analysis.scoring.drawn_parameters import with_drawn_parameters
 from mnlfa_lang.analysis.scoring.score_table import ScoreMethod, check_method, reading_options, score_table
-from mnlfa_lang.data.binding import bind, load_table
-from mnlfa_lang.data.sample import Sample, make_sample
+from mnlfa_lang.data.binding import load_table
 from mnlfa_lang.data.table import Table
 from mnlfa_lang.engine.program import Program
 from mnlfa_lang.engine.quadrature.accuracy import for_any_rows
 from mnlfa_lang.engine.runtime.host import as_guest
 from mnlfa_lang.engine.runtime.runner import computing
-from mnlfa_lang.errors import DataError, Diagnosis, FitWarning, OptionError
+from mnlfa_lang.errors import DataError, Diagnosis, FitWarning
 from mnlfa_lang.inference import tables
 from mnlfa_lang.inference.bootstrap import Bootstrap, bootstrap
 from mnlfa_lang.inference.designs.pooled_tables import pooled_score_tests
@@ -33,9 +33,7 @@ from mnlfa_lang.inference.score_tests import score_tests, usual_additions
 from mnlfa_lang.inference.standardized import standardised_at, standardised_overall
 from mnlfa_lang.inference.statistics import Test
 from mnlfa_lang.ir.model import Model
-from mnlfa_lang.ir.options import DESIGN_OPTIONS
 from mnlfa_lang.ir.priors.description import describe_priors
-from mnlfa_lang.ir.reading import extended, read
 from mnlfa_lang.keywords import ReadingOptions
 from mnlfa_lang.output import Inputs, write_text
 from mnlfa_lang.report.export import json_ready
@@ -595,7 +593,9 @@ class Fit(Tabular):
         if len(records := self.record.each_fit()) > 1:
             return pooled_score_tests([Fit(each).score_tests(add) for each in records])
         likelihood = self.record.fitted.likelihood
-        larger, sample = (usual_additions(likelihood), likelihood.sample) if add is None else self._with(add)
+        larger, sample = (
+            (usual_additions(likelihood), likelihood.sample) if add is None else with_additions(self.record, add)
+        )
         with computing():
             return score_tests(self.record.fitted, larger, sample, only_new=add is not None)
 
@@ -631,25 +631,3 @@ class Fit(Tabular):
     @property
     def _inputs(self) -> Inputs:
         return self.record.inputs
-
-    def _with(self, additions: str) -> tuple[Model, Sample]:
-        tree, declared = read(extended(self.model.source, additions), self.record.options)
-        design = ("group", "link", "correlations", *DESIGN_OPTIONS)
-        larger, table = bind(tree, self.record.table, declared)
-        if any(getattr(larger.options, name) != getattr(self.model.options, name) for name in design):
-            remedy = "Add only statements, to a fit that was given its options in the model or in `fit`."
-            raise OptionError("the additions change the groups, the links or the kind of errors", remedy)
-        sample = make_sample(larger, table)
-        same_variables = (larger.factors, set(larger.items)) == (self.model.factors, set(self.model.items))
-        if not same_variables or not np.array_equal(sample.rows, self.record.sample.rows):
-            remedy = "Add only parameters among the same items and factors, on covariates that no used row lacks."
-            raise DataError("the additions change the items, the factors or the rows", remedy)
-        own = self.record.sample
-        if not (own.incomplete or sample.incomplete):
-            return larger, sample
-        if own.covariates.levels != sample.covariates.levels or {*own.modelled} != {*sample.modelled}:
-            remedy = (
-                "Fit the larger model and use `compare`, or first give the model those covariates, as in `f ~ 0*x`."
-            )
-            raise DataError("the additions change the model of the missing covariates", remedy)
-        return larger, sample.with_covariates_of(own)
