@@ -70,6 +70,10 @@ class Arrow:
         inner = [square + np.diag(diagonal[own]) for own, square in zip(self.blocks, self.inner)]
         return replace(self, edge=edge, inner=inner)
 
+    def halfway_to(self, other: Arrow) -> Arrow:
+        inner = [(own + others) / 2 for own, others in zip(self.inner, other.inner)]
+        return replace(self, edge=(self.edge + other.edge) / 2, inner=inner)
+
     def projected(self, left: np.ndarray, right: np.ndarray) -> Arrow:
         """P.T @ self @ P for P = I - left @ right, where `right` [row, coordinate] is 0 outside the border."""
         edge = self.edge - (self @ left) @ right[:, self.border]

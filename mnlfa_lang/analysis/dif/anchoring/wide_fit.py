@@ -140,7 +140,8 @@ class WideFit:
     def _derivatives(self, along: Along, vector: np.ndarray, observed: bool) -> Iterator[tuple[np.ndarray, Arrow]]:
         """With the observed information, if it is asked for, and then with a positive one.
 
-        With few rows for each direction, the scores' outer products are too noisy to serve, or even singular.
+        With few rows for each direction, the scores' outer products can be singular, and in a small level so can the
+        observed information. They fail in different directions, so their mean serves.
         """
         likelihood, size = self.models.likelihood, self.basis.shape[1]
         few_rows = size >= MANY_DIRECTIONS and likelihood.n_obs < TrustRegion.rows_for_outer * size
@@ -148,10 +149,10 @@ class WideFit:
         if observed or few_rows:
             gradient, information = along.derivatives(vector, "observed")
             yield gradient, information
+        gradient, positive = along.derivatives(vector, likelihood.positive_curvature)
         if few_rows and np.isfinite(information.edge).all():
-            yield gradient, information.turned_positive(TRACE)
-        else:
-            yield along.derivatives(vector, likelihood.positive_curvature)
+            positive = positive.halfway_to(information.turned_positive(TRACE))
+        yield gradient, positive
 
     def _climb(self, start: np.ndarray, means: np.ndarray, is_refit: bool) -> tuple[np.ndarray, bool]:
         """By secant steps if there are many directions, and else or failing that by Newton's."""
