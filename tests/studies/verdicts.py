@@ -7,7 +7,7 @@ the group's effect on the factor's mean. "known" is `dif` told the true anchors,
 import sys
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,12 @@ DESIGNS = {
     "80 clusters of 25": Design(2000, clusters=80),
     "weights and missing, 2,000 rows": Design(2000, weighted=True),
 }
+for kind, small in {
+    "30 sites of 30": Design(900, shift=3.0, sites=30),
+    "30 sites of 30, weights and missing": Design(900, shift=3.0, sites=30, weighted=True),
+    "30 sites of 15, continuous": Design(450, shift=2.0, sites=30, continuous=True),
+}.items():
+    DESIGNS |= {kind: small, f"{kind}, no DIF": replace(small, biased=0)}
 
 
 def draw(design, rng):
@@ -130,10 +136,11 @@ def replicate(design, rng):
             lower, upper = tests.impact.loc[target, ["lower", "upper"]]
             found[method, "coverage"], found[method, "width"] = lower <= IMPACT <= upper, upper - lower
 
-    for anchors in ("auto", "rank", *["alignment"] * bool(design.sites)):
+    ordinary = design.n > 50 * design.sites  # in smaller sites, fits against one set of anchors often have no maximum
+    for anchors in ("auto", *["rank"] * ordinary, *["alignment"] * bool(design.sites)):
         tests = mnlfa.dif(model, data, by=terms, anchors=anchors, follow_ups=False)
         record(anchors, tests.flagged, tests)
-    if biased:
+    if biased and ordinary:
         known = mnlfa.dif(
             model, data, by=terms, anchors=[each for each in items if each not in biased], follow_ups=False
         )
@@ -156,7 +163,8 @@ def main(seed=0, replications=200, *names):
             + " / ".join(f"{runs[key].mean():.2f}" for key in runs if key[0] == method and key[1] != "width")
             for method in dict.fromkeys(method for method, _ in runs)
         ]
-        width = f"width {(runs['auto', 'width'] / runs['known', 'width']).mean():.2f}" if design.biased else ""
+        ratios = runs["auto", "width"] / runs["known", "width"] if ("known", "width") in runs else None
+        width = "" if ratios is None else f"width {ratios.mean():.2f}"
         print(f"{name:35}", *cells, width, f"({count} in {time.process_time() - start:.0f} s)", sep=" | ", flush=True)
 
 

@@ -123,12 +123,25 @@ class Own(NamedTuple):
     df: float  # of `variance`, where that comes from clusters
     weight: float = 1.0  # for the p-value
     between_df: float = np.inf  # of `variance`, where that comes in part from imputations
+    added: np.ndarray | float = 0.0  # to `variance`, for small levels
 
     def with_signs(self, signs: np.ndarray | float) -> "Own":
         return self._replace(axes=(signs * self.axes.T).T)
 
     def test(self, held: np.ndarray | None = None, free: np.ndarray | None = None) -> Test:
-        """Wald's, of the effects that are neither `held` at 0 nor left `free`."""
+        """Wald's, of the effects that are neither `held` at 0 nor left `free`.
+
+        `added` and `df` allow for the same noise in the variance, so the stricter counts, and not both.
+        """
+        if not np.any(self.added):
+            return self._wald(held, free)
+        widened = self._replace(variance=self.variance + self.added, df=np.inf, added=0.0).test(held, free)
+        if np.isinf(self.df):
+            return widened
+        by_clusters = self._wald(held, free)
+        return widened if widened.p > by_clusters.p else by_clusters
+
+    def _wald(self, held: np.ndarray | None, free: np.ndarray | None) -> Test:
         if not len(self.estimate):
             return Test(np.nan, 0, np.nan, "wald")
         if not np.linalg.eigvalsh(self.variance)[0] > 0:

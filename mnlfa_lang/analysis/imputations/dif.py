@@ -114,11 +114,12 @@ def _pooled_own(owns: Sequence[Own]) -> Own:
     turns = [axes.T @ each.axes for each in owns]
     estimates = np.array([turn @ each.estimate for turn, each in zip(turns, owns)]).T
     within = np.mean([turn @ each.variance @ turn.T for turn, each in zip(turns, owns)], axis=0)
+    added = np.mean([np.dot(turn, each.added) @ turn.T for turn, each in zip(turns, owns)], axis=0)
     increase, between_df = 0.0, np.inf
     if rank and np.linalg.eigvalsh(within)[0] > 0:
         increase, between_df = wald_increase(within, between_root(estimates), len(owns))
     df, weight = (float(np.mean(each)) for each in zip(*((own.df, own.weight) for own in owns)))
-    return Own(axes, estimates.mean(axis=1), within * (1 + increase), df, weight, between_df)
+    return Own(axes, estimates.mean(axis=1), within * (1 + increase), df, weight, between_df, added * (1 + increase))
 
 
 def _pooled_cells(every: Sequence[Sequence[ItemContrast]]) -> list[ItemContrast]:
