@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import mnlfa_lang as mnlfa
-from mnlfa_lang.analysis.dif.anchoring.small_levels import _bartlett_factor, _shortfall
+from mnlfa_lang.analysis.dif.small_levels import _bartlett_factor, _shortfall
 
 CATEGORICAL = "@ordinal y1..y4\nf =~ y1..y6"
 

@@ -128,6 +128,10 @@ class Own(NamedTuple):
     def with_signs(self, signs: np.ndarray | float) -> "Own":
         return self._replace(axes=(signs * self.axes.T).T)
 
+    def with_added(self, added: np.ndarray) -> "Own":
+        """`added` is to the effects' covariance matrix."""
+        return self._replace(added=self.added + self.axes.T @ added @ self.axes)
+
     def test(self, held: np.ndarray | None = None, free: np.ndarray | None = None) -> Test:
         """Wald's, of the effects that are neither `held` at 0 nor left `free`.
 

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mnlfa_lang.analysis.dif.anchoring.contrast import Contrast, ContrastEffects
-from mnlfa_lang.analysis.dif.anchoring.small_levels import Cell, SmallLevels
 from mnlfa_lang.analysis.dif.anchoring.wide_fit import BROAD, WideFit
 from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
-from mnlfa_lang.analysis.dif.effect_units import design_of
 from mnlfa_lang.analysis.dif.estimates import TINY, Function, ItemContrast, OverSets, Own, Reading, t_stretch
 from mnlfa_lang.analysis.dif.item_tests import CLEAR_DIF
+from mnlfa_lang.analysis.dif.small_levels import SmallLevels
 from mnlfa_lang.estimation.blocks.arrow import ArrowInverse, Elimination
 from mnlfa_lang.estimation.covariance import ClusterScores
 from mnlfa_lang.ir.graph import adjacency, components
@@ -43,11 +42,20 @@ class _Item(NamedTuple):
     weights: np.ndarray
 
 
+class _InContrast(NamedTuple):
+    """One item's effects in one contrast."""
+
+    effects: np.ndarray
+    own: Own
+    added: np.ndarray  # to their covariance matrix, where the level is small
+
+
 class AnchorAverage:
     """No level in `untested` gets a test, and no effect that the model declares is ever taken to be 0."""
 
     def __init__(self, candidates: Candidates, untested: Collection[str], advance: Advance) -> None:
         self.candidates, self._untested, self.advance = candidates, untested, advance
+        self._small = SmallLevels(candidates)
         for far in (0.0, np.inf):  # with the factors' origin at the covariates' means, their coding cannot matter
             self.fit = fit = WideFit(candidates, far, advance)
             self.models = fit.models
@@ -155,71 +163,60 @@ class AnchorAverage:
 
     def item(self, name: str) -> tuple[list[Effect], Own]:
         effects = self._items[name].effects
-        return [self.fit.effects[at] for at in effects], self._widened(name, self._cell(name, effects))
+        added = np.zeros((len(effects), len(effects)))
+        for cell in self._by_column[name].values():
+            added[np.ix_(*[np.searchsorted(effects, cell.effects)] * 2)] = cell.added
+        own = self._own(name, effects).with_added(added)
+        return [self.fit.effects[at] for at in effects], own.with_signs(self.fit.signs[effects])
 
     def cells(self, item: str) -> list[ItemContrast]:
+        effects = self.fit.effects
         return [
-            ItemContrast.of([self.fit.effects[at] for at in cell.effects], column, self._widened(item, cell))
-            for column, cell in self._by_column[item].items()
+            ItemContrast.of([effects[at] for at in own], column, estimate.with_added(added), self.fit.signs[own])
+            for column, (own, estimate, added) in self._by_column[item].items()
         ]
 
     @cached_property
-    def _by_column(self) -> dict[str, dict[str, Cell]]:
+    def _by_column(self) -> dict[str, dict[str, _InContrast]]:
         """DIF that the model declares in other words, as on center(age), counts with its term's first column."""
         effects = self.fit.effects
         columns = {
             (text, column): column if term.has_column(column) else next(iter(term.columns))
             for (text, column), term in {(each.term.text, each.column): each.term for each in effects}.items()
         }
+
+        def in_contrast(name: str, own: np.ndarray) -> _InContrast:
+            estimate = self._own(name, own)
+            return _InContrast(own, estimate, self._small.for_residual_variance(effects[own[0]], estimate))
+
         found = {}
         for name, item in self._items.items():
             members = adjacency((columns[effects[at].term.text, effects[at].column], at) for at in item.effects)
-            found[name] = {column: self._cell(name, np.array(own)) for column, own in members.items()}
+            found[name] = {column: in_contrast(name, np.array(own)) for column, own in members.items()}
         return found
-
-    @cached_property
-    def _for_small_levels(self) -> dict[str, np.ndarray]:
-        """By item, what is added to its effects' covariance matrix."""
-        small, found = SmallLevels(self.candidates), {name: 0 * item.spread for name, item in self._items.items()}
-        members = adjacency((column, name) for name, own in self._by_column.items() for column in own)
-        for column, names in members.items() if small.can_matter else ():
-            cells = {name: self._by_column[name][column] for name in names}
-            effect = self.fit.effects[cells[names[0]].effects[0]]
-            (design,) = design_of(self.models, [effect]).values()
-            for name, added in small.added(design, bool(effect.term.reference_columns), cells).items():
-                found[name][self._square(name, cells[name].effects)] = added
-        return found
-
-    def _square(self, name: str, effects: np.ndarray) -> tuple[np.ndarray, ...]:
-        own = np.searchsorted(self._items[name].effects, effects)
-        return np.ix_(own, own)
-
-    def _widened(self, name: str, cell: Cell) -> Own:
-        own, added = cell.own, self._for_small_levels[name][self._square(name, cell.effects)]
-        return own._replace(added=own.axes.T @ added @ own.axes).with_signs(self.fit.signs[cell.effects])
 
     def unshrunk(self) -> np.ndarray:
         """The vector in which each item has all the DIF that it shows against the others."""
         values = self._mean.copy()
-        for cell in (each for columns in self._by_column.values() for each in columns.values()):
-            values[self.fit.first + cell.effects] = cell.own.axes @ cell.own.estimate
+        for effects, own, _ in (each for columns in self._by_column.values() for each in columns.values()):
+            values[self.fit.first + effects] = own.axes @ own.estimate
         return self._given(values[None], self.fit.is_dif, 0 * values[None])[:, 0]
 
-    def _cell(self, name: str, effects: np.ndarray) -> Cell:
+    def _own(self, name: str, effects: np.ndarray) -> Own:
         """What the data and the other items say about some of one item's effects, which are given no prior."""
-        item, square = self._items[name], self._square(name, effects)
-        own, inverse = square[0].ravel(), np.linalg.inv(item.spread[square])
+        item = self._items[name]
+        own = np.searchsorted(item.effects, effects)
+        square = np.ix_(own, own)
+        inverse = np.linalg.inv(item.spread[square])
         sizes, axes = np.linalg.eigh(inverse - np.diag(1 / self._variances[effects]))
         sizes, axes = sizes[sizes > 1 / BROAD], axes[:, sizes > 1 / BROAD]
         influence, plain, df = inverse @ axes / sizes, np.diag(1 / sizes), np.inf
-        sandwich = plain + influence.T @ item.robust[square] @ influence
+        variance = plain + axes.T @ item.change[square] @ axes + influence.T @ item.robust[square] @ influence
         if item.sums and len(sizes):
             df = item.sums._replace(sums=item.sums.sums[:, own] @ influence).df
         estimate = self._centre[self.fit.first + effects] @ influence + item.shift[own] @ axes
-        variance = sandwich + axes.T @ item.change[square] @ axes
         found = Own(axes, estimate, variance, df, float(item.weights[own].mean()) if len(own) else 1.0)
-        is_loading = np.array([self.fit.effects[at].role == "nonuniform" for at in effects], bool)
-        return Cell(effects, is_loading, found, plain, sandwich)
+        return self._small.floored([self.fit.effects[at] for at in effects], found, plain)
 
     def _given(self, values: np.ndarray, given: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Vectors [entry, point] with the `given` coordinates of `values` [point, coordinate], and the rest to suit."""
