@@ -1,4 +1,4 @@
-"""The default `dif` by many levels of few rows, where one level's noise can pass for DIF."""
+"""`dif` without anchors, by many levels of few rows, where one level's noise can pass for DIF."""
 
 import numpy as np
 import pandas as pd
@@ -30,10 +30,19 @@ def test_robust_errors_find_no_dif_where_there_is_none(options):
     assert not any(each.flagged for each in runs) and p.min() > 0.05 / len(p)
 
 
-def test_continuous_items_have_no_dif_where_there_is_none():
-    runs = [mnlfa.dif("f =~ y1..y6", small_sites(seed, 20, 12, continuous=True), "site") for seed in range(3)]
+@pytest.mark.parametrize("anchors", ["auto", "alignment"])
+def test_continuous_items_have_no_dif_where_there_is_none(anchors):
+    runs = [mnlfa.dif("f =~ y1..y6", small_sites(seed, 20, 12, continuous=True), "site", anchors) for seed in range(3)]
     p = np.concatenate([each.contrasts["p"].dropna() for each in runs])
     assert not any(each.flagged for each in runs) and 0.01 < (p < 0.05).mean() < 0.06
+
+
+def test_nearly_separated_levels_add_nothing_to_an_items_joint_test():
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(20), 25)
+    answers = 1.0 * (1.7 * rng.normal(size=(500, 1)) + rng.logistic(size=(500, 10)) > 0)
+    data = pd.DataFrame(answers, columns=[f"y{k}" for k in range(1, 11)]).assign(site=site, w=rng.gamma(3, size=500))
+    items = mnlfa.dif("f =~ y1..y10", data, "site", weights="w", categorical="site").items
+    assert stats.chi2.sf(items["chisq"], items["df"]).min() > 0.01
 
 
 @pytest.mark.parametrize("seed", [1, 7])

@@ -8,6 +8,7 @@ from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Effect
 from mnlfa_lang.analysis.dif.effect_units import by_entry, standardised
 from mnlfa_lang.analysis.dif.estimates import Function, ItemContrast, OverSets, Own, Reading, t_stretch
 from mnlfa_lang.analysis.dif.item_tests import CLEAR_DIF
+from mnlfa_lang.analysis.dif.small_levels import SmallLevels
 from mnlfa_lang.estimation.covariance import ClusterScores, sandwich
 from mnlfa_lang.estimation.optimizers.constrained import slopes
 from mnlfa_lang.inference.statistics import FLAT
@@ -26,7 +27,8 @@ def robust_root(root: np.ndarray, by_cluster: ClusterScores | None, meat: Functi
 class OneScale:
     """The estimates are normal about `vector`, with errors that are `root` [entry, axis] times independent ones.
 
-    With clusters, `root` has a column for each, and `leverage` their leverages.
+    With clusters, `root` has a column for each, and `leverage` their leverages. `small` corrects the tests for small
+    levels, and needs the `plain` root too if the other is robust.
     """
 
     def __init__(
@@ -36,11 +38,15 @@ class OneScale:
         vector: np.ndarray,
         root: np.ndarray,
         leverage: np.ndarray | None = None,
+        small: SmallLevels | None = None,
+        plain: np.ndarray | None = None,
     ) -> None:
         self.models, self.vector, self._root, self._leverage = models, vector, root, leverage
         self._effects = by_entry(models, [each for each in effects if each.role in DIF_ROLES])
         readings = standardised(models, self._effects, effects)[1]
-        self._sizes, self._errors = readings @ vector, readings @ root
+        self._parts = readings @ np.c_[vector, root, root[:, :0] if plain is None else plain]  # [effect, ...]
+        self._errors, self._small = slice(1, 1 + root.shape[1]), small
+        self._cells: dict[str, list[ItemContrast]] = {}
 
     @classmethod
     def of(cls, models: Submodels, effects: Sequence[Effect], fit: Submodel, robust: bool) -> "OneScale":
@@ -53,37 +59,55 @@ class OneScale:
 
     def item(self, name: str) -> tuple[list[Effect], Own]:
         own = [at for at, each in enumerate(self._effects) if each.slot.target == name]
-        return [self._effects[at] for at in own], self._own(self._sizes[own], self._errors[own])
+        effects, found = [self._effects[at] for at in own], self._own(self._parts[own])
+        for cell in self.cells(name) if self._small else ():
+            # The reference level's noise is in every other level's effects.
+            bears = [each.contrast == cell.column or cell.column in each.term.reference_columns for each in effects]
+            same = [[each.role == other.role for other in cell.effects] for each in effects]
+            axes = np.array(bears)[:, None] * same @ cell.own.axes
+            found = found.with_added(np.dot(axes, cell.own.added) @ axes.T)
+        return effects, found
 
     def cells(self, item: str) -> list[ItemContrast]:
+        if item in self._cells:
+            return self._cells[item]
         by_term: dict[str, dict[str, list[int]]] = {}
         for at, each in sorted(enumerate(self._effects), key=lambda pair: (pair[1].role, pair[1].name)):
             if each.slot.target == item:
                 by_term.setdefault(each.term.text, {}).setdefault(each.contrast, []).append(at)
-        return [cell for members in by_term.values() for cell in self._term_cells(members)]
+        self._cells[item] = [cell for members in by_term.values() for cell in self._term_cells(members)]
+        return self._cells[item]
 
     def _term_cells(self, members: dict[str, list[int]]) -> list[ItemContrast]:
         """As Asparouhov and Muthén do, a level is compared with those that are left once the clearly odd are out."""
         effects = {column: [self._effects[at] for at in own] for column, own in members.items()}
-        parts = {column: np.c_[self._sizes[own], self._errors[own]] for column, own in members.items()}
+        parts = {column: self._parts[own] for column, own in members.items()}
         first, shapes = next(iter(effects.values())), {part.shape for part in parts.values()}
         if not (first[0].term.is_main and first[0].term.reference_columns and len(shapes) == 1 < len(parts)):
-            return [
-                ItemContrast.of(effects[name], name, self._own(part[:, 0], part[:, 1:])) for name, part in parts.items()
-            ]
+            return [self._cell(effects[name], name, part) for name, part in parts.items()]
         parts = {next(iter(first[0].term.reference_columns)): np.zeros(shapes.pop())} | parts
         stacked, invariant = np.array(list(parts.values())), np.ones(len(parts), bool)
-        weights = 1 / ((stacked - np.median(stacked, axis=0))[:, :, 1:] ** 2).sum(axis=(1, 2)).clip(min=1e-12)
+        weights = 1 / ((stacked - np.median(stacked, axis=0))[:, :, self._errors] ** 2).sum(axis=(1, 2)).clip(min=1e-12)
         while True:
             others = weights * invariant * (1 - np.eye(len(parts)))
             differences = stacked - np.tensordot(others / others.sum(axis=1, keepdims=True), stacked, 1)
-            cells = [ItemContrast.of(first, name, self._own(d[:, 0], d[:, 1:])) for name, d in zip(parts, differences)]
+            cells = [self._cell(first, name, part) for name, part in zip(parts, differences)]
             p = np.where(invariant, np.nan_to_num([cell.test.p for cell in cells], nan=1), 1)
             if p.min() > CLEAR_DIF or invariant.sum() <= 2:
                 return cells
             invariant[np.lexsort([-np.array([cell.test.chisq for cell in cells]), p])[0]] = False
 
-    def _own(self, sizes: np.ndarray, errors: np.ndarray) -> Own:
+    def _cell(self, effects: list[Effect], column: str, part: np.ndarray) -> ItemContrast:
+        own = self._own(part)
+        if self._small:
+            of_level = [each._replace(column=column) for each in effects]
+            plain = own.axes.T @ part[:, self._errors.stop :]
+            own = self._small.floored(of_level, own, plain @ plain.T)
+            own = own.with_added(self._small.for_residual_variance(of_level[0], own))
+        return ItemContrast.of(effects, column, own)
+
+    def _own(self, part: np.ndarray) -> Own:
+        sizes, errors = part[:, 0], part[:, self._errors]
         variances, axes = np.linalg.eigh(errors @ errors.T)
         kept, df = (variances > 1e-12) & (variances < VAGUE), np.inf
         if self._leverage is not None and kept.any():

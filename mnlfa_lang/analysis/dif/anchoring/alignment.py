@@ -13,6 +13,7 @@ from mnlfa_lang.analysis.dif.anchoring.wide_fit import WideFit
 from mnlfa_lang.analysis.dif.candidates import Candidates
 from mnlfa_lang.analysis.dif.estimates import Function
 from mnlfa_lang.analysis.dif.one_scale import OneScale, robust_root
+from mnlfa_lang.analysis.dif.small_levels import SmallLevels
 from mnlfa_lang.errors import OptionError
 from mnlfa_lang.estimation.blocks.arrow import Elimination
 from mnlfa_lang.inference.submodels import Submodels
@@ -62,10 +63,11 @@ def aligned(fit: WideFit, candidates: Candidates, untested: frozenset[str]) -> O
     root = Elimination(fit.information.plus(precisions)).correlated(np.eye(len(precisions)))
     # The priors count too, so that an effect about which the data say nothing stays vague.
     of_priors = root @ (root.T * np.sqrt(precisions))[:, (precisions > 0) & bool(meat)]
+    plain = jacobian @ root if meat else None
     root = np.hstack([robust_root(root, fit.by_cluster, meat), of_priors])
     leverage = np.pad(fit.by_cluster.leverage, (0, of_priors.shape[1])) if fit.by_cluster else None
     effects = [each for each in candidates.effects if each.column not in untested and each.name not in silent]
-    return OneScale(fit.models, effects, vector, jacobian @ root, leverage)
+    return OneScale(fit.models, effects, vector, jacobian @ root, leverage, SmallLevels(candidates), plain)
 
 
 def simplicity(shapes: jax.Array, configural: jax.Array, weights: jax.Array, smoothing: float) -> jax.Array:
