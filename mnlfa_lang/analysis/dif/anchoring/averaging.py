@@ -50,6 +50,21 @@ class _InContrast(NamedTuple):
     added: np.ndarray  # to their covariance matrix, where the level is small
 
 
+def _between_levels(effects: Sequence[Effect], axes: np.ndarray) -> np.ndarray:
+    """The combinations of `axes` [effect, axis] that leave out any shift that all the levels share, which is no DIF.
+
+    A free baseline takes such a shift up. One that is fixed or tied, as a marker's loading is, cannot.
+    """
+    by_level = ((at, each) for at, each in enumerate(effects) if each.term.is_main and each.term.reference_columns)
+    members = adjacency(((each.slot, each.group, each.term.text), at) for at, each in by_level).values()
+    terms = [effects[own[0]].term for own in members]
+    whole = [own for own, term in zip(members, terms) if len(own) == len(term.columns | term.reference_columns)]
+    if not whole:
+        return np.eye(axes.shape[1])
+    _, overlaps, turn = np.linalg.svd([axes[own].sum(axis=0) / np.sqrt(len(own)) for own in whole])
+    return turn[(overlaps > 0.5).sum() :].T
+
+
 class AnchorAverage:
     """No level in `untested` gets a test, and no effect that the model declares is ever taken to be 0."""
 
@@ -210,13 +225,14 @@ class AnchorAverage:
         inverse = np.linalg.inv(item.spread[square])
         sizes, axes = np.linalg.eigh(inverse - np.diag(1 / self._variances[effects]))
         sizes, axes = sizes[sizes > 1 / BROAD], axes[:, sizes > 1 / BROAD]
-        influence, plain, df = inverse @ axes / sizes, np.diag(1 / sizes), np.inf
+        kept = _between_levels(members := [self.fit.effects[at] for at in effects], axes)
+        influence, plain, axes, df = inverse @ axes / sizes @ kept, kept.T / sizes @ kept, axes @ kept, np.inf
         variance = plain + axes.T @ item.change[square] @ axes + influence.T @ item.robust[square] @ influence
-        if item.sums and len(sizes):
+        if item.sums and len(plain):
             df = item.sums._replace(sums=item.sums.sums[:, own] @ influence).df
         estimate = self._centre[self.fit.first + effects] @ influence + item.shift[own] @ axes
         found = Own(axes, estimate, variance, df, float(item.weights[own].mean()) if len(own) else 1.0)
-        return self._small.floored([self.fit.effects[at] for at in effects], found, plain)
+        return self._small.floored(members, found, plain)
 
     def _given(self, values: np.ndarray, given: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Vectors [entry, point] with the `given` coordinates of `values` [point, coordinate], and the rest to suit."""

@@ -56,7 +56,6 @@ class WideFit:
     def __init__(self, candidates: Candidates, far: float, advance: Advance) -> None:
         self.models = models = candidates.submodels([], far, levels_to_split(candidates))
         self.advance = advance
-        self._waves = [name for name in candidates.time_columns if name in candidates.model.factors]
         effects = self.effects = by_entry(models, candidates.effects)
         (moves, readings), self.signs = standardised(models, effects, candidates.effects), _signs(models, effects)
         self.basis, self._readings = beside_base(models, moves * self.signs), (readings * self.signs[:, None]).tocsr()
@@ -66,10 +65,10 @@ class WideFit:
         self.vector, self.converged = models.base.vector, False
         self.position = self.linear = np.zeros(self.basis.shape[1])
         if models.base.converged:
-            self._survey(candidates.indicators)
+            self._survey(candidates)
             self._maximise(self.vector, np.zeros(len(effects)), is_refit=False)
 
-    def _survey(self, indicators: Mapping[str, Sequence[str]]) -> None:
+    def _survey(self, candidates: Candidates) -> None:
         """Find the effects that nothing bears on, and the `_impact` that DIF can stand in for, in SEs without DIF.
 
         Both show exactly where no covariate has an effect on a factor.
@@ -77,7 +76,7 @@ class WideFit:
         likelihood, entries, first = self.models.likelihood, _impact_entries(self.models), self.first
         vector, kept = self.vector.copy(), ~self.is_dif
         vector[entries] = 0.0
-        entries = [*entries, *_wave_entries(self.models, self._waves)]
+        entries = [*entries, *_baseline_entries(self.models, candidates)]
         if likelihood.model.nesting:  # the scales are read from the loadings instead
             entries = [entry for entry in entries if entry not in _impact_entries(self.models, ("variance",))]
         self.information = self._along.derivatives(vector, likelihood.positive_curvature)[1]
@@ -93,7 +92,7 @@ class WideFit:
         self._impact = np.zeros(((inflation > CONFOUNDED).sum(), len(vector)))
         self._impact[:, entries] = axes[:, inflation > CONFOUNDED].T @ whiten
         if likelihood.model.nesting:
-            self._impact = np.vstack([self._impact, *self._scales(indicators, information.dense())])
+            self._impact = np.vstack([self._impact, *self._scales(candidates.indicators, information.dense())])
 
     def _scales(self, indicators: Mapping[str, Sequence[str]], information: np.ndarray) -> Iterator[np.ndarray]:
         """What reads the DIF that all of a factor's loadings share, in its SEs if the factor were held.
@@ -253,10 +252,16 @@ def _impact_entries(models: Submodels, kinds: Collection[str] = ("intercept", "v
     return models.entries(row.name for row in rows if row.slot and row.slot.kind in kinds)
 
 
-def _wave_entries(models: Submodels, waves: list[str]) -> list[int]:
-    """Their free means and variances, which are the impact of time."""
-    rows = [models.parameters.baselines[Slot(kind, wave), None] for wave in waves for kind in ("intercept", "variance")]  # type: ignore[arg-type]
-    return [int(entry) for entry in models.parameters.index[rows] if entry >= 0]
+def _baseline_entries(models: Submodels, candidates: Candidates) -> list[int]:
+    """The factors' free means and variances that DIF may stand in for.
+
+    A wave's are the impact of time. And where every level has DIF, a marker's no longer sets the scale.
+    """
+    every_level = any(each.term.is_reference(each.column) for each in candidates.effects)
+    factors = set(candidates.model.factors if every_level else candidates.time_columns) & set(candidates.model.factors)
+    own = {slot for name in factors for slot in (Slot("intercept", name), Slot("variance", name))}
+    rows = [at for (slot, _), at in models.parameters.baselines.items() if slot in own]
+    return sorted({int(entry) for entry in models.parameters.index[rows] if entry >= 0})
 
 
 def _broad_variance(effect: Effect) -> float:
