@@ -14,18 +14,21 @@ from msgspec.structs import replace
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind
 from mnlfa_lang.estimation.problem import Problem
 from mnlfa_lang.estimation.solution import Solution
-from mnlfa_lang.ir.graph import linked_by_keys
+from mnlfa_lang.ir.graph import adjacency, linked_by_keys
 from mnlfa_lang.ir.model import Model, Parameter, Slot
 
 WEAK = 0.35  # of the factor's largest loading at the start, each in its item's units
 DETERMINED = 2.0  # standard errors from 0
 
 
-class Marker(NamedTuple):
+class Unit(NamedTuple):
     """Positions among the model's parameters."""
 
-    loadings: list[int]  # one for each group, and each factor that shares the unit
-    variance: int  # in the first group
+    loadings: list[int]  # the marker's: one for each group and factor that shares the unit
+    variance: int  # in the first of those
+
+
+Marker = list[Unit]  # one for all groups, or one for each if nothing links their scales
 
 
 def find_markers(model: Model) -> dict[str, Marker]:
@@ -54,14 +57,25 @@ def find_markers(model: Model) -> dict[str, Marker]:
             and (row.free is None or own_uses[row.free, part(row.slot)] == uses[row.free])
             for row in scaled.values()
         )
-        variance = next((at for at, row in scaled.items() if row.slot == Slot("variance", factor)), None)
-        if not untouched or variance is None or uses[scaled[variance].free] > 1 or scaled[variance].free is None:
+        units = _units(scaled, Slot("variance", factor))
+        variances = [scaled[unit.variance].free for unit in units]
+        if not (untouched and units and all(free is not None and uses[free] == 1 for free in variances)):
             continue
         if len({(part(scaled[at].slot), scaled[at].term, scaled[at].value) for at in fixed}) == 1:
             slot, term = scaled[fixed[0]].slot, scaled[fixed[0]].term
             if slot and not term and slot.kind == "loading" and slot.sources == (factor,):
-                found[factor] = Marker(fixed, variance)
+                found[factor] = units
     return found
+
+
+def _units(scaled: dict[int, Parameter], variance: Slot) -> list[Unit]:
+    """From the rows that have a factor's scale."""
+    fixed = adjacency((row.group, at) for at, row in scaled.items() if row.value)
+    variances = {row.group: at for at, row in scaled.items() if row.slot == variance}
+    uses = Counter(free for free, _ in {(row.free, row.group) for row in scaled.values() if row.free is not None})
+    if max(uses.values(), default=1) == 1 and fixed.keys() == variances.keys():
+        return [Unit(fixed[group], at) for group, at in variances.items()]
+    return [Unit([at for own in fixed.values() for at in own], at) for at in list(variances.values())[:1]]
 
 
 def sharing_a_unit(factors: Iterable[str], rows: Iterable[Parameter]) -> list[list[str]]:
@@ -85,7 +99,7 @@ def doubtful(problem: Problem, markers: dict[str, Marker], far_terms: Collection
             for row, index in zip(parameters.rows, parameters.index)
             if row.slot and row.slot.kind == "loading" and row.slot.sources == (factor,) and not row.term
         }
-        slot = parameters.rows[marker.loadings[0]].slot
+        slot = parameters.rows[marker[0].loadings[0]].slot
         far = any(row.slot == slot and row.term in far_terms for row in parameters.rows)
         if slot and (far or sizes[slot] < WEAK * max(sizes.values())):
             found[factor] = marker
@@ -94,10 +108,10 @@ def doubtful(problem: Problem, markers: dict[str, Marker], far_terms: Collection
 
 def with_fixed_variances(rows: list[Parameter], markers: dict[str, Marker]) -> list[Parameter]:
     rows = list(rows)
-    for marker in markers.values():
-        variance = rows[marker.variance]
-        rows[marker.variance] = replace(variance, free=None, value=1.0)
-        for at in marker.loadings:
+    for unit in (unit for marker in markers.values() for unit in marker):
+        variance = rows[unit.variance]
+        rows[unit.variance] = replace(variance, free=None, value=1.0)
+        for at in unit.loadings:
             rows[at] = replace(rows[at], free=variance.free, value=None)
     return rows
 
@@ -107,8 +121,7 @@ def weak_markers(solution: Solution, markers: dict[str, Marker]) -> Iterator[Dia
     if not markers:
         return
     found = solution.estimate(solution.parameters.values)
-    for factor, marker in markers.items():
-        at = marker.loadings[0]
+    for factor, at in ((factor, unit.loadings[0]) for factor, marker in markers.items() for unit in marker):
         if np.abs(found.est[at]) < DETERMINED * found.se[at]:
             row = solution.model.parameters[at]
             cause = f"{row.name} sets the scale of {factor}, but cannot be told from 0 where every term is 0"

@@ -21,6 +21,8 @@ from mnlfa_lang.ir.expression import number
 from mnlfa_lang.ir.graph import adjacency, linked_by_keys
 from mnlfa_lang.ir.model import Item, Model, Slot, SlotKind, Term
 
+ByGroup = dict[str | None, np.ndarray]  # [point]
+
 FAR = 2.0  # SDs between 0 and a term's mean
 UNSURE_SCALE = 0.2  # the standard error of a log SD: no loading's z can then be much over 5
 
@@ -66,11 +68,11 @@ class Recentring:
     def restore(self, vectors: np.ndarray) -> np.ndarray:
         """[entry, point]. It is exact if the model does not care about the factors' origin and scale."""
         values, _ = self._stretched(vectors)
-        taken = {factor: self._offset(values, Slot("intercept", factor)) for factor in self.model.factors}
+        taken = {factor: self._offsets(values, Slot("intercept", factor)) for factor in self.model.factors}
         for factor in self._factors():
-            if (at := self._fixed_baseline(Slot("intercept", factor))) is not None:
+            if fixed := self._fixed_baselines(Slot("intercept", factor)):
                 # Stretching it, and shifting its predictors, have moved a mean that has to stay where it is fixed.
-                shift = taken[factor] + self.rows[at].value - values[at]
+                shift = {group: taken[factor][group] + self.rows[at].value - values[at] for group, at in fixed.items()}
                 for follower in (name for name, leader in self.origin_of.items() if leader == factor):
                     self._shift(values, follower, shift)
         restored = values[self.parameters.first_rows]
@@ -79,7 +81,7 @@ class Recentring:
     def restore_near(self, vectors: np.ndarray, far: dict[str, float]) -> np.ndarray:
         """As `restore`, but with the scales set where the `far` terms are at these means."""
         vectors, rows, index = vectors.copy(), self.rows, self.index
-        for at in (at for marker in self.markers.values() for at in marker.loadings):
+        for at in (unit.loadings[0] for marker in self.markers.values() for unit in marker):
             for other, row in enumerate(rows):
                 if (row.slot, row.group) == (rows[at].slot, rows[at].group) and row.term in far and index[other] >= 0:
                     vectors[index[at]] += far[row.term] * vectors[index[other]]
@@ -87,6 +89,7 @@ class Recentring:
         return Recentring(self.parameters, near, self.markers).restore(vectors)
 
     def stretches(self, vector: np.ndarray) -> dict[str, float]:
+        """In the first group."""
         return {factor: float(np.abs(stretch[0])) for factor, stretch in self._stretched(vector[:, None])[1].items()}
 
     def doubts(self, centred: Solution) -> Iterator[Diagnosis]:
@@ -105,20 +108,22 @@ class Recentring:
             yield caution(DiagnosisKind.FAR_BASELINE, cause, remedy)
 
     def _stretched(self, vectors: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Each row's entry with the factors on the model's scales, and what each factor was multiplied by."""
+        """Each row's entry with the factors on the model's scales, and the first group's multipliers."""
         values = np.where((self.index >= 0)[:, None], vectors[self.index], [[row.value or 0.0] for row in self.rows])
         stretches = {}
         for factor in reversed(self._factors()):  # a marker can be a factor, whose own scale comes first
             if self.unit_of[factor] != factor:
                 continue
-            taken = self._offset(values, Slot("variance", factor))
-            if marker := self.markers.get(factor):
-                values[marker.variance] = -taken
-                stretch = values[marker.loadings[0]] / self.parameters.rows[marker.loadings[0]].value
-            else:
-                stretch = np.exp(taken / 2)
+            taken, stretch = self._offsets(values, Slot("variance", factor)), ByGroup()
+            for (marker, *_), variance in self.markers.get(factor, ()):
+                values[variance] = -taken[self.rows[variance].group]
+                stretch[self.rows[variance].group] = values[marker] / self.parameters.rows[marker].value
+            first = next(iter(stretch.values()), None)
+            stretch = {
+                group: np.exp(taken[group] / 2) if first is None else stretch.get(group, first) for group in taken
+            }
             for follower in (name for name, leader in self.unit_of.items() if leader == factor):
-                stretches[follower] = stretch
+                stretches[follower] = stretch[self.model.groups[0]]
                 for name in sorted(self.model.with_effects(follower)):
                     self._stretch(values, name, stretch)
         return values, stretches
@@ -145,26 +150,30 @@ class Recentring:
         """The factor whose fixed variance, or mean, sets each one's unit, or origin: over time, the first wave."""
         leaders: dict[str, str] = {}
         for linked in sets:
-            fixed = [name for name in linked if self._fixed_baseline(Slot(kind, name)) is not None]
+            fixed = [name for name in linked if self._fixed_baselines(Slot(kind, name))]
             leaders |= {name: fixed[0] if len(fixed) == 1 else name for name in linked}
         return leaders
 
-    def _fixed_baseline(self, slot: Slot) -> int | None:
-        """Its row in the first group that fixes it."""
-        rows = (self.position[slot, "", group] for group in self.model.groups)
-        return next((at for at in rows if self.rows[at].value is not None), None)
+    def _fixed_baselines(self, slot: Slot) -> dict[str | None, int]:
+        """By group, its row if it is fixed there, or else in the first group that fixes it. Empty if none does."""
+        rows = {group: self.position[slot, "", group] for group in self.model.groups}
+        fixed = [at for at in rows.values() if self.rows[at].value is not None]
+        return {group: at if at in fixed else fixed[0] for group, at in rows.items() if fixed}
 
-    def _offset(self, values: np.ndarray, slot: Slot) -> np.ndarray:
-        """What centring took from a slot's fixed baseline."""
-        at = self._fixed_baseline(slot)
-        place = None if at is None else (slot, self.rows[at].group)
-        own = [row for row in self.offsets if (self.rows[row].slot, self.rows[row].group) == place]
-        return np.array([self.offsets[row] for row in own]) @ values[own]
+    def _offsets(self, values: np.ndarray, slot: Slot) -> ByGroup:
+        """What centring took from a slot's fixed baselines."""
+        fixed, found = self._fixed_baselines(slot), ByGroup()
+        centred = adjacency((self.rows[row].group, row) for row in self.offsets if self.rows[row].slot == slot)
+        for group in self.model.groups:
+            own = centred.get(self.rows[fixed[group]].group, []) if fixed else []
+            found[group] = np.array([self.offsets[row] for row in own]) @ values[own]
+        return found
 
-    def _stretch(self, values: np.ndarray, factor: str, stretch: np.ndarray) -> None:
+    def _stretch(self, values: np.ndarray, factor: str, stretches: ByGroup) -> None:
         for at, row in enumerate(self.rows):
             if not row.slot or row.slot.kind == "extra":
                 continue
+            stretch = stretches[row.group]
             if row.slot.kind == "covariance":
                 values[at] *= np.sign(stretch) ** row.slot.variables.count(factor)
             elif row.slot.kind != "variance":
@@ -172,18 +181,18 @@ class Recentring:
             elif row.slot.target == factor and not row.term:
                 values[at] += 2 * np.log(np.abs(stretch))
 
-    def _shift(self, values: np.ndarray, factor: str, shift: np.ndarray) -> None:
+    def _shift(self, values: np.ndarray, factor: str, shifts: ByGroup) -> None:
         items = {item.name: item for item in self.model.items}
         for at, row in enumerate(self.rows):
             if row.slot == Slot("intercept", factor) and not row.term and row.value is None:
-                values[at] += shift
+                values[at] += shifts[row.group]
             elif row.slot and row.slot.kind in ("loading", "path") and row.slot.sources == (factor,):
                 item = items.get(row.slot.target)
                 target = self.position.get((Slot("intercept", row.slot.target), row.term, row.group))
                 if item and item.traits.categorical and not row.term:
-                    self._shift_thresholds(values, item, row.group, values[at] * shift)
+                    self._shift_thresholds(values, item, row.group, values[at] * shifts[row.group])
                 elif target is not None:
-                    values[target] -= values[at] * shift
+                    values[target] -= values[at] * shifts[row.group]
 
     def _shift_thresholds(self, values: np.ndarray, item: Item, group: str | None, shift: np.ndarray) -> None:
         """Make up for a linear predictor that has risen."""

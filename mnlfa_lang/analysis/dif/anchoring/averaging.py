@@ -50,19 +50,17 @@ class _InContrast(NamedTuple):
     added: np.ndarray  # to their covariance matrix, where the level is small
 
 
-def _between_levels(effects: Sequence[Effect], axes: np.ndarray) -> np.ndarray:
-    """The combinations of `axes` [effect, axis] that leave out any shift that all the levels share, which is no DIF.
+def _centring(effects: Sequence[Effect], precisions: np.ndarray) -> np.ndarray:
+    """What takes from the effects of all a term's levels their weighted mean, as a shift that they share is no DIF.
 
     A free baseline takes such a shift up. One that is fixed or tied, as a marker's loading is, cannot.
     """
     by_level = ((at, each) for at, each in enumerate(effects) if each.term.is_main and each.term.reference_columns)
-    members = adjacency(((each.slot, each.group, each.term.text), at) for at, each in by_level).values()
-    terms = [effects[own[0]].term for own in members]
-    whole = [own for own, term in zip(members, terms) if len(own) == len(term.columns | term.reference_columns)]
-    if not whole:
-        return np.eye(axes.shape[1])
-    _, overlaps, turn = np.linalg.svd([axes[own].sum(axis=0) / np.sqrt(len(own)) for own in whole])
-    return turn[(overlaps > 0.5).sum() :].T
+    centring, weights = np.eye(len(effects)), precisions.clip(min=TINY)
+    for own in adjacency(((each.slot, each.group, each.term.text), at) for at, each in by_level).values():
+        if len(own) == len(effects[own[0]].term.columns | effects[own[0]].term.reference_columns):
+            centring[np.ix_(own, own)] -= weights[own] / weights[own].sum()
+    return centring
 
 
 class AnchorAverage:
@@ -223,12 +221,13 @@ class AnchorAverage:
         own = np.searchsorted(item.effects, effects)
         square = np.ix_(own, own)
         inverse = np.linalg.inv(item.spread[square])
-        sizes, axes = np.linalg.eigh(inverse - np.diag(1 / self._variances[effects]))
+        members, precision = [self.fit.effects[at] for at in effects], inverse - np.diag(1 / self._variances[effects])
+        centring = _centring(members, np.diag(precision))
+        sizes, axes = np.linalg.eigh(centring.T @ precision @ centring)
         sizes, axes = sizes[sizes > 1 / BROAD], axes[:, sizes > 1 / BROAD]
-        kept = _between_levels(members := [self.fit.effects[at] for at in effects], axes)
-        influence, plain, axes, df = inverse @ axes / sizes @ kept, kept.T / sizes @ kept, axes @ kept, np.inf
+        influence, plain, df = inverse @ centring @ axes / sizes, np.diag(1 / sizes), np.inf
         variance = plain + axes.T @ item.change[square] @ axes + influence.T @ item.robust[square] @ influence
-        if item.sums and len(plain):
+        if item.sums and len(sizes):
             df = item.sums._replace(sums=item.sums.sums[:, own] @ influence).df
         estimate = self._centre[self.fit.first + effects] @ influence + item.shift[own] @ axes
         found = Own(axes, estimate, variance, df, float(item.weights[own].mean()) if len(own) else 1.0)
