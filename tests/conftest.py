@@ -7,9 +7,15 @@ import jax
 import pandas as pd
 import pytest
 
+from mnlfa_lang.engine.runtime.cache import compiler_options
 from mnlfa_lang.engine.runtime.devices import devices_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+QUICK_COMPILING = (
+    "xla_cpu_use_fusion_emitters",
+    "xla_cpu_parallel_codegen_split_count",
+    "xla_backend_optimization_level",
+)
 
 
 @pytest.fixture
@@ -27,14 +33,6 @@ def compilations():
 
 
 @pytest.fixture
-def frozen_heap():
-    """For timed refusals. One collection of what earlier tests have compiled can take a second by itself."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
-@pytest.fixture
 def pupils():
     return pd.read_csv(EXAMPLES / "holzinger.csv")
 
@@ -45,6 +43,8 @@ def adolescents():
 
 
 def pytest_runtest_setup(item):
+    gc.collect()
+    gc.freeze()  # to go through what earlier tests have compiled can take each later collection a second
     if item.get_closest_marker("cpu") and devices_of(None).accelerated:
         pytest.skip("it is about how the CPU computes")
 
@@ -55,3 +55,8 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["MNLFA_CACHE"] = folder.name
+        # The tests' own JAX code then compiles as quickly as the kernels. XLA aborts on a flag that it lacks.
+        flags = [
+            f"--{name}={value}".lower() for name, value in compiler_options("cpu").items() if name in QUICK_COMPILING
+        ]
+        os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")]).strip()

@@ -80,7 +80,7 @@ def test_dif_groups_families_and_covariances_score_as_they_do_item_by_item():
     assert whole["f"].notna().all()
 
 
-def test_fitting_keeps_its_limit(frozen_heap):
+def test_fitting_keeps_its_limit():
     data = pd.DataFrame(np.eye(3, 5000)).add_prefix("q")
     start = time.thread_time()
     with pytest.raises(mnlfa.ModelError, match="over 1,000 items"):

@@ -8,8 +8,6 @@ import pytest
 
 import mnlfa_lang as mnlfa
 
-pytestmark = pytest.mark.usefixtures("frozen_heap")
-
 
 def refuse(text, cause, data=None):
     mnlfa.lower("y ~ x")  # builds the parser

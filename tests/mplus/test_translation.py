@@ -321,7 +321,7 @@ def test_a_later_stages_error_points_into_the_input(setting):
         "variables",
     ],
 )
-def test_a_short_input_cannot_ask_for_much_work(text, frozen_heap):
+def test_a_short_input_cannot_ask_for_much_work(text):
     start = time.process_time()
     with pytest.raises(mnlfa.MnlfaError, match=r"over|deep|not a list"):
         translate(text)
