@@ -14,6 +14,7 @@ from mnlfa_lang.analysis.dif.flags import flag
 from mnlfa_lang.analysis.dif.impact_tables import impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES
 from mnlfa_lang.analysis.dif.models.product_indicators import product_candidates
+from mnlfa_lang.analysis.dif.small_levels import SmallLevels
 from mnlfa_lang.analysis.dif.tables import contrast_table, item_table, size_table
 from mnlfa_lang.analysis.dif.weak_levels import without_unbounded
 from mnlfa_lang.analysis.imputations.dif import (
@@ -71,7 +72,8 @@ def dif(
         "auto" averages over the sets of anchors. It is the default, unless `test`, `method` or `anchor_share` asks for
         one set, which "rank" then chooses. The others are "alignment", "iterative", "others" and item names.
     test
-        "lrt" (the default), "score" or "wald", against a set of anchors. "auto" and "alignment" have Wald tests only.
+        "lrt", "score" or "wald", against a set of anchors. The default is "lrt", or "score" where levels are too small
+        for that. "auto" and "alignment" have Wald tests only.
     method
         "mnlfa" moderates variances too, "lms" keeps them constant, and "pi" uses product indicators.
     adjust
@@ -115,7 +117,6 @@ def dif(
     if (anchor_free := strategy in WITHOUT_ANCHORS) and needs_a_set:
         cause = f"the anchors {strategy} have Wald tests only, and take neither product indicators nor a share"
         raise OptionError(cause, "Leave out `test`, `method` and `anchor_share`, or choose the anchors rank.")
-    kind: Kind = test or ("wald" if anchor_free else "lrt")
     if over is not None and (strategy == "alignment" or method == "pi"):
         remedy = "Leave it out: every other choice of anchors, and the methods mnlfa and lms, take `over`."
         raise OptionError(f"`over` does not work with {'product indicators' if method == 'pi' else strategy}", remedy)
@@ -132,6 +133,7 @@ def dif(
         versions = [replace(largest, sample=each.sample) for each in versions]
         weak = weak_in_any(versions, with_priors=anchor_free)
         pooled = largest.without((weak_in_any(versions, with_priors=False) if anchor_free else weak).pooled)
+        kind, doubts = ("wald", []) if anchor_free else SmallLevels(pooled).item_test(test)
         if anchor_free:
             every = [WITHOUT_ANCHORS[strategy](each, weak.reasons, advance) for each in versions]
             steadied = [own for each in versions if (own := each.steadied())]
@@ -154,7 +156,7 @@ def dif(
 
     items = item_table(found, flags, effects, follow_ups)
     items.loc[items["name"].isin(largest.held), "note"] = "its labelled or fixed DIF stays in, and is not tested"
-    diagnoses = [*constant, *found.diagnoses, *weak.diagnoses(), *found.failures()]
+    diagnoses = [*constant, *found.diagnoses, *weak.diagnoses(), *doubts, *found.failures()]
     diagnoses += largest.undecidable(flags.items) if strategy != "named" else []
     diagnoses += flags.outnumbered(largest) if anchor_free else []
     warn(diagnoses)

@@ -29,7 +29,11 @@ def dif_arguments(parser: ArgumentParser) -> None:
     add_over(parser)
     add("--anchors", help="items between commas, or auto (the default), alignment, rank, iterative or others")
     add("--anchor-share", type=float, metavar="P", help="of the items, for rank (default: 0.2)")
-    add("--test", choices=["lrt", "score", "wald"], help="against a set of anchors (default: lrt)")
+    add(
+        "--test",
+        choices=["lrt", "score", "wald"],
+        help="against a set of anchors (default: lrt, or score in small levels)",
+    )
     add("--method", choices=["mnlfa", "lms", "pi"], default="mnlfa")
     add("--adjust", choices=["bh", "holm"], default="bh", help="Benjamini-Hochberg (the default) or Holm")
     add("--alpha", type=float, default=0.05, help="(default: 0.05)")

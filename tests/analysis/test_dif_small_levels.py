@@ -1,4 +1,4 @@
-"""`dif` without anchors, by many levels of few rows, where one level's noise can pass for DIF."""
+"""`dif` by many levels of few rows, where one level's noise can pass for DIF."""
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,25 @@ def test_continuous_items_have_no_dif_where_there_is_none(anchors):
     runs = [mnlfa.dif("f =~ y1..y6", small_sites(seed, 20, 12, continuous=True), "site", anchors) for seed in range(3)]
     p = np.concatenate([each.contrasts["p"].dropna() for each in runs])
     assert not any(each.flagged for each in runs) and 0.01 < (p < 0.05).mean() < 0.06
+
+
+def test_named_anchors_find_no_dif_where_there_is_none():
+    sets = [small_sites(seed, 10, 15, continuous=True) for seed in range(6)]
+    runs = [mnlfa.dif("f =~ y1..y6", each, "site", "y1,y3,y5", follow_ups=False, weights="w") for each in sets]
+    p = np.concatenate([each.contrasts["p"].dropna() for each in runs])
+    assert not any(each.flagged for each in runs) and (p < 0.05).mean() < 0.07
+
+
+def test_the_likelihood_ratio_stays_the_default_until_levels_are_small():
+    def against_anchors(size, **options):
+        data = small_sites(0, 5, size, continuous=True, shift=2.5)
+        return mnlfa.dif("f =~ y1..y6", data, "site", "y1,y3,y5", follow_ups=False, **options)
+
+    large, small = against_anchors(100), against_anchors(25)
+    assert (large.settings["test"], small.settings["test"]) == ("lrt", "score")
+    assert large.flagged == small.flagged == ("y2",)
+    with pytest.warns(mnlfa.FitWarning, match="so few rows"):
+        assert against_anchors(25, test="lrt").settings["test"] == "lrt"
 
 
 def test_nearly_separated_levels_add_nothing_to_an_items_joint_test():

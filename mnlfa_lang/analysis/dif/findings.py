@@ -126,7 +126,7 @@ def add_estimates(found: Findings, tester: ItemTester) -> None:
     fits = {item: near if found.anchors else tester.freeing([item], near) for item in candidates.items}
     found.vectors = lambda: {item: fit.vector if fit.converged else None for item, fit in fits.items()}
     if near.converged:
-        found.estimates = OneScale.of(tester.models, candidates.effects, near, candidates.scaling != "none")
+        found.estimates = OneScale.of(tester.models, candidates, near)
     found.cells = {
         item: found.estimates.cells(item) if found.estimates and found.anchors else [] for item in found.tests
     }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Effect
+from mnlfa_lang.analysis.dif.candidates import DIF_ROLES, Candidates, Effect
 from mnlfa_lang.analysis.dif.effect_units import by_entry, standardised
 from mnlfa_lang.analysis.dif.estimates import Function, ItemContrast, OverSets, Own, Reading, t_stretch
 from mnlfa_lang.analysis.dif.item_tests import CLEAR_DIF
@@ -37,9 +37,9 @@ class OneScale:
         effects: Sequence[Effect],
         vector: np.ndarray,
         root: np.ndarray,
-        leverage: np.ndarray | None = None,
-        small: SmallLevels | None = None,
-        plain: np.ndarray | None = None,
+        leverage: np.ndarray | None,
+        small: SmallLevels,
+        plain: np.ndarray | None,
     ) -> None:
         self.models, self.vector, self._root, self._leverage = models, vector, root, leverage
         self._effects = by_entry(models, [each for each in effects if each.role in DIF_ROLES])
@@ -49,18 +49,22 @@ class OneScale:
         self._cells: dict[str, list[ItemContrast]] = {}
 
     @classmethod
-    def of(cls, models: Submodels, effects: Sequence[Effect], fit: Submodel, robust: bool) -> "OneScale":
+    def of(cls, models: Submodels, candidates: Candidates, fit: Submodel) -> "OneScale":
         (sizes, directions), axes = fit.spectrum("observed"), models.axes(fit.free, fit.vector)
-        root = axes @ directions / np.sqrt(np.maximum(np.abs(sizes), FLAT * sizes[-1]))
+        plain = axes @ directions / np.sqrt(np.maximum(np.abs(sizes), FLAT * sizes[-1]))
         by_cluster = fit.by_cluster() if models.likelihood.sample.is_clustered else None
-        root = robust_root(root, by_cluster, (lambda along: along.T @ fit.meat() @ along) if robust else None)
-        free = [each for each in effects if each.name in fit.free]
-        return cls(models, free, fit.vector, models.basis @ root, by_cluster.leverage if by_cluster else None)
+        meat = None if candidates.scaling == "none" else lambda along: along.T @ fit.meat() @ along
+        root = models.basis @ robust_root(plain, by_cluster, meat)
+        free = [each for each in candidates.effects if each.name in fit.free]
+        leverage = by_cluster.leverage if by_cluster else None
+        return cls(
+            models, free, fit.vector, root, leverage, SmallLevels(candidates), models.basis @ plain if meat else None
+        )
 
     def item(self, name: str) -> tuple[list[Effect], Own]:
         own = [at for at, each in enumerate(self._effects) if each.slot.target == name]
         effects, found = [self._effects[at] for at in own], self._own(self._parts[own])
-        for cell in self.cells(name) if self._small else ():
+        for cell in self.cells(name):
             # The reference level's noise is in every other level's effects.
             bears = [each.contrast == cell.column or cell.column in each.term.reference_columns for each in effects]
             same = [[each.role == other.role for other in cell.effects] for each in effects]
@@ -99,11 +103,10 @@ class OneScale:
 
     def _cell(self, effects: list[Effect], column: str, part: np.ndarray) -> ItemContrast:
         own = self._own(part)
-        if self._small:
-            of_level = [each._replace(column=column) for each in effects]
-            plain = own.axes.T @ part[:, self._errors.stop :]
-            own = self._small.floored(of_level, own, plain @ plain.T)
-            own = own.with_added(self._small.for_residual_variance(of_level[0], own))
+        of_level = [each._replace(column=column) for each in effects]
+        plain = own.axes.T @ part[:, self._errors.stop :]
+        own = self._small.floored(of_level, own, plain @ plain.T)
+        own = own.with_added(self._small.for_residual_variance(of_level[0], own))
         return ItemContrast.of(effects, column, own)
 
     def _own(self, part: np.ndarray) -> Own:

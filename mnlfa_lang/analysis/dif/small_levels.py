@@ -1,4 +1,4 @@
-"""What a contrast's variance needs added where few rows bear on it, so that Wald tests of DIF keep their level.
+"""What a contrast's variance needs added where few rows bear on it, so that tests of DIF keep their level.
 
 The error in one small level would hardly matter. But an item's test sums many levels, and looks for the clearest.
 """
@@ -10,9 +10,13 @@ import numpy as np
 from mnlfa_lang.analysis.dif.candidates import Candidates, Effect
 from mnlfa_lang.analysis.dif.estimates import TINY, Own
 from mnlfa_lang.analysis.dif.moderators import Moderator
+from mnlfa_lang.errors import Diagnosis, DiagnosisKind, caution
+from mnlfa_lang.inference.nested_tests import KINDS, Kind
+from mnlfa_lang.ir.graph import adjacency
 
 FEW_ROWS = 100  # up to which the model's own variance is a floor for the sandwich; past it, the floor falls away
 FEWEST_ROWS = 4
+MOST_EXCESS = 0.05  # of sum(1 / rows) / sqrt(contrasts); about there a likelihood ratio's 5% has become 7%
 LINE = 2  # an item's intercept and loading
 
 
@@ -25,6 +29,7 @@ class SmallLevels:
             for name in candidates.items
         }
         self._with_variances = {each.slot.target for each in candidates.effects if each.role == "residual"}
+        self._intercepts = [each for each in candidates.effects if each.role == "uniform"]
         self._sides: dict[str, list[np.ndarray]] = {}
         self._counts: dict[tuple[str, str], tuple[float, float]] = {}
 
@@ -45,6 +50,23 @@ class SmallLevels:
         if len(variance) and effect.slot.target in self._with_variances:
             factor = _bartlett_factor(own.estimate, variance, self._count(effect)[0])
         return (factor - 1) * own.axes @ variance @ own.axes.T
+
+    def item_test(self, chosen: Kind | None) -> tuple[Kind, list[Diagnosis]]:
+        """The test against a set of anchors, which by default is one that keeps its level."""
+        if chosen == "score" or not self._inflate_ratios():
+            return chosen or "lrt", []
+        if chosen is None:
+            return "score", []
+        cause = f"with so few rows in each level, {KINDS[chosen]} tests find DIF where there is none"
+        return chosen, [caution(DiagnosisKind.WEAK_LEVELS, cause, "Use the score test, or the anchors auto.")]
+
+    def _inflate_ratios(self) -> bool:
+        """Each contrast adds about 1 / rows of itself to an item's chi-square, whose SD grows only as their root."""
+        if self._sample.is_clustered:  # their scaling allows for it
+            return False
+        at_risk = (each for each in self._intercepts if each.slot.target in self._with_variances)
+        by_item = adjacency((each.slot.target, 1 / self._count(each)[0]) for each in at_risk)
+        return any(sum(shares) / np.sqrt(len(shares)) > MOST_EXCESS for shares in by_item.values())
 
     def _count(self, effect: Effect) -> tuple[float, float]:
         """Its effective rows, by Kish's rule on each side and Welch's across, and their weights' design effect."""

@@ -12,6 +12,7 @@ from mnlfa_lang.analysis.dif.estimates import ItemContrast
 from mnlfa_lang.analysis.dif.findings import averaged
 from mnlfa_lang.analysis.dif.flags import Flags, flag
 from mnlfa_lang.analysis.dif.item_tests import ItemTester, evidence
+from mnlfa_lang.analysis.dif.small_levels import SmallLevels
 from mnlfa_lang.analysis.dif.weak_levels import weak_levels, without_unbounded
 from mnlfa_lang.errors import Diagnosis, DiagnosisKind, caution, listing
 from mnlfa_lang.inference.nested_tests import Kind, Tester, has_failed
@@ -72,7 +73,7 @@ class Stepwise:
 
     def _alone(self, part: Candidates, flags: Flags | None) -> Names:
         self._stage = " + ".join(part.indicators)
-        items = ItemTester(part, "lrt", self.advance)
+        items = ItemTester(part, SmallLevels(part).item_test(None)[0], self.advance)
         if not items.base.converged:
             causes = "; ".join(each.cause for each in items.models.diagnoses if each.untrustworthy)
             self._stop(f"no DIF was sought, as the model without it cannot be trusted: {causes}")
