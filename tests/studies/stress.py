@@ -66,7 +66,7 @@ def is_maximum(fit):
             return abs(up - down) / (2 * step) < 0.1 and abs((up - 2 * centre + down) / step**2 + 1) < 0.1
 
         is_log = fit.record.fitted.likelihood.parameters.is_log
-        ways = [(step, straight) for straight in (is_log & False, is_log) for step in (0.03, 0.001, 0.0001)]
+        ways = [(step, straight) for straight in (is_log & False, is_log) for step in (0.03, 1e-3, 1e-4, 1e-5)]
         return all(any(holds(line, *way) for way in ways) for line in lines)
 
 

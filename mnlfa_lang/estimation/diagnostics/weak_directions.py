@@ -14,6 +14,7 @@ from mnlfa_lang.estimation.optimizers.objective import ValuedObjective
 from mnlfa_lang.estimation.tuning import Flatness, Rounds
 
 STEPS = (0.03, 0.006, 0.001)  # in standard errors: a curved valley needs a short one, and rounding a long one
+LEAST_SAMPLED = 1e-5  # information: that about the logarithm of a variance which is 0.003 standard errors from 0
 MOST_CHECKED = 2  # directions, by finite differences
 
 
@@ -24,14 +25,17 @@ def error_in_weak_directions(
     if likelihood.plan.shared or is_above(run.point.information, Flatness.weak):
         return 0.0
     sizes, axes = np.linalg.eigh(run.point.information)
-    steep = max_discrimination(likelihood, run.vector) >= Difficulty.steep
     # What is flatter still is a variance on its way to 0, unless a loading is on its way to infinity.
-    least = Flatness.curved if steep and not is_qmc(likelihood) else Flatness.barely_curved
+    if is_qmc(likelihood):
+        least = LEAST_SAMPLED
+    else:
+        steep = max_discrimination(likelihood, run.vector) >= Difficulty.steep
+        least = Flatness.curved if steep else Flatness.barely_curved
     weak = (least < sizes) & (sizes < Flatness.weak)
     root = basis @ axes[:, weak] / np.sqrt(sizes[weak])
     if not is_qmc(likelihood):
         return _by_differences(objective_of(likelihood), run.vector, root[:, :MOST_CHECKED])
-    if not (weak.any() and steep):
+    if not weak.any():
         return 0.0
     others = (objective_of(likelihood.with_plan(seed=seed)) for seed in range(1, Rounds.other_points + 1))
     curvatures = np.array([np.diag(each.evaluate(run.vector, root, "observed").information) for each in others])
