@@ -9,7 +9,7 @@ import pandas as pd
 
 from mnlfa_lang.analysis.data_summaries import covariate_gaps
 from mnlfa_lang.analysis.dif.candidates import Candidates
-from mnlfa_lang.analysis.dif.findings import against_anchors, averaged, by_alignment, final_effects
+from mnlfa_lang.analysis.dif.findings import against_anchors, averaged, by_alignment, final_effects, retest_by_wald
 from mnlfa_lang.analysis.dif.flags import flag
 from mnlfa_lang.analysis.dif.impact_tables import impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES
@@ -72,8 +72,8 @@ def dif(
         "auto" averages over the sets of anchors. It is the default, unless `test`, `method` or `anchor_share` asks for
         one set, which "rank" then chooses. The others are "alignment", "iterative", "others" and item names.
     test
-        "lrt", "score" or "wald", against a set of anchors. The default is "lrt", or "score" where levels are too small
-        for that. "auto" and "alignment" have Wald tests only.
+        "lrt", "score" or "wald", against a set of anchors. The default is "lrt", or "score" where levels have too few
+        rows for that, or "wald" where they have too few clusters. "auto" and "alignment" have Wald tests only.
     method
         "mnlfa" moderates variances too, "lms" keeps them constant, and "pi" uses product indicators.
     adjust
@@ -133,7 +133,8 @@ def dif(
         versions = [replace(largest, sample=each.sample) for each in versions]
         weak = weak_in_any(versions, with_priors=anchor_free)
         pooled = largest.without((weak_in_any(versions, with_priors=False) if anchor_free else weak).pooled)
-        kind, doubts = ("wald", []) if anchor_free else SmallLevels(pooled).item_test(test)
+        small, by_wald = SmallLevels(pooled), anchor_free
+        kind, doubts = ("wald", []) if anchor_free else small.item_test(test)
         if anchor_free:
             every = [WITHOUT_ANCHORS[strategy](each, weak.reasons, advance) for each in versions]
             steadied = [own for each in versions if (own := each.steadied())]
@@ -144,8 +145,10 @@ def dif(
             tester = item_tester([_by_products(examined, pooled)] if method == "pi" else testable, kind, advance)
             chosen = tester.named_anchors(_names(names, tester.candidates)) if strategy == "named" else strategy
             first = against_anchors(tester, testable[0], chosen, share, alpha, follow_ups)
+            if by_wald := kind == "wald" and small.few_clusters and bool(first.anchors) and method != "pi":
+                retest_by_wald(first)
             every = given_anchors(first, tester, testable)
-        found = pooled_findings(every, by_wald=anchor_free)
+        found = pooled_findings(every, by_wald)
         flags = flag({item: each.overall.p for item, each in found.tests.items()}, found.cells, adjust, alpha)
         estimates = [each.estimates for each in every if found.estimates and each.estimates]
         impact = pooled_impact(

@@ -32,7 +32,7 @@ def dif_arguments(parser: ArgumentParser) -> None:
     add(
         "--test",
         choices=["lrt", "score", "wald"],
-        help="against a set of anchors (default: lrt, or score in small levels)",
+        help="against a set of anchors (default: lrt, except in small levels)",
     )
     add("--method", choices=["mnlfa", "lms", "pi"], default="mnlfa")
     add("--adjust", choices=["bh", "holm"], default="bh", help="Benjamini-Hochberg (the default) or Holm")

@@ -41,6 +41,9 @@ CLOSE_ENOUGH = 1e-3  # squared standard errors from the maximum; the last step i
 SAME_FIT = 0.05  # of the log-likelihood
 SECANT_STEPS = 25
 LONGEST_GUESS = 3.0
+ASTRAY = (
+    50.0  # standard units; Newton steps can follow a ridge on which a level's loadings grow as its variance shrinks
+)
 
 
 class Submodel:
@@ -241,7 +244,10 @@ class Submodels:
     def fit(self, free: Names, near: Submodel) -> Submodel:
         if free not in self._fits:
             found = None if self.parameters.constraints else self._by_newton(free, near)
-            self._fits[free] = found or self._afresh(free, near)
+            if found is None or np.abs(self.coordinates @ (found.vector - near.vector)).max(initial=0) > ASTRAY:
+                afresh = self._afresh(free, near)
+                found = afresh if found is None or afresh.loglik > found.loglik + SAME_FIT else found
+            self._fits[free] = found
         return self._fits[free]
 
     def refit(self, fit: Submodel, smaller: Submodel) -> Submodel:

@@ -49,11 +49,30 @@ def test_the_likelihood_ratio_stays_the_default_until_levels_are_small():
         data = small_sites(0, 5, size, continuous=True, shift=2.5)
         return mnlfa.dif("f =~ y1..y6", data, "site", "y1,y3,y5", follow_ups=False, **options)
 
-    large, small = against_anchors(100), against_anchors(25)
+    large, small = against_anchors(120), against_anchors(25)
     assert (large.settings["test"], small.settings["test"]) == ("lrt", "score")
     assert large.flagged == small.flagged == ("y2",)
     with pytest.warns(mnlfa.FitWarning, match="so few rows"):
         assert against_anchors(25, test="lrt").settings["test"] == "lrt"
+
+
+@pytest.mark.filterwarnings("ignore:weak levels")
+@pytest.mark.parametrize("test", ["wald", "score"])
+def test_a_levels_factor_is_not_taken_over_by_the_studied_items(test):
+    data = small_sites(7004, 8, 70, continuous=True, shift=2.5)
+    tests = mnlfa.dif("f =~ y1..y6", data, "site", "y1,y3,y5", test=test, follow_ups=False)
+    lines = "f =~ y1..y6; f + var(f) + y2 + y4 + y6 + loading(y2) + loading(y4) + loading(y6) ~ site"
+    whole = mnlfa.fit(lines + "".join(f"; var(y{k}) ~ site" for k in range(1, 7)), data).parameters["est"]
+    assert tests.flagged == ("y2",)
+    assert tests.impact["est"].to_numpy() == pytest.approx(whole[tests.impact.index].to_numpy(), abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:few clusters", "ignore:at a boundary")
+@pytest.mark.parametrize("shift", [0, 4])
+def test_named_anchors_with_two_clusters_in_a_level(shift):
+    sets = [small_sites(seed, 8, 20, continuous=True, shift=shift).eval("school = person // 10") for seed in range(4)]
+    runs = [mnlfa.dif("f =~ y1..y6", each, "site", "y1,y3,y5", follow_ups=False, cluster="school") for each in sets]
+    assert {item for each in runs for item in each.flagged} == ({"y2"} if shift else set())
 
 
 def test_nearly_separated_levels_add_nothing_to_an_items_joint_test():

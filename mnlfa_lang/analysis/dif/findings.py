@@ -132,6 +132,12 @@ def add_estimates(found: Findings, tester: ItemTester) -> None:
     }
 
 
+def retest_by_wald(found: Findings) -> None:
+    """As without anchors: corrected for small levels, and from the contrasts' tests where a joint one cannot be had."""
+    if estimates := found.estimates:
+        found.tests = {item: wald_tests(*estimates.item(item), found.cells[item]) for item in found.tests}
+
+
 def final_effects(found: Findings, candidates: Candidates, flags: Flags, by_contrast: bool) -> frozenset[str]:
     """The impact and the flagged DIF. Where that would leave no anchor, the weakest evidence gives way."""
     models, first = found.models, candidates.first_effects()

@@ -3,6 +3,8 @@
 The error in one small level would hardly matter. But an item's test sums many levels, and looks for the clearest.
 """
 
+import functools
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +18,8 @@ from mnlfa_lang.ir.graph import adjacency
 
 FEW_ROWS = 100  # up to which the model's own variance is a floor for the sandwich; past it, the floor falls away
 FEWEST_ROWS = 4
-MOST_EXCESS = 0.05  # of sum(1 / rows) / sqrt(contrasts); about there a likelihood ratio's 5% has become 7%
+FEW_CLUSTERS = 10  # in a level; a likelihood ratio's 5% is 8% with eight, and 35% with two
+MOST_EXCESS = 0.025  # of sum(1 / rows) / sqrt(contrasts); at twice this, a likelihood ratio's 5% has become 8%
 LINE = 2  # an item's intercept and loading
 
 
@@ -53,16 +56,25 @@ class SmallLevels:
 
     def item_test(self, chosen: Kind | None) -> tuple[Kind, list[Diagnosis]]:
         """The test against a set of anchors, which by default is one that keeps its level."""
-        if chosen == "score" or not self._inflate_ratios():
-            return chosen or "lrt", []
-        if chosen is None:
-            return "score", []
-        cause = f"with so few rows in each level, {KINDS[chosen]} tests find DIF where there is none"
-        return chosen, [caution(DiagnosisKind.WEAK_LEVELS, cause, "Use the score test, or the anchors auto.")]
+        safe: Kind = "wald" if self.few_clusters else "score" if self._few_rows() else "lrt"
+        if chosen is None or chosen in (safe, "score") or safe == "lrt":
+            return chosen or safe, []
+        units = "clusters" if self.few_clusters else "rows"
+        cause = f"with so few {units} in each level, {KINDS[chosen]} tests find DIF where there is none"
+        return chosen, [caution(DiagnosisKind.WEAK_LEVELS, cause, f"Use the {KINDS[safe]} test, or the anchors auto.")]
 
-    def _inflate_ratios(self) -> bool:
+    @functools.cached_property
+    def few_clusters(self) -> bool:
+        """Whether a typical level has too few for a likelihood ratio's scaling, which then comes out small."""
+        if (clusters := self._sample.clusters) is None or not self._intercepts:
+            return False
+        contrasts = {each.contrast: each.term for each in self._intercepts}
+        counts = [[len(set(clusters[rows])) for rows in self._split(term, name)] for name, term in contrasts.items()]
+        return statistics.harmonic_mean([min(filter(None, each)) for each in counts]) < FEW_CLUSTERS
+
+    def _few_rows(self) -> bool:
         """Each contrast adds about 1 / rows of itself to an item's chi-square, whose SD grows only as their root."""
-        if self._sample.is_clustered:  # their scaling allows for it
+        if self._sample.is_clustered:  # their scaling allows for it, and a score test has little power
             return False
         at_risk = (each for each in self._intercepts if each.slot.target in self._with_variances)
         by_item = adjacency((each.slot.target, 1 / self._count(each)[0]) for each in at_risk)
