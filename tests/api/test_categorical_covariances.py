@@ -61,6 +61,7 @@ def test_scores_match_brute_force():
         mnlfa.score(SCALE, row, method="map")
 
 
+@pytest.mark.slow
 def test_an_empty_cell_is_diagnosed():
     data = pd.DataFrame([(0, 0)] * 50 + [(1, 0)] * 30 + [(1, 1)] * 20, columns=["a", "b"])
     with pytest.warns(mnlfa.FitWarning):

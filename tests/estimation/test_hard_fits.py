@@ -221,6 +221,7 @@ def test_a_factor_that_is_its_sole_indicator_predicts_a_binary_outcome(pupils):
     np.testing.assert_allclose(*(slope[["est", "se"]].astype(float) for slope in slopes), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_product_is_the_same_whichever_factor_is_integrated(pupils):
     first, second = (mnlfa.fit(f"f =~ x1..x3; g =~ x4; x9 ~ f + g + {term}", pupils) for term in ("f:g", "g:f"))
     np.testing.assert_allclose(first.parameters[["est", "se"]], second.parameters[["est", "se"]], atol=2e-4)
@@ -347,6 +348,7 @@ def test_a_repeated_binary_item_has_no_finite_loading(adolescents):
     assert {"f=~DS1", "f=~DS3"} <= undetermined(fit)
 
 
+@pytest.mark.slow
 def test_a_correlation_of_one_with_binary_items(adolescents):
     fit = diagnosed("@std_lv\nf =~ DS1 + DS8 + DS3; g =~ DS2 + DS13 + DS15", adolescents[:1500])
     assert fit.diagnoses[0].parameters == ("f~~g",)
@@ -393,6 +395,7 @@ def test_a_steep_item_among_four_factors_is_integrated_accurately():
     assert mnlfa.fit(text, data, integration="aligned").loglik == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_error_of_a_high_correlation_among_four_factors():
     """Equal correlations are one general factor's doing, so the truth is an integral in two dimensions."""
     items = "\n".join(f"{f} =~ 3*{f}1 + 2*{f}2; {f}1 + {f}2 | 0.5*t1" for f in "fghk")
