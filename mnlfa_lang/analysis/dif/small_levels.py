@@ -18,7 +18,7 @@ from mnlfa_lang.ir.graph import adjacency
 
 FEW_ROWS = 100  # up to which the model's own variance is a floor for the sandwich; past it, the floor falls away
 FEWEST_ROWS = 4
-FEW_CLUSTERS = 10  # in a level; a likelihood ratio's 5% is 8% with eight, and 35% with two
+FEW_CLUSTERS = 15  # in a level; a likelihood ratio's 5% is about 9% with ten, and 35% with two
 MOST_EXCESS = 0.025  # of sum(1 / rows) / sqrt(contrasts); at twice this, a likelihood ratio's 5% has become 8%
 LINE = 2  # an item's intercept and loading
 
