@@ -25,3 +25,4 @@ class IntegrationPlan(NamedTuple):
     shared: EvenGrid | None = None
     units: int = 0  # nodes for each random effect, or points in all; `fine` is then a row's nodes if they stay in place
     completions: int = 0  # the rung of the ladders of nodes for missing covariates
+    information: int = 0  # quasi-random points that the information may take, however many the rows

@@ -250,7 +250,7 @@ class Likelihood:
         return max(
             count
             for count in PointCounts.counts
-            if count <= max(PointCounts.usual, PointCounts.information / self.n_rows)
+            if count <= max(PointCounts.usual, PointCounts.information / self.n_rows, self.plan.information)
         )
 
     def evaluate(self, vector: np.ndarray, basis: np.ndarray, curvature: Curvature = "none") -> Evaluation:

@@ -119,8 +119,11 @@ def with_usual_points(likelihood: Likelihood) -> Likelihood:
 def for_weak_directions(likelihood: Likelihood) -> Likelihood | None:
     """On more nodes or points, if there are any that its information can afford."""
     if is_qmc(likelihood):
-        count = min(likelihood.points_for_information, PointCounts.finer * PointCounts.usual)
-        return likelihood.with_plan(items=count) if count > likelihood.plan.items else None
+        items = likelihood.plan.items
+        taken = min(items, likelihood.points_for_information)
+        count = PointCounts.finer * min(taken, PointCounts.usual)
+        may_rise = count > taken and not likelihood.model.options.nodes
+        return likelihood.with_plan(items=max(count, items), information=count) if may_rise else None
     above = (plan for plan in ladder_of(likelihood, "items") if plan.items > likelihood.plan.items)
     finer = likelihood.with_plan(next(above, likelihood.plan))
     affordable = n_points(finer) <= NodeCounts.for_weak_directions and not likelihood.model.options.nodes
