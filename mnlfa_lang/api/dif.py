@@ -9,7 +9,7 @@ import pandas as pd
 
 from mnlfa_lang.analysis.data_summaries import covariate_gaps
 from mnlfa_lang.analysis.dif.candidates import Candidates
-from mnlfa_lang.analysis.dif.findings import against_anchors, averaged, by_alignment, final_effects, retest_by_wald
+from mnlfa_lang.analysis.dif.findings import against_anchors, averaged, by_alignment, final_effects
 from mnlfa_lang.analysis.dif.flags import flag
 from mnlfa_lang.analysis.dif.impact_tables import impact_tables
 from mnlfa_lang.analysis.dif.item_tests import STRATEGIES
@@ -29,7 +29,7 @@ from mnlfa_lang.api.examined import Examined
 from mnlfa_lang.api.waves import examine
 from mnlfa_lang.data.imputations import Stack, not_pooled
 from mnlfa_lang.engine.runtime.runner import computing
-from mnlfa_lang.errors import OptionError, located, warn
+from mnlfa_lang.errors import Diagnosis, OptionError, located, warn
 from mnlfa_lang.inference.nested_tests import KINDS, Kind
 from mnlfa_lang.ir.arguments import check_choice, check_proportion, split_commas
 from mnlfa_lang.ir.reading import ModelText
@@ -133,20 +133,22 @@ def dif(
         versions = [replace(largest, sample=each.sample) for each in versions]
         weak = weak_in_any(versions, with_priors=anchor_free)
         pooled = largest.without((weak_in_any(versions, with_priors=False) if anchor_free else weak).pooled)
-        small, by_wald = SmallLevels(pooled), anchor_free
-        kind, doubts = ("wald", []) if anchor_free else small.item_test(test)
+        kind: Kind
         if anchor_free:
+            kind, doubts, by_wald = "wald", list[Diagnosis](), True
             every = [WITHOUT_ANCHORS[strategy](each, weak.reasons, advance) for each in versions]
             steadied = [own for each in versions if (own := each.steadied())]
             if steadied and not all(each.estimates for each in every):
                 every = [WITHOUT_ANCHORS[strategy](each, weak.reasons, advance) for each in steadied]
         else:
+            small = SmallLevels(pooled)
+            kind, doubts = small.item_test(test)
             testable = [replace(pooled, sample=each.sample) for each in versions]
             tester = item_tester([_by_products(examined, pooled)] if method == "pi" else testable, kind, advance)
             chosen = tester.named_anchors(_names(names, tester.candidates)) if strategy == "named" else strategy
             first = against_anchors(tester, testable[0], chosen, share, alpha, follow_ups)
             if by_wald := kind == "wald" and small.few_clusters and bool(first.anchors) and method != "pi":
-                retest_by_wald(first)
+                first.test_by_wald(first.tests)
             every = given_anchors(first, tester, testable)
         found = pooled_findings(every, by_wald)
         flags = flag({item: each.overall.p for item, each in found.tests.items()}, found.cells, adjust, alpha)

@@ -41,9 +41,7 @@ CLOSE_ENOUGH = 1e-3  # squared standard errors from the maximum; the last step i
 SAME_FIT = 0.05  # of the log-likelihood
 SECANT_STEPS = 25
 LONGEST_GUESS = 3.0
-ASTRAY = (
-    50.0  # standard units; Newton steps can follow a ridge on which a level's loadings grow as its variance shrinks
-)
+ASTRAY = 50.0  # standard units; on a ridge, a level's loadings can grow without limit as its variance shrinks
 
 
 class Submodel:

@@ -34,6 +34,11 @@ class Findings:
     anchors: list[str] = field(default_factory=list)
     screening: list[dict[str, Test]] = field(default_factory=list)
 
+    def test_by_wald(self, items: Collection[str]) -> None:
+        """Corrected for small levels, and from the contrasts' tests where a joint one cannot be had."""
+        if self.estimates:
+            self.tests = {item: wald_tests(*self.estimates.item(item), self.cells[item]) for item in items}
+
     def failures(self) -> Iterator[Diagnosis]:
         """Only an item's own overall test is essential."""
         tests = self.tests.items()
@@ -91,7 +96,7 @@ def _after_wide_fit(fit: WideFit) -> Findings:
 
 def _test_each(found: Findings, estimates: AnchorAverage | OneScale, items: Sequence[str]) -> None:
     found.estimates, found.cells = estimates, {item: estimates.cells(item) for item in items}
-    found.tests = {item: wald_tests(*estimates.item(item), found.cells[item]) for item in items}
+    found.test_by_wald(items)
 
 
 def against_anchors(
@@ -130,12 +135,6 @@ def add_estimates(found: Findings, tester: ItemTester) -> None:
     found.cells = {
         item: found.estimates.cells(item) if found.estimates and found.anchors else [] for item in found.tests
     }
-
-
-def retest_by_wald(found: Findings) -> None:
-    """As without anchors: corrected for small levels, and from the contrasts' tests where a joint one cannot be had."""
-    if estimates := found.estimates:
-        found.tests = {item: wald_tests(*estimates.item(item), found.cells[item]) for item in found.tests}
 
 
 def final_effects(found: Findings, candidates: Candidates, flags: Flags, by_contrast: bool) -> frozenset[str]:
